@@ -1,0 +1,1 @@
+"""Draws a Snapshot. Nothing here reads a file or a clock."""
