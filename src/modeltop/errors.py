@@ -1,0 +1,13 @@
+"""The one error that is shown to users, as a single line."""
+
+
+class UserError(Exception):
+    """Its text names the cause. `status` overrides the command's usual exit status for errors."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def reason(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()

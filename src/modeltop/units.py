@@ -1,0 +1,103 @@
+"""Sizes, durations and signals, as people type and read them."""
+
+import re
+import signal
+
+KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+_SCALES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
+_NAMES = (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB))
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)"
+
+
+def in_bytes(number: str, unit: str) -> int:
+    """`unit` is any spelling that starts with K, M, G or T. Every unit is binary."""
+    return round(float(number) * _SCALES.get(unit[:1].lower(), 1))
+
+
+def parse_size(text: str, whole: int | None = None) -> int:
+    """Reads `2G`, `1.5 GB` or `512m`, and `5%` of `whole` where that is given."""
+    found = re.fullmatch(rf"{_NUMBER}\s*(%|[kmgt]i?b?|b?)", text.strip(), re.IGNORECASE)
+    if found and found[2] != "%":
+        return in_bytes(found[1], found[2])
+    if found and whole is not None and float(found[1]) <= 100:
+        return round(whole * float(found[1]) / 100)
+    raise ValueError(f"{text!r} is not a size such as 2G, 512MiB or {'1.5 GB' if whole is None else '5%'}")
+
+
+def parse_duration(text: str) -> float:
+    words = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
+    part = rf"{_NUMBER}\s*({words}|$)\s*"
+    text = text.strip().lower()
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 2h or 30d")
+    return sum(float(number) * _SECONDS[unit[:1]] for number, unit in re.findall(part, text))
+
+
+def _unit_for(count: float) -> tuple[str, int]:
+    return next(((name, scale) for name, scale in _NAMES if count >= scale * 0.9765), ("B", 1))
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 or value == 0 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return "unknown"
+    name, scale = _unit_for(count)
+    return f"{count:.0f} B" if scale == 1 else f"{_three_digits(count / scale)} {name}"
+
+
+def exact_size(count: float) -> str:
+    """With the two decimals that engines print, so that the figure can be found in the log."""
+    name, scale = _unit_for(count)
+    return size(count) if scale < GIB else f"{count / scale:.2f} {name}"
+
+
+def size_of(part: float | None, whole: float) -> str:
+    name, scale = _unit_for(whole)
+    return f"{'?' if part is None else _three_digits(part / scale)} / {_three_digits(whole / scale)} {name}"
+
+
+def percent(fraction: float) -> str:
+    """Rounds down, so that 100% means done."""
+    return f"{int(fraction * 100 + 1e-9)}%"
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(int(max(seconds, 0)), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d {hours % 24}h"
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 600:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def roughly(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 172800 else f"{seconds / 86400:.0f} days"
+
+
+def count_of(count: float, noun: str) -> str:
+    return f"{count:g} {noun}" if count == 1 else f"{count:.10g} {noun}s"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
+
+
+def signal_number(name: str) -> int | None:
+    return int(signal.Signals[name]) if name in signal.Signals.__members__ else None
