@@ -1,0 +1,54 @@
+"""Picks the few patterns that a line could match, without running a regex.
+
+A line's shape is the line less its digits and spaces. Long logs have few shapes, so the answer is kept for each.
+"""
+
+import re
+from functools import cache
+
+from modeltop.logs.engines import ENGINES
+from modeltop.logs.pattern import Pattern
+
+Candidates = tuple[tuple[Pattern, str | None], ...]
+
+_NOT_SHAPE = b"0123456789 \t\xc2\xa0\0"
+_ESCAPES = re.compile(r"\x1b\[[;?]*[A-Za-z]")
+_LONGEST_KEPT = 400
+_MOST_KEPT = 16384
+# A line this long may be many lines that lost their newlines, so its ends mean nothing.
+_LONGEST_ANCHORED = 160
+
+
+def shape_of(data: bytes) -> bytes:
+    return data.translate(None, _NOT_SHAPE)
+
+
+class _Index(dict[bytes, Candidates]):
+    def __init__(self) -> None:
+        self._patterns = [(pattern, engine.name) for engine in ENGINES for pattern in engine.patterns]
+        self._by_key: dict[str, list[int]] = {}
+        self._by_loose_key: dict[str, list[int]] = {}
+        for number, (pattern, _) in enumerate(self._patterns):
+            for key in pattern.key.split("|"):
+                key = re.sub(r"^\^(?=.)(?!C$)|\$$", "\n", shape_of(key.encode()).decode("latin-1"))
+                self._by_key.setdefault(key, []).append(number)
+                self._by_loose_key.setdefault(key.strip("\n"), []).append(number)
+
+    def __missing__(self, shape: bytes) -> Candidates:
+        text = shape.decode("latin-1")
+        if "\x1b" in text:
+            text = _ESCAPES.sub("", text)
+        by_key = self._by_key if len(text) <= _LONGEST_ANCHORED else self._by_loose_key
+        text = f"\n{text.strip('|>')}\n"
+        numbers = {number for key in filter(text.__contains__, by_key) for number in by_key[key]}
+        found = tuple(self._patterns[number] for number in sorted(numbers))
+        if len(shape) <= _LONGEST_KEPT:
+            if len(self) >= _MOST_KEPT:
+                self.clear()
+            self[shape] = found
+        return found
+
+
+@cache
+def candidates_by_shape() -> dict[bytes, Candidates]:
+    return _Index()

@@ -1,0 +1,76 @@
+"""The parts that an engine's table is made of."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from modeltop.events import Event, Failure
+
+Events = Event | list[Event] | None
+
+NUMBER = r"\d{1,15}(?:\.\d{1,12})?"
+COUNT = r"\d{1,15}"
+_NOT_FINITE = r"-?(?:nan|inf)(?:\(\w{0,8}\))?"
+VALUE = rf"(?:-?\d{{1,310}}\.\d{{1,12}}|{_NOT_FINITE})"
+# The sign itself, or what a wrong code page made of it.
+PLUS_MINUS = r"[^\s\d]{1,6}"
+# Free text ends with its line, or where a log without newlines goes on with the next message.
+END = r"(?=\s*(?:\|\s*)?$| \d+\.\d\d\.\d{3}\.\d{3} | [a-z][a-z\d]*_\w+ ?:| (?:main|load|ds4) ?: )"
+
+
+@dataclass
+class Pattern:
+    """A message. Its `regex` is only tried on lines that hold `key`; without one, the key itself is the message.
+
+    A key is literal text, whose digits and spaces do not count. `|` parts other keys, and `^` and `$` tie a key to
+    an end of the line. In the regex, a space stands for any run of white space. Neither may rely on where a line
+    starts, since people's logs have prefixes. `sample` is a real line, which a test runs.
+    """
+
+    key: str
+    gives: Events | Callable[[re.Match[str]], Events]
+    sample: str
+    regex: str | None = None
+    task: str | None = None
+    shows_engine: bool = True
+
+    @cached_property
+    def compiled(self) -> re.Pattern[str]:
+        source = self.regex or "|".join(re.escape(key).replace("\\ ", " ") for key in self.key.split("|"))
+        return re.compile(source.replace(" ?", r"\s*").replace(" ", r"\s+"))
+
+    def events(self, found: re.Match[str]) -> list[Event]:
+        given = self.gives(found) if callable(self.gives) else self.gives
+        return [] if given is None else given if isinstance(given, list) else [given]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`name` is None for lines that any program, or its shell, may print."""
+
+    name: str | None
+    patterns: tuple[Pattern, ...]
+
+
+def failure(
+    key: str,
+    cause: str,
+    what: str,
+    sample: str,
+    advice: str | None = None,
+    *,
+    regex: str | None = None,
+    lasting: bool = False,
+    task: str | None = None,
+) -> Pattern:
+    """`what` may hold `{0}`, `{1}`, for the regex's groups."""
+    return Pattern(
+        key, lambda found: Failure(cause, what.format(*found.groups("")), advice, lasting), sample, regex, task
+    )
+
+
+def finite(text: str) -> float | None:
+    value = math.nan if "n" in text else float(text)
+    return value if math.isfinite(value) else None

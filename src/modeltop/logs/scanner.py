@@ -1,0 +1,172 @@
+"""Finds events in a log as it grows. The result never depends on how the bytes were split.
+
+The log is cut into pieces: at line ends, after tokens that engines print without a newline, and at a limit of length.
+Each cut depends only on the bytes before it, and a piece is read once it is complete.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, compress, count
+
+from modeltop.events import Complaint, Death, Dots, Event, Failure, Found, Uptime
+from modeltop.logs.index import Candidates, candidates_by_shape, shape_of
+from modeltop.text import without_escapes
+
+LONGEST_PIECE = 2**16
+
+_TOKEN_END = re.compile(
+    rb"\[\d{1,9}(?:/\d{1,9})?\][-\w.()]{3,320},"  # [12]5.1234,
+    rb"|(?:cache|mappings): \d{1,6}\.\d\d GiB"  # ds4's counters on a terminal
+    rb"|(?:it/s|s/it)\]"  # tqdm
+    rb"|converting to \w{1,16} \.\. "
+)
+# llama.cpp's --log-jsonl, and Docker's log files. Each record holds a fragment of the plain log.
+_JSON_RECORD = re.compile(rb'\{ ?"(?:type": ?"log"|log": ?"|level": ?"[a-z]+", ?"msg")')
+_MESSAGE_START = re.compile(rb" (?=[A-Za-z]\w{1,40}: )")
+_LEAD = re.compile(r"(?<!\S)(?:(?:ds4|main|[a-z]+_\w{1,36}|\S{1,38}sh): |\[\d\d:\d\d:\d\d\])")
+_UPTIME = re.compile(r"(\d{1,6})\.(\d\d\.\d{3})\.\d{3}\s+([IWED])\s")
+# Text that a program only repeats: metadata, templates and requests.
+_QUOTED = re.compile(r"""- kv\s+\d+:.{0,120}|\{[%{].{0,2000}|"(?:content|prompt|text)":.{0,2000}|\bprompt=".{0,2000}""")
+_PLAIN_ESCAPES = {"\\n": " ", "\\r": " ", '\\"': '"', "\\u00b1": "±"}
+_ESCAPED = re.compile(r'\\[nr](?=")|\\"|\\u00b1')
+
+
+@dataclass
+class Scanner:
+    """`offset` is where `pending`, the piece that is not complete yet, starts in the log."""
+
+    offset: int = 0
+    pending: bytes = b""
+    unwrapped: bytes = b""  # the same, for text inside JSON records
+
+    @property
+    def position(self) -> int:
+        return self.offset + len(self.pending)
+
+    def feed(self, data: bytes) -> list[Found]:
+        found: list[Found] = []
+        lines, newline, self.pending = (self.pending + data.replace(b"\r", b"\n")).rpartition(b"\n")
+        if newline:
+            self._scan_lines(lines, found)
+            self.offset += len(lines) + 1
+        used = self._scan_pieces(self.pending, self.offset, found, complete=False)
+        self.offset, self.pending = self.offset + used, self.pending[used:]
+        if self.pending and not self.pending.strip(b"."):
+            found.append(Found(Dots(len(self.pending)), self.offset, ""))
+        return found
+
+    def peek(self) -> list[Found]:
+        """What the unfinished piece says, if the log ends here."""
+        found: list[Found] = []
+        copy = Scanner(self.offset, b"", self.unwrapped)
+        copy._scan_pieces(self.pending, self.offset, found, complete=True)
+        if copy.unwrapped:
+            copy._unwrap(b"\n", self.offset, found)
+        return found
+
+    def skip_to(self, position: int) -> None:
+        self.offset, self.pending, self.unwrapped = position, b"", b""
+
+    def _scan_lines(self, block: bytes, found: list[Found]) -> None:
+        candidates = list(map(candidates_by_shape().__getitem__, shape_of(block).split(b"\n")))
+        if not any(candidates):
+            return
+        lines = block.split(b"\n")
+        lengths_before = list(accumulate(map(len, lines), initial=self.offset))
+        for number in compress(count(), candidates):
+            line, offset = lines[number], lengths_before[number] + number
+            if len(line) > LONGEST_PIECE or line[:1] == b"{" or _TOKEN_END.search(line):
+                self._scan_pieces(line, offset, found, complete=True)
+            else:
+                _read_piece(line, offset, candidates[number], found)
+
+    def _scan_pieces(self, line: bytes, offset: int, found: list[Found], complete: bool) -> int:
+        """Reads the pieces of one line, and returns how much of it they took."""
+        if len(line) <= LONGEST_PIECE and _JSON_RECORD.match(line):
+            if not complete:
+                return 0
+            if (message := _message_in(line)) is not None:
+                self._unwrap(message, offset, found)
+                return len(line)
+        start = 0
+        for end in _cuts(line, complete):
+            piece = line[start:end]
+            _read_piece(piece, offset + start, candidates_by_shape()[shape_of(piece)], found)
+            start = end
+        return start
+
+    def _unwrap(self, message: bytes, offset: int, found: list[Found]) -> None:
+        inner = Scanner(pending=self.unwrapped)
+        found.extend(one._replace(offset=offset) for one in inner.feed(message))
+        self.unwrapped = inner.pending
+
+
+def _message_in(record: bytes) -> bytes | None:
+    try:
+        fields = json.loads(record.decode(errors="replace"))
+        message: str = fields["msg" if "msg" in fields else "log"]
+        return message.encode(errors="replace")
+    except (ValueError, KeyError, AttributeError, RecursionError):
+        return None
+
+
+def _cuts(line: bytes, complete: bool) -> Iterator[int]:
+    start = 0
+    while True:
+        limit = start + LONGEST_PIECE
+        if token := _TOKEN_END.search(line, start, limit):
+            start = token.end()
+        elif len(line) > limit:
+            starts = [found.end() for found in _MESSAGE_START.finditer(line, limit - 4096, limit)]
+            start = starts[-1] if starts else max(line.rfind(b" ", limit - 4096, limit) + 1, 0) or limit
+        else:
+            break
+        yield start
+    if complete and start < len(line):
+        yield len(line)
+
+
+def _decoded(piece: bytes) -> str:
+    text = without_escapes(piece.decode(errors="replace"))
+    if '"' in text and "\\" in text:  # a line inside a JSON string, as notebooks keep it
+        text = _ESCAPED.sub(lambda escape: _PLAIN_ESCAPES[escape[0]], text)
+    return text
+
+
+def _read_piece(piece: bytes, offset: int, candidates: Candidates, found: list[Found]) -> None:
+    if not candidates:
+        return
+    text = _decoded(piece)
+    matches = [(match, pattern, engine) for pattern, engine in candidates for match in pattern.compiled.finditer(text)]
+    if len(matches) > 1:
+        matches.sort(key=lambda entry: entry[0].start())
+    for match, pattern, engine in matches:
+        start = match.start()
+        stamps = _UPTIME.findall(text, max(start - 100, 0), start + 1) if start > 12 else ()
+        events: list[Event] = pattern.events(match)
+        debug = stamps and stamps[-1][2] == "D" and len(text) < 1000
+        if events and isinstance(events[0], Failure | Death | Complaint) and (debug or _is_quoted(text, start)):
+            continue
+        shown = text if len(text) <= 400 else _message_around(text, match)
+        at = offset if len(text) <= 400 else offset + len(text[:start].encode())
+        engine = engine if pattern.shows_engine else None
+        for event in events:
+            found.append(Found(event, at, shown, engine, pattern.task))
+        if stamps and events:
+            found.append(Found(Uptime(int(stamps[-1][0]) * 60 + float(stamps[-1][1])), at, ""))
+
+
+def _message_around(text: str, match: re.Match[str]) -> str:
+    """Where many messages share a line, the one that holds this match."""
+    earliest = max(match.start() - 80, 0)
+    starts = [lead.start() for lead in _LEAD.finditer(text, earliest, match.start() + 42)]
+    start = max((at for at in starts if at <= match.start()), default=match.start())
+    following = _LEAD.search(text, match.end(), match.end() + 240)
+    return text[start : following.start() if following else match.end() + 240]
+
+
+def _is_quoted(text: str, position: int) -> bool:
+    quotes = _QUOTED.finditer(text, max(position - 2000, 0), position + 1)
+    return any(quote.start() <= position < quote.end() for quote in quotes)
