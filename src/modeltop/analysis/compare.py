@@ -1,0 +1,86 @@
+"""Sets runs side by side, and pairs their chunks where they scored the same text."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from modeltop.snapshot import Job
+
+_LEAST_PAIRS = 3
+_LEAST_CORRELATION = 0.5
+_PAIRS_TO_TRUST_CORRELATION = 8
+
+
+class Difference(NamedTuple):
+    """A run's PPL less the base's, over the chunks that both have, with its standard error."""
+
+    ppl: float
+    error: float
+    chunks: int
+
+
+class Row(NamedTuple):
+    name: str
+    job: Job
+    size: int | None
+    bits_per_weight: float | None
+    ppl: float | None
+    difference: Difference | None = None
+    note: str | None = None
+
+
+def compare(runs: Sequence[tuple[str, Job]]) -> list[Row]:
+    """The first run that has a PPL stream is the base."""
+    base = next((job for _, job in runs if job.ppl.length), None)
+    rows = []
+    for name, job in runs:
+        if job.task == "quantize":
+            size, bits = job.quantize.written, job.quantize.bits_per_weight
+        else:
+            size = job.model.size
+            bits = size * 8 / job.model.parameters if size and job.model.parameters else None
+        last = job.ppl.last
+        row = Row(name, job, size, bits, job.ppl.final or (last.running if last else None))
+        if job is base:
+            row = row._replace(note="base")
+        elif base and job.ppl.length:
+            paired = _pair(base, job)
+            row = (
+                row._replace(note=f"not comparable: {paired}")
+                if isinstance(paired, str)
+                else row._replace(difference=paired)
+            )
+        if job.verdict.outcome != "succeeded":
+            row = row._replace(note="; ".join(filter(None, (row.note, job.verdict.outcome))))
+        elif row.difference and base and job.ppl.length != base.ppl.length:
+            row = row._replace(note=f"paired on {row.difference.chunks} chunks")
+        rows.append(row)
+    return rows
+
+
+def _chunk_losses(job: Job) -> dict[int, float]:
+    """Each chunk's mean NLL. Rounding errors cancel between neighbours, so their mean stays exact."""
+    totals = {0: 0.0} | {p.chunk: p.chunk * math.log(p.running) for p in job.ppl.points if p.running and p.running > 0}
+    return {chunk: total - totals[chunk - 1] for chunk, total in totals.items() if chunk - 1 in totals}
+
+
+def _pair(base: Job, other: Job) -> Difference | str:
+    """The difference, or why there is none."""
+    sizes, texts = (base.ppl.chunk_size, other.ppl.chunk_size), (base.ppl.text_id, other.ppl.text_id)
+    if None not in sizes and sizes[0] != sizes[1]:
+        return f"chunks of {sizes[1]} tokens, not {sizes[0]}"
+    if None not in texts and texts[0] != texts[1]:
+        return "another text, start or vocabulary"
+    ours, theirs = _chunk_losses(base), _chunk_losses(other)
+    shared = sorted(ours.keys() & theirs.keys())
+    if len(shared) < _LEAST_PAIRS:
+        return f"fewer than {_LEAST_PAIRS} chunks in common"
+    first, second = [ours[chunk] for chunk in shared], [theirs[chunk] for chunk in shared]
+    # Where nothing records the text, the same chunks still show: hard ones are hard for both.
+    testable = None in texts and len(shared) >= _PAIRS_TO_TRUST_CORRELATION and len({*first}) > 1 < len({*second})
+    if testable and statistics.correlation(first, second) < _LEAST_CORRELATION:
+        return "its chunks do not rise and fall with the base's"
+    gaps = [b - a for a, b in zip(first, second, strict=True)]
+    base_ppl, other_ppl = (math.exp(min(statistics.fmean(losses), 700)) for losses in (first, second))
+    return Difference(other_ppl - base_ppl, other_ppl * statistics.stdev(gaps) / math.sqrt(len(gaps)), len(gaps))

@@ -1,0 +1,81 @@
+"""The PPL stream, and each chunk's own PPL recovered from it."""
+
+import math
+from dataclasses import dataclass, field
+
+from modeltop.events import Chunk
+from modeltop.snapshot import Band, Point
+
+MOST_POINTS = 200_000
+_MOST_BANDS = 512
+_MOST_EXTREMES = 6
+_OUTLIER_SIGMAS = 2.5
+_HALF_LAST_DIGIT = 0.00005
+_WORST_ROUNDING = 0.05  # nats: beyond this a chunk's own value is averaged with its neighbours'
+
+
+@dataclass
+class Curve:
+    points: list[Point] = field(default_factory=list)
+    bands: list[Band] = field(default_factory=list)
+    band_size: int = 1
+    first_nan: int | None = None
+    extremes: list[Point] = field(default_factory=list)
+    own_count: int = 0
+    own_sum: float = 0.0
+    own_squares: float = 0.0
+
+    def add(self, chunk: Chunk) -> None:
+        if (self.points and chunk.number <= self.points[-1].chunk) or len(self.points) >= MOST_POINTS:
+            return
+        if chunk.ppl is None and self.first_nan is None:
+            self.first_nan = chunk.number
+        point = Point(chunk.number, chunk.ppl, *self._own(chunk), chunk.kld, chunk.same_top)
+        self._band(point)
+        self.points.append(point)
+        if point.own:
+            nll = math.log(point.own)
+            self.own_count += 1
+            self.own_sum += nll
+            self.own_squares += nll * nll
+            ranked = sorted([*self.extremes, point], key=lambda one: one.own or 0)
+            self.extremes = ranked[:_MOST_EXTREMES] + ranked[_MOST_EXTREMES:][-_MOST_EXTREMES:]
+
+    def _own(self, chunk: Chunk) -> tuple[float | None, int]:
+        """The printed value is exp(mean NLL so far), so n ln P(n) - m ln P(m) is the NLL of the chunks after m."""
+        number, running = chunk.number, chunk.ppl
+        if not running or running < 0 or (not self.points and number != 1):
+            return None, 1
+        if not self.points:
+            return running, 1
+        rounding = 2 * number * _HALF_LAST_DIGIT / running
+        earlier = self.points[-min(math.ceil(rounding / _WORST_ROUNDING) or 1, len(self.points))]
+        if not earlier.running or earlier.running < 0:
+            return None, 1
+        window = number - earlier.chunk
+        nll = (number * math.log(running) - earlier.chunk * math.log(earlier.running)) / window
+        return (float(f"{math.exp(nll):.7g}") if abs(nll) < 700 else None), window
+
+    def _band(self, point: Point) -> None:
+        band = Band(point, point.own, point.own)
+        if len(self.points) % self.band_size:
+            self.bands[-1] = _merged(self.bands[-1], band)
+            return
+        if len(self.bands) == _MOST_BANDS:
+            self.bands = [_merged(*self.bands[n : n + 2]) for n in range(0, _MOST_BANDS, 2)]
+            self.band_size *= 2
+        self.bands.append(band)
+
+    def outliers(self) -> tuple[Point, ...]:
+        """The chunks far from the rest, the highest first."""
+        if self.own_count < 8:
+            return ()
+        mean = self.own_sum / self.own_count
+        reach = max(_OUTLIER_SIGMAS * math.sqrt(max(self.own_squares / self.own_count - mean * mean, 0)), 0.2)
+        return tuple(p for p in reversed(self.extremes) if p.own and abs(math.log(p.own) - mean) > reach)
+
+
+def _merged(first: Band, second: Band) -> Band:
+    values = [value for value in (first.low, first.high, second.low, second.high) if value is not None]
+    last = second.last if second.last.running is not None or first.last.running is None else first.last
+    return Band(last, min(values, default=None), max(values, default=None))

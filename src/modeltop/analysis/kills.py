@@ -1,0 +1,103 @@
+"""Weighs the evidence that a signal came from a lack of memory."""
+
+from typing import NamedTuple
+
+from modeltop.analysis.step import Step
+from modeltop.snapshot import Evidence
+from modeltop.units import GIB, exact_size, size
+
+
+class Shortage(NamedTuple):
+    certainty: str
+    reason: str
+    evidence: tuple[Evidence, ...]
+
+
+def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
+    """`signal` is None where the process only vanished."""
+    told, pool = step.exit, step.memory.pool_name
+    measured = (*last_memory(step), *forecast_evidence(step))
+    if told and told.kernel_line:
+        return Shortage("certain", f"the kernel ran out of {pool}", (Evidence(told.kernel_line), *measured))
+    if "oom_killed" in step.notes:
+        return Shortage("certain", f"the system ran out of {pool}", (step.notes["oom_killed"], *measured))
+    if signal == "SIGTERM":
+        if not was_short(step):
+            return None
+        return Shortage("likely", f"probably by earlyoom or the like, since {pool} was nearly gone", measured)
+    if signal not in ("SIGKILL", None):
+        return None
+    # The counter is the whole machine's: it proves nothing where the kernel's log names another victim.
+    if told and told.oom_counted and not told.kernel_log_read and _was_short_lately(step):
+        counted = Evidence("the kernel's count of OOM kills rose as it died")
+        return Shortage("certain", f"the kernel ran out of {pool}", (counted, *measured))
+    if step.memory.reading is None:
+        return _from_log_alone(step) if signal else None
+    if was_short(step):
+        return Shortage("likely", f"probably out of memory, since {pool} was nearly gone", measured)
+    return None
+
+
+def was_short(step: Step) -> bool:
+    reading, left = step.memory.reading, step.memory.last_available
+    if reading is None:
+        return False
+    return (reading.host.available if left is None else left) < min(reading.host.total / 10, 4 * GIB)
+
+
+def _was_short_lately(step: Step) -> bool:
+    """The recorder itself stalls as memory runs out, so its last reading may be seconds old."""
+    reading = step.memory.reading
+    if reading is None:
+        return False
+    lowest = min(available for _, available in step.memory.recent)
+    return lowest < reading.host.total / 5 or step.forecaster.result.fits is False
+
+
+def _from_log_alone(step: Step) -> Shortage | None:
+    if step.loading.finished or not step.loading.began:
+        return None
+    table, pool = step.memory.table, step.memory.pool_name
+    loaded = step.loading.position(step.model.size).done or 0
+    first_victim = step.notes.get("first_victim")
+    filled = table is not None and loaded > table.available / 2
+    if not (filled or (first_victim and step.memory.unified and loaded and table is None)):
+        return None
+    reasons, evidence = [], []
+    if table:
+        reasons.append(f"{size(table.available)} of {pool} were available")
+        unit = " (an estimate: the table names no unit)" if table.estimated else ""
+        evidence.append(Evidence(f"`free` showed {size(table.available)} of {size(table.total)} available{unit}"))
+        ratio = table.available / loaded
+        evidence.append(Evidence(f"{exact_size(loaded)} loaded fills that if each byte cost {ratio:.2f}"))
+    if first_victim:
+        reasons.append("ds4 had made itself the first victim")
+        evidence.append(first_victim)
+    if warning := step.notes.get("repack_skipped"):
+        text = f"{warning.text} (a warning, not the cause, though it sent all weights down the costlier path)"
+        evidence.append(Evidence(text, warning.offset))
+    return Shortage("likely", f"probably out of memory, since {' and '.join(reasons)}", tuple(evidence))
+
+
+def last_memory(step: Step) -> tuple[Evidence, ...]:
+    reading = step.memory.reading
+    if reading is None:
+        return ()
+    lowest = min(available for _, available in step.memory.recent)
+    text = f"{size(lowest)} of {size(reading.host.total)} of {step.memory.pool_name} was available in its last seconds"
+    return (Evidence(text),)
+
+
+def plenty_evidence(step: Step) -> tuple[Evidence, ...]:
+    if (left := step.memory.last_available) is None:
+        return ()
+    return (Evidence(f"{size(left)} of {step.memory.pool_name} was still available"),)
+
+
+def forecast_evidence(step: Step) -> tuple[Evidence, ...]:
+    forecast = step.forecaster.result
+    if forecast.fits is not False:
+        return ()
+    return (
+        Evidence(f"the forecast: it needed about {size(forecast.needed)}, with {size(forecast.available)} available"),
+    )

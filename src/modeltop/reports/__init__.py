@@ -1,0 +1,1 @@
+"""A Snapshot as text for people and as data for programs."""

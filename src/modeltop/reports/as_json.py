@@ -1,0 +1,122 @@
+"""`report --json`. This is a public contract: add fields and values, change none."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from modeltop.snapshot import Job, Snapshot
+
+SCHEMA = 1
+Json = dict[str, Any]
+
+
+def report(snapshot: Snapshot, steps: Sequence[Job]) -> Json:
+    return {
+        "schema": SCHEMA,
+        "run": run_object(snapshot),
+        **job_object(snapshot.job),
+        "steps": [job_object(step) for step in steps],
+        "gaps": list(snapshot.gaps),
+        "unmeasured": dict(snapshot.unmeasured),
+    }
+
+
+def dumps(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, allow_nan=False, indent=indent)
+
+
+def run_object(snapshot: Snapshot) -> Json | None:
+    if (run := snapshot.run) is None:
+        return None
+    return {
+        "id": run.id,
+        "name": run.name,
+        "command": list(run.command),
+        "pid": snapshot.job.pid,
+        "recorder_pid": run.recorder_pid,
+        "started": run.started,
+    }
+
+
+def job_object(job: Job) -> Json:
+    model, memory, verdict, imatrix = job.model, job.memory, job.verdict, job.imatrix
+    complete = imatrix.complete
+    return {
+        "seconds": job.seconds,
+        "engine": job.engine,
+        "task": job.task,
+        "phase": job.phase,
+        "model": {
+            "name": model.name,
+            "path": model.path,
+            "bytes": model.size,
+            "layers_offloaded": model.layers_offloaded,
+            "layers_total": model.layers_total,
+        },
+        "load": {
+            "bytes": job.load.done,
+            "total_bytes": job.load.total,
+            "fraction": job.load.fraction,
+            "source": job.load.source,
+        },
+        "memory": {
+            "peak_process_bytes": memory.host and memory.host.peak,
+            "host_total_bytes": memory.host and memory.host.total,
+            "host_min_available_bytes": memory.min_available,
+            "gpus": [
+                {"name": gpu.name, "unified": gpu.unified, "total_bytes": gpu.total, "peak_process_bytes": gpu.peak}
+                for gpu in memory.gpus
+            ],
+            "estimated": memory.estimated,
+        },
+        "progress": {"done": job.progress.done, "total": job.progress.total, "unit": job.progress.unit},
+        "ppl": {
+            "points": [
+                {"chunk": point.chunk, "running": point.running, "own": point.own, "window": point.window}
+                for point in job.ppl.points
+            ],
+            "final": job.ppl.final,
+            "error": job.ppl.error,
+        },
+        "kld": {"mean": job.ppl.kld, "same_top_percent": job.ppl.same_top},
+        "imatrix": {
+            "path": imatrix.path,
+            "saved_chunks": imatrix.saved,
+            "complete_chunks": int(complete) if complete is not None and complete.is_integer() else complete,
+            "resume_command": imatrix.resume_command,
+            "experts": {
+                "seen_fraction": imatrix.experts_seen[-1] if imatrix.experts_seen else None,
+                "thinnest": [{"name": name, "seen_fraction": share} for name, share in imatrix.thinnest]
+                if imatrix.experts_seen
+                else None,
+            },
+        },
+        "quantize": {
+            "type": job.quantize.target,
+            "bytes": job.quantize.written,
+            "bits_per_weight": job.quantize.bits_per_weight,
+            "fallbacks": job.quantize.fallbacks,
+        },
+        "tokens_per_second": {"prompt": job.throughput.prompt, "generation": job.throughput.generation},
+        "forecast": {
+            "fits": job.forecast.fits,
+            "needed_bytes": job.forecast.needed,
+            "available_bytes": job.forecast.available,
+            "pool": job.forecast.pool,
+            "includes_context": job.forecast.includes_context if job.forecast.needed is not None else None,
+            "text": job.forecast.text,
+        },
+        "alerts": [{"seconds": alert.seconds, "kind": alert.kind, "text": alert.text} for alert in job.alerts],
+        "warnings": list(job.warnings),
+        "verdict": {
+            "outcome": verdict.outcome,
+            "cause": verdict.cause,
+            "certainty": verdict.certainty,
+            "summary": verdict.summary,
+            "evidence": [evidence.text for evidence in verdict.evidence],
+            "advice": list(verdict.advice),
+            "exit_code": verdict.exit_code,
+            "signal": verdict.signal,
+            "stopped_by": verdict.stopped_by,
+        },
+    }

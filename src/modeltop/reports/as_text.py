@@ -1,0 +1,106 @@
+"""`report`: short, and fit to paste into a bug report."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from modeltop.snapshot import Job, Snapshot, Verdict
+from modeltop.text import file_name, without_escapes
+from modeltop.units import clock, count_of, duration, exact_size, percent, size
+
+_MOST_ALERTS = 5
+_MOST_STEPS = 20
+
+
+def report(snapshot: Snapshot, steps: Sequence[Job]) -> str:
+    rows = [*_about(snapshot), *_figures(snapshot.job)]
+    rows += [("missing", why) for _, why in snapshot.unmeasured if why and _ != "gpu"]
+    if snapshot.live:
+        rows += [("gap", gap) for gap in snapshot.gaps]
+    if len(steps) > 1 and snapshot.run:
+        numbered = list(enumerate(steps, 1))[-_MOST_STEPS:]
+        rows += [(f"step {n}", f"{s.task or s.program}: {s.verdict.outcome}. {s.verdict.summary}") for n, s in numbered]
+    return "\n".join([verdict_text(snapshot.job.verdict), "", *(_row(*row) for row in rows)]).rstrip()
+
+
+def verdict_text(verdict: Verdict) -> str:
+    head = verdict.outcome.upper()
+    if verdict.cause:
+        head += f" ({verdict.cause}, {verdict.certainty})"
+    lines = [f"{head}: {verdict.summary}"]
+    if verdict.outcome != "succeeded" or len(verdict.evidence) > 1:
+        lines += [_row("evidence", evidence.text) for evidence in verdict.evidence]
+    lines += [_row("try", advice) for advice in verdict.advice]
+    return "\n".join(lines)
+
+
+def _row(label: str, text: str) -> str:
+    return f"  {label:<9}{' '.join(without_escapes(text).splitlines())}"
+
+
+def _joined(*parts: object) -> str:
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _about(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    job, run = snapshot.job, snapshot.run
+    if run:
+        yield "run", f"{run.name} ({run.id})" + (f", {run.label}" if run.label else "")
+        yield "command", shlex.join(run.command)
+    what = " ".join(filter(None, (job.engine, job.task)))
+    code = job.verdict.exit_code
+    if about := _joined(what, job.seconds and duration(job.seconds), code is not None and f"exit status {code}"):
+        yield "job", about
+    model = job.model
+    layers = model.layers_total and f"{model.layers_offloaded}/{model.layers_total} layers on GPU"
+    if named := _joined(model.name, model.path and file_name(model.path), model.size and size(model.size), layers):
+        yield "model", named
+
+
+def _figures(job: Job) -> Iterator[tuple[str, str]]:
+    load, memory, ppl, progress = job.load, job.memory, job.ppl, job.progress
+    if load.finished:
+        yield "load", _joined("complete", load.seconds and duration(load.seconds), load.rate and f"{size(load.rate)}/s")
+    elif load.source:
+        of_total = f"of {size(load.total)}" if load.total else "of an unknown total"
+        share = load.fraction is not None and percent(load.fraction)
+        amount = load.done is not None and f"{exact_size(load.done)} {of_total}"
+        yield "load", _joined(share, amount, load.rate and f"{size(load.rate)}/s", f"from the {load.source}")
+    if host := memory.host:
+        total = f"{size(host.total)} of {host.name}" + " (estimated)" * memory.estimated
+        least = memory.min_available is not None and f"least available {size(memory.min_available)}"
+        yield "memory", _joined(total, host.peak and f"this run's peak {size(host.peak)}", least)
+    for gpu in memory.gpus[:8]:
+        capacity = "unified" if gpu.unified else gpu.total and size(gpu.total)
+        yield "gpu", _joined(gpu.name, capacity, gpu.peak and f"this run's peak {size(gpu.peak)}")
+    if job.forecast.text and not load.finished:
+        yield "forecast", f"{job.forecast.text} (before context buffers)"
+    if progress.done is not None:
+        done = f"{progress.done}{f' of {progress.total}' if progress.total else ''} {progress.unit}"
+        yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
+    if ppl.final is not None or ppl.last:
+        value = ppl.final if ppl.final is not None else ppl.last and ppl.last.running
+        said = "NaN" if value is None else f"{value:.4f}" + (f" ± {ppl.error:g}" if ppl.error else " so far")
+        odd = ", ".join(f"chunk {point.chunk} has {point.own:.4g}" for point in ppl.outliers[:3])
+        yield "PPL", said + (f"; {odd}" if odd else "")
+    if ppl.kld is not None:
+        yield "KLD", _joined(f"mean {ppl.kld:.6f}", ppl.same_top is not None and f"same top token {ppl.same_top:g}%")
+    yield from _products(job)
+    yield from (("warning", warning) for warning in job.warnings)
+    for alert in job.alerts[-_MOST_ALERTS:]:
+        yield "alert", alert.text + (f" (at {clock(alert.seconds)})" if alert.seconds is not None else "")
+
+
+def _products(job: Job) -> Iterator[tuple[str, str]]:
+    imatrix, quantize, speed = job.imatrix, job.quantize, job.throughput
+    if imatrix.saved is not None:
+        held = imatrix.complete is not None and imatrix.complete != imatrix.saved and f"{imatrix.complete:g} in full"
+        yield "imatrix", _joined(imatrix.path, f"saved at chunk {imatrix.saved}", held)
+    if imatrix.experts_seen:
+        thinnest = [f"{name} {percent(share)}" for name, share in imatrix.thinnest[:1]]
+        yield "experts", f"{percent(imatrix.experts_seen[-1])} seen" + "".join(f"; thinnest {one}" for one in thinnest)
+    if quantize.bits_per_weight:
+        fell = quantize.fallbacks and f"{count_of(quantize.fallbacks, 'tensor')} fell back to another type"
+        yield "quant", _joined(quantize.target, size(quantize.written), f"{quantize.bits_per_weight:.2f} BPW", fell)
+    if job.task in ("serve", "generate", "bench") and (speed.prompt or speed.generation):
+        rates = speed.prompt and f"prompt {speed.prompt:g}", speed.generation and f"generation {speed.generation:g}"
+        yield "tokens/s", _joined(*rates)

@@ -1,0 +1,71 @@
+"""The table of `compare`: for the terminal, for a model card and for a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+from modeltop.analysis.compare import Row
+from modeltop.text import one_line
+from modeltop.units import duration, size
+
+_HEADINGS = ("run", "size", "BPW", "PPL", "paired ΔPPL", "KLD", "same top", "peak memory", "time", "note")
+_CSV_HEADINGS = (
+    "run", "size_bytes", "bits_per_weight", "ppl", "ppl_error", "paired_ppl_difference", "paired_error", "kld",
+    "same_top_percent", "peak_memory_bytes", "seconds", "note",
+)  # fmt: skip
+
+
+def _peak(row: Row) -> int | None:
+    memory = row.job.memory
+    peaks = [
+        pool.peak
+        for pool in (memory.host, *memory.gpus)
+        if pool and pool.peak and (pool is memory.host or not pool.unified)
+    ]
+    return sum(peaks) if peaks else None
+
+
+def cells(rows: Sequence[Row]) -> list[list[str]]:
+    """The headings and each row, less the columns that are empty throughout."""
+    table = [list(_HEADINGS)]
+    for row in rows:
+        ppl, paired = row.job.ppl, row.difference
+        table.append([
+            one_line(row.name, 60),
+            size(row.size) if row.size else "",
+            f"{row.bits_per_weight:.2f}" if row.bits_per_weight else "",
+            (f"{row.ppl:.4f}" + (f" ± {ppl.error:.4f}" if ppl.error else "")) if row.ppl else "",
+            f"{paired.ppl:+.4f} ± {paired.error:.4f}" if paired else "",
+            f"{ppl.kld:.6f}" if ppl.kld is not None else "",
+            f"{ppl.same_top:.2f}%" if ppl.same_top is not None else "",
+            size(peak) if (peak := _peak(row)) else "",
+            duration(row.job.seconds) if row.job.seconds else "",
+            row.note or "",
+        ])  # fmt: skip
+    used = [column for column in zip(*table, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*used, strict=True)]
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    heading, *body = [[re.sub(r"([\\`*\[\]<>|&!]|(?<!\w)_|_(?!\w))", r"\\\1", c) for c in row] for row in cells(rows)]
+    rule = ["---" if title in ("run", "note") else "---:" for title in heading]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(_CSV_HEADINGS)
+    for row in rows:
+        ppl, paired = row.job.ppl, row.difference
+        figures = row.size, row.bits_per_weight, row.ppl, ppl.error, paired and paired.ppl, paired and paired.error
+        rest = ppl.kld, ppl.same_top, _peak(row), row.job.seconds
+        writer.writerow([_as_text(row.name), *figures, *rest, _as_text(row.note or "")])
+    return out.getvalue().rstrip("\n")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    cell = one_line(cell)
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell

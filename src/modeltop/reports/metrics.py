@@ -1,0 +1,78 @@
+"""Prometheus metrics. Their names are a public contract. No command line or log text goes into a label."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from modeltop.reports.summary import Summary
+from modeltop.text import one_line
+
+_ALERT_KINDS = ("will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low")
+HELP = {
+    "run_outcome": "1 for the run's outcome, with its cause where it failed",
+    "run_start_time_seconds": "When the run started, as Unix time",
+    "run_duration_seconds": "How long the run has taken",
+    "memory_size_bytes": "The size of a memory pool",
+    "memory_available_bytes": "What is left in a memory pool",
+    "memory_run_bytes": "This run's share of a memory pool",
+    "memory_run_peak_bytes": "This run's highest share of a memory pool",
+    "load_bytes": "How much of the model is loaded",
+    "load_size_bytes": "How much there is to load",
+    "load_ratio": "The share of the model that is loaded",
+    "progress_done": "Chunks, tensors or tokens done",
+    "progress_planned": "Chunks, tensors or tokens in all",
+    "progress_ratio": "The share of the work that is done",
+    "eta_seconds": "The time left for the load, or else for the work",
+    "perplexity": "The running or final PPL",
+    "kl_divergence": "The mean KL divergence",
+    "tokens_per_second": "The speed of the last request",
+    "forecast_fits": "Whether the run fits in its tightest pool",
+    "forecast_needed_bytes": "What the run is expected to need there",
+    "forecast_available_bytes": "What is available to it there",
+    "alert": "1 while an alert of this kind stands",
+}
+
+Value = tuple[str, dict[str, str], float | None]
+
+
+class RunCollector(Collector):
+    def __init__(self, runs: Callable[[], Iterable[Summary]]) -> None:
+        self._runs = runs
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        families = {name: GaugeMetricFamily(f"modeltop_{name}", text) for name, text in HELP.items()}
+        for run in self._runs():
+            identity = {"run": run["id"], "name": one_line(run["name"], 80), "task": run["task"] or ""}
+            for name, labels, value in _values(run):
+                if value is not None:
+                    families[name].add_sample(f"modeltop_{name}", identity | labels, float(value))
+        yield from (family for family in families.values() if family.samples)
+
+
+def _named(names: str, values: Iterable[float | None], **labels: str) -> Iterator[Value]:
+    return ((name, labels, value) for name, value in zip(names.split(), values, strict=True))
+
+
+def _values(run: Summary) -> Iterator[Value]:
+    figures, live = run["figures"], run["live"]
+    yield "run_outcome", {"outcome": run["outcome"], "cause": run["cause"] or ""}, 1
+    yield from _named("run_start_time_seconds run_duration_seconds", (run["started"], run["seconds"]))
+    if figures is None:  # its recorder is gone
+        return
+    for pool, total, available, share, peak in figures["pools"]:
+        amounts = (total, available, share, peak) if live else (total, None, None, peak)
+        yield from _named(
+            "memory_size_bytes memory_available_bytes memory_run_bytes memory_run_peak_bytes", amounts, pool=pool
+        )
+    *load, load_eta = figures["load"]
+    done, planned, ratio, eta = figures["progress"]
+    yield from _named("load_bytes load_size_bytes load_ratio", load)
+    yield from _named("progress_done progress_planned", (done, planned), unit=figures["unit"] or "")
+    yield from _named("progress_ratio eta_seconds", (ratio, eta if load_eta is None else load_eta))
+    yield from _named("perplexity kl_divergence", (figures["ppl"], figures["kld"]))
+    for stage, rate in zip(("prompt", "generation"), figures["tokens"], strict=True):
+        yield "tokens_per_second", {"stage": stage}, rate
+    yield from _named("forecast_fits forecast_needed_bytes forecast_available_bytes", figures["forecast"])
+    for kind in _ALERT_KINDS:
+        yield "alert", {"kind": kind}, kind in figures["alerts"]
