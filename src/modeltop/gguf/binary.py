@@ -1,0 +1,51 @@
+"""Reads a file's fields, checking each length against the file before anything is allocated."""
+
+import os
+import stat
+import struct
+from typing import Any, BinaryIO
+
+LONGEST_STRING = 2**24
+
+
+class DamagedFile(Exception):
+    """Its text continues "The file ..."."""
+
+    filename: str | None = None
+
+
+def open_regular(path: str) -> BinaryIO:
+    """Never a pipe or a device: reading one would block, or take what the job is about to read."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise DamagedFile("is not a regular file")
+    return open(path, "rb")
+
+
+class Fields:
+    def __init__(self, file: BinaryIO, order: str = "<") -> None:
+        self.file, self.order = file, order
+        self.size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+
+    def need(self, length: int) -> None:
+        if not 0 <= length <= self.size - self.file.tell():
+            raise DamagedFile("is cut short or corrupt")
+
+    def take(self, length: int) -> bytes:
+        self.need(length)
+        if len(data := self.file.read(length)) < length:
+            raise DamagedFile("is cut short or corrupt")
+        return data
+
+    def skip(self, length: int) -> None:
+        self.need(length)
+        self.file.seek(length, os.SEEK_CUR)
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(self.order + layout, self.take(struct.calcsize(self.order + layout)))
+
+    def string(self, length_layout: str = "Q") -> str:
+        (length,) = self.unpack(length_layout)
+        if length > LONGEST_STRING:
+            raise DamagedFile("is cut short or corrupt")
+        return self.take(length).decode(errors="replace")

@@ -1,0 +1,152 @@
+"""A GGUF file's metadata and tensor table, without its weights."""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+from modeltop.gguf.binary import DamagedFile, Fields
+
+MOST_ENTRIES = 200_000
+MOST_STRINGS = 8_000_000
+
+_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_LONGEST_KEPT_ARRAY = 1024
+# For each tensor type: the weights in a block, and the block's bytes.
+_BLOCKS = {
+    0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 40),
+    10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 15: (256, 292), 16: (256, 66),
+    17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18), 21: (256, 110), 22: (256, 82), 23: (256, 136),
+    24: (1, 1), 25: (1, 2), 26: (1, 4), 27: (1, 8), 28: (1, 8), 29: (256, 56), 30: (1, 2), 34: (256, 54),
+    35: (256, 66), 39: (32, 17), 40: (64, 36), 41: (128, 18),
+}  # fmt: skip
+
+Value = int | float | str | tuple[float, ...]
+
+
+class Tensor(NamedTuple):
+    """`offset` counts from the start of the file."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: int
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Header:
+    """Of a long array, or one of strings, `metadata` has only the length."""
+
+    metadata: dict[str, Value]
+    tensors: tuple[Tensor, ...]
+    file_size: int
+
+    @property
+    def full_size(self) -> int:
+        """How long the file must be to hold its tensors."""
+        return max((tensor.offset + tensor.size for tensor in self.tensors), default=0)
+
+    def require_whole(self) -> None:
+        if self.full_size > self.file_size:
+            raise DamagedFile(f"is cut short: it has {self.file_size:,} of {self.full_size:,} bytes")
+
+    def number(self, key: str) -> int | None:
+        """`{arch}` in the key stands for the model's architecture. Of one value for each layer, the largest."""
+        value = self.metadata.get(key.replace("{arch}", str(self.metadata.get("general.architecture"))))
+        if isinstance(value, tuple):
+            value = max(value, default=None)
+        return value if isinstance(value, int) else None
+
+
+def read_header(file: BinaryIO) -> Header:
+    fields = Fields(file)
+    start = file.read(64)
+    if not start.startswith(b"GGUF"):
+        raise DamagedFile(_what_else(start))
+    file.seek(4)
+    (version,) = fields.unpack("I")
+    if version in (2 << 24, 3 << 24):
+        fields.order = ">"
+    elif version not in (2, 3):
+        raise DamagedFile(f"is GGUF version {version}, which is not supported")
+    tensor_count, entry_count = fields.unpack("QQ")
+    fields.need(tensor_count * 24 + entry_count * 13)
+    if max(tensor_count, entry_count) > MOST_ENTRIES:
+        raise DamagedFile(f"claims more than {MOST_ENTRIES:,} tensors or keys")
+    metadata = {fields.string(): _value(fields) for _ in range(entry_count)}
+    entries = [_tensor_entry(fields) for _ in range(tensor_count)]
+    alignment = metadata.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment < 1:
+        raise DamagedFile("has an invalid alignment")
+    data_start = -(-file.tell() // alignment) * alignment
+    return Header(metadata, _placed(entries, data_start, fields.size), fields.size)
+
+
+def _what_else(start: bytes) -> str:
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer: fetch the real file with `git lfs pull`"
+    if not start:
+        return "is empty"
+    return "is not a GGUF file" if start.strip(b"\0") else "has zeros for a header: it was never finished"
+
+
+def _value(fields: Fields) -> Value:
+    (kind,) = fields.unpack("I")
+    if kind == _STRING:
+        return fields.string()[:4096]
+    count: int | None = None
+    if kind == _ARRAY:
+        kind, count = fields.unpack("IQ")
+    if kind == _STRING and count is not None:
+        _skip_strings(fields, count)
+        return count
+    if kind not in _SCALARS:
+        raise DamagedFile("is corrupt: it has a value of no known type")
+    if count is not None and count > _LONGEST_KEPT_ARRAY:
+        fields.skip(count * struct.calcsize(_SCALARS[kind]))
+        return count
+    values: tuple[float, ...] = fields.unpack(_SCALARS[kind] * (1 if count is None else count))
+    return values[0] if count is None else values
+
+
+def _skip_strings(fields: Fields, count: int) -> None:
+    """A vocabulary has hundreds of thousands, so they are stepped over in memory."""
+    fields.need(count * 8)
+    if count > MOST_STRINGS:
+        raise DamagedFile(f"claims a list of more than {MOST_STRINGS:,} strings")
+    length_at = struct.Struct(fields.order + "Q").unpack_from
+    while count:
+        block = fields.file.read(min(count * 32, 2**18))
+        if len(block) < 8:
+            raise DamagedFile("is cut short or corrupt")
+        at, last = 0, len(block) - 8
+        while count and at <= last:
+            at += 8 + length_at(block, at)[0]
+            count -= 1
+        fields.file.seek(-len(block), 1)
+        fields.skip(at)
+
+
+def _tensor_entry(fields: Fields) -> Tensor:
+    name = fields.string()[:256]
+    (dimensions,) = fields.unpack("I")
+    if dimensions > 8:
+        raise DamagedFile("is corrupt: a tensor has too many dimensions")
+    *shape, kind, offset = fields.unpack("Q" * dimensions + "IQ")
+    if math.prod(shape) >= 2**60:
+        raise DamagedFile("is corrupt: a tensor is impossibly large")
+    return Tensor(name, tuple(shape), kind, offset, 0)
+
+
+def _placed(entries: list[Tensor], data_start: int, file_size: int) -> tuple[Tensor, ...]:
+    """Forks add tensor types of their own. Such a tensor reaches to the next one."""
+    starts = sorted({entry.offset for entry in entries})
+    ends = dict(zip(starts, [*starts[1:], max([file_size - data_start, *starts[-1:]])], strict=False))
+    placed = []
+    for entry in entries:
+        weights, block_size = _BLOCKS.get(entry.kind, (0, 0))
+        size = math.prod(entry.shape) * block_size // weights if weights else ends[entry.offset] - entry.offset
+        placed.append(entry._replace(offset=data_start + entry.offset, size=size))
+    return tuple(placed)

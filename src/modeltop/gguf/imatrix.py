@@ -1,0 +1,87 @@
+"""What an imatrix file really holds. Its own chunk count overstates: a save comes after one tensor of a batch."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from modeltop.gguf.binary import DamagedFile, Fields
+from modeltop.gguf.header import MOST_ENTRIES, read_header
+
+_MOST_EXPERTS = 2**16
+_THINNEST = 5
+
+
+@dataclass(frozen=True)
+class Imatrix:
+    """`counts` has, for each weight, the tokens seen by each of its experts. In a .dat file it has calls instead."""
+
+    claimed: int
+    counts: dict[str, tuple[float, ...]]
+    chunk_size: int | None = None
+
+    @property
+    def complete(self) -> float:
+        """The chunks' worth that every dense tensor holds."""
+        dense = [counts[0] for name, counts in self.counts.items() if len(counts) == 1 and "_exps" not in name]
+        return min(dense, default=0) / (self.chunk_size or 1)
+
+    @property
+    def _experts(self) -> dict[str, tuple[float, ...]]:
+        return {name: counts for name, counts in self.counts.items() if len(counts) > 1}
+
+    @property
+    def experts_seen(self) -> float | None:
+        every = [count for counts in self._experts.values() for count in counts]
+        return sum(count > 0 for count in every) / len(every) if every else None
+
+    @property
+    def thinnest(self) -> tuple[tuple[str, float], ...]:
+        """The tensors with the smallest share of experts seen, and among equals the fewest tokens for each."""
+        ranked = sorted(
+            (sum(count > 0 for count in counts) / len(counts), statistics.median(counts), name)
+            for name, counts in self._experts.items()
+        )
+        return tuple((name, share) for share, _, name in ranked[:_THINNEST])
+
+
+def read_imatrix(file: BinaryIO) -> Imatrix:
+    """A save truncates the file in place, so this uses read(), never a mapping."""
+    file.seek(0)
+    return _from_gguf(file) if file.read(4) == b"GGUF" else _from_dat(file)
+
+
+def _from_gguf(file: BinaryIO) -> Imatrix:
+    header = read_header(file)
+    header.require_whole()
+    claimed, chunk_size = header.number("imatrix.chunk_count"), header.number("imatrix.chunk_size")
+    if claimed is None or not chunk_size or chunk_size < 0:
+        raise DamagedFile("is not an imatrix")
+    fields, counts = Fields(file), {}
+    for tensor in header.tensors:
+        if tensor.name.endswith(".counts"):
+            if tensor.kind != 0 or not 0 < tensor.size <= 4 * _MOST_EXPERTS:
+                raise DamagedFile("is corrupt: its counts have the wrong shape")
+            file.seek(tensor.offset)
+            counts[tensor.name.removesuffix(".counts")] = fields.unpack(f"{tensor.size // 4}f")
+    if not counts or not all(math.isfinite(count) and count >= 0 for some in counts.values() for count in some):
+        raise DamagedFile("holds no usable counts")
+    return Imatrix(claimed, counts, chunk_size)
+
+
+def _from_dat(file: BinaryIO) -> Imatrix:
+    fields, counts = Fields(file), dict[str, tuple[float, ...]]()
+    (entries,) = fields.unpack("i")
+    if not 0 < entries <= MOST_ENTRIES:
+        raise DamagedFile("is not an imatrix")
+    fields.need(entries * 12)
+    for _ in range(entries):
+        name = fields.string("i")[:256]
+        calls, values = fields.unpack("ii")
+        fields.skip(values * 4)
+        counts[name] = (float(max(calls, 0)),)
+    # The earliest builds ended here.
+    claimed = fields.unpack("i")[0] if file.tell() < fields.size else int(max(counts.values())[0])
+    if file.tell() < fields.size:
+        fields.string("i")
+    return Imatrix(claimed, counts)

@@ -1,0 +1,31 @@
+"""The file of logits that llama-perplexity saves, to measure KL divergence against."""
+
+from typing import BinaryIO, NamedTuple
+
+from modeltop.gguf.binary import DamagedFile, Fields
+
+
+class KldBase(NamedTuple):
+    context: int
+    vocabulary: int
+    chunks: int
+
+    @property
+    def size(self) -> int:
+        scored = self.context - self.context // 2 - 1
+        row = 2 * (self.vocabulary + self.vocabulary % 2 + 4)
+        return 20 + self.chunks * (4 * self.context + scored * row)
+
+
+def read_kld_base(file: BinaryIO) -> KldBase:
+    fields = Fields(file)
+    if not fields.size:
+        raise DamagedFile("is empty")
+    if file.read(8) != b"_logits_":
+        raise DamagedFile("is not a KLD base file")
+    base = KldBase(*fields.unpack("iii"))
+    if min(base) < 1:
+        raise DamagedFile("is cut short or corrupt")
+    if fields.size < base.size:
+        raise DamagedFile(f"is cut short: it has {fields.size:,} of {base.size:,} bytes")
+    return base

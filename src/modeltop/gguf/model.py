@@ -1,0 +1,66 @@
+"""A model as a whole: all its shards, as GGUF or safetensors."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+
+from modeltop.gguf.binary import DamagedFile, open_regular
+from modeltop.gguf.header import Header, Tensor, read_header
+
+_SHARD = re.compile(r"(?s)(.*[-_])(\d{5})(-of-)(\d{5,6})(\.gguf|\.safetensors)")
+_REPACKED_BY_DS4 = (10, 16)  # Q2_K and IQ2_XXS
+
+
+@dataclass(frozen=True)
+class Model:
+    header: Header
+    tensors: tuple[Tensor, ...]
+
+    @property
+    def name(self) -> str | None:
+        name = self.header.metadata.get("general.name")
+        return name if isinstance(name, str) and name else None
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+
+    @property
+    def vocabulary(self) -> int | None:
+        return self.header.number("tokenizer.ggml.tokens") or self.header.number("{arch}.vocab_size")
+
+    @property
+    def repackable(self) -> int:
+        """The bytes that ds4's repack takes out of its load counters."""
+        return sum(t.size for t in self.tensors if "_exps." in t.name and t.kind in _REPACKED_BY_DS4)
+
+
+def shards(path: str) -> list[str]:
+    """Every file of the model that this file belongs to, whether it exists or not."""
+    if not (parts := _SHARD.fullmatch(path)) or not int(parts[4]):
+        return [path]
+    first = 0 if int(parts[2]) == 0 else 1
+    return [f"{parts[1]}{n + first:05}{parts[3]}{parts[4]}{parts[5]}" for n in range(min(int(parts[4]), 99999))]
+
+
+def size_on_disk(path: str) -> int:
+    return sum(os.path.getsize(shard) for shard in shards(path) if os.path.isfile(shard))
+
+
+def read_model(path: str) -> Model:
+    """Raises OSError or DamagedFile, whose `filename` is the shard at fault."""
+    headers = []
+    for shard in shards(path):
+        try:
+            with open_regular(shard) as file:
+                headers.append(read_header(file))
+            headers[-1].require_whole()
+        except DamagedFile as error:
+            error.filename = shard
+            raise
+    return Model(headers[0], tuple(tensor for header in headers for tensor in header.tensors))

@@ -1,0 +1,103 @@
+"""Finds model processes: on the whole machine, by name, or inside a container."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from modeltop.invocation import identify, is_wrapper
+from modeltop.probes import load, process
+from modeltop.probes.system import read_link, read_text
+from modeltop.text import file_name
+
+# These handle model files without running them.
+UTILITIES = {
+    "cat", "cp", "mv", "dd", "rm", "ln", "ls", "du", "df", "wc", "od", "tr", "tee", "head", "tail", "grep", "sed",
+    "awk", "mawk", "gawk", "cut", "sort", "uniq", "sleep", "date", "free", "watch", "ts", "stat", "find", "cmp",
+    "tar", "zip", "gzip", "xz", "zstd", "pv", "split", "xxd", "md5sum", "sha1sum", "sha256sum", "b3sum", "rsync",
+    "scp", "curl", "wget", "aria2c", "git", "git-lfs", "hf", "huggingface-cli", "gdb", "less", "more", "nvidia-smi",
+    "conmon", "modeltop", "modeltop.recorder", "llama-gguf-split",
+}  # fmt: skip
+
+
+class Candidate(NamedTuple):
+    pid: int
+    birth: float
+    command: tuple[str, ...]
+
+
+def could_run_a_model(command: Sequence[str]) -> bool:
+    return bool(command) and not is_wrapper(command) and identify(command).program not in UTILITIES
+
+
+def is_known_job(command: Sequence[str]) -> bool:
+    invocation = identify(command)
+    return invocation.engine is not None and not invocation.asks_for_help
+
+
+def _everyone() -> Iterator[Candidate]:
+    for pid in process.all_pids():
+        if pid != os.getpid() and (command := process.command(pid)) and (found := process.stat(pid)):
+            yield Candidate(pid, found.birth, command)
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    for _ in range(256):
+        if (found := process.stat(pid)) is None or (pid := found.parent) < 1:
+            return
+        yield pid
+
+
+def _topmost(candidates: list[Candidate]) -> list[Candidate]:
+    """A server's runners and workers belong to it."""
+    pids = {candidate.pid for candidate in candidates}
+    return [candidate for candidate in candidates if not pids.intersection(ancestors(candidate.pid))]
+
+
+def model_processes() -> list[Candidate]:
+    return _topmost([
+        one for one in _everyone()
+        if is_known_job(one.command) or (could_run_a_model(one.command) and load.sight(one.pid).paths)
+    ])  # fmt: skip
+
+
+def named(name: str) -> list[Candidate]:
+    """Programs and scripts of exactly this name, else model processes with it in their program's or model's."""
+    ours = set(ancestors(os.getpid()))
+    exact = [one for one in _everyone() if name in _names(one) and one.pid not in ours]
+    if exact:
+        return _topmost([one for one in exact if is_known_job(one.command)] or exact)
+    invocations = ((one, identify(one.command)) for one in model_processes())
+    return [one for one, it in invocations if name.lower() in f"{it.program} {file_name(it.model or '')}".lower()]
+
+
+def _names(one: Candidate) -> set[str]:
+    names = {file_name(one.command[0]), identify(one.command).program, read_text(f"/proc/{one.pid}/comm").strip()}
+    if is_wrapper(one.command) and len(one.command) > 1 and one.command[1].endswith(".sh"):
+        names.add(file_name(one.command[1]))
+    return names
+
+
+def contained(client: Candidate) -> Candidate | None:
+    """The process that a container client started, where it can be told for sure.
+
+    That is one in another pid namespace, younger than the client, whose arguments end the client's own, if there is
+    only one such.
+    """
+    matches = [
+        one for one in _everyone()
+        if one.birth >= client.birth and len(one.command) > 2 and could_run_a_model(one.command)
+        and _shared_ending(one.command, client.command) and _in_container(one.pid)
+    ]  # fmt: skip
+    matches = _topmost(matches)
+    return matches[0] if len(matches) == 1 else None
+
+
+def _shared_ending(inner: tuple[str, ...], client: tuple[str, ...]) -> bool:
+    arguments = identify(inner).arguments
+    return len(arguments) >= 2 and client[-len(arguments) :] == arguments
+
+
+def _in_container(pid: int) -> bool:
+    if theirs := read_link(f"/proc/{pid}/ns/pid"):
+        return theirs != read_link("/proc/self/ns/pid")
+    return len(read_text(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0].split()) > 1

@@ -1,0 +1,58 @@
+"""Learns how a process ended although it is not our child."""
+
+import fcntl
+import os
+import select
+import struct
+import time
+
+from modeltop.probes import process
+
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 1 << 3
+_PATIENCE = 0.2
+
+
+class ExitWatch:
+    """`handle` becomes readable when the process ends."""
+
+    def __init__(self, pid: int, birth: float) -> None:
+        self.pid, self.birth = pid, birth
+        self.handle = process.open_handle(pid, birth)
+        self._readable = process.is_readable(pid)
+
+    def has_ended(self) -> bool:
+        if self.handle is None:
+            return not process.is_alive(self.pid, self.birth)
+        waiter = select.poll()
+        waiter.register(self.handle, select.POLLIN)
+        return bool(waiter.poll(0))
+
+    def wait_status(self) -> int | None:
+        """Until its parent reaps it, the zombie has the status; from then on the pidfd does (Linux 6.15)."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            zombie = process.stat(self.pid)
+            still_there = zombie is not None and zombie.birth == self.birth
+            # Another user's zombie shows 0, whatever happened.
+            if zombie and still_there and zombie.state == "Z" and (self._readable or zombie.wait_status):
+                return zombie.wait_status
+            if (status := self._from_handle()) is not None or not still_there or time.monotonic() > deadline:
+                return status
+            time.sleep(0.005)
+
+    def _from_handle(self) -> int | None:
+        if self.handle is None:
+            return None
+        info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
+        try:
+            fcntl.ioctl(self.handle, _PIDFD_GET_INFO, info)
+        except OSError:
+            return None
+        mask, status = struct.unpack("Q52xi", info)
+        return int(status) if mask & _PIDFD_INFO_EXIT else None
+
+    def close(self) -> None:
+        if self.handle is not None:
+            os.close(self.handle)
+            self.handle = None

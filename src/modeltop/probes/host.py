@@ -1,0 +1,61 @@
+"""RAM, swap and memory pressure."""
+
+import mmap
+from dataclasses import replace
+
+from modeltop.facts import Host
+from modeltop.probes import cgroup
+from modeltop.probes.system import LINUX, number_after, read_text
+from modeltop.units import KIB
+
+_MEMINFO = ("MemTotal:", "MemAvailable:", "MemFree:", "SwapTotal:", "SwapFree:")
+
+
+class HostProbe:
+    def __init__(self, root: str = "") -> None:
+        self._root = root
+        self._limit: cgroup.Limit | None = None
+
+    def follow(self, pid: int | str) -> None:
+        """Takes this process's cgroup as the ceiling, where that is below the machine's RAM."""
+        if LINUX and read_text(f"{self._root}/proc/{pid}/cgroup"):
+            self._limit = cgroup.tightest_limit(pid, self._root)
+
+    def read(self) -> Host:
+        host = self._from_proc() if LINUX else _from_psutil()
+        limit = self._limit
+        if limit is None or limit.size >= host.total or (usage := limit.usage()) is None:
+            return host
+        used, cache = usage
+        free = max(limit.size - used, 0)
+        available = min(free + cache, host.available)
+        return replace(host, total=limit.size, available=available, free=free, cache=cache, ceiling="cgroup memory")
+
+    def _from_proc(self) -> Host:
+        meminfo = read_text(f"{self._root}/proc/meminfo")
+        total, available, free, swap_total, swap_free = ((number_after(meminfo, n) or 0) * KIB for n in _MEMINFO)
+        cached = sum(number_after(meminfo, name) or 0 for name in ("Cached:", "Buffers:", "SReclaimable:"))
+        cache = max(cached - (number_after(meminfo, "Shmem:") or 0), 0) * KIB
+        swapped = None
+        if swap_total > swap_free:
+            vmstat = read_text(f"{self._root}/proc/vmstat")
+            swapped = sum(number_after(vmstat, name) or 0 for name in ("pswpin ", "pswpout ")) * mmap.PAGESIZE
+        waited = read_text(f"{self._root}/proc/pressure/memory").partition("avg10=")[2].partition(" ")[0]
+        return Host(
+            total,
+            available,
+            free,
+            cache,
+            swap_total,
+            swap_total - swap_free,
+            swapped,
+            float(waited) if waited else None,
+        )
+
+
+def _from_psutil() -> Host:
+    import psutil
+
+    ram, swap = psutil.virtual_memory(), psutil.swap_memory()
+    cache = max(ram.available - ram.free, 0)
+    return Host(ram.total, ram.available, ram.free, cache, swap.total, swap.used, swap.sout if swap.used else None)

@@ -1,0 +1,46 @@
+"""The kernel's own evidence of out-of-memory kills."""
+
+import os
+import re
+
+from modeltop.probes.system import number_after, read_text, shares_pids_with_kernel
+
+_KILL = re.compile(r"(?:Memory cgroup o|O)ut of memory[^:]*: Killed process (\d+) [^\n]*")
+
+
+def oom_kills() -> int | None:
+    """Since boot, those inside cgroups too."""
+    return number_after(read_text("/proc/vmstat"), "oom_kill ")
+
+
+class KernelLog:
+    """What the kernel has said since this was made. Most systems let only root read it."""
+
+    def __init__(self) -> None:
+        self._kills: dict[int, str] = {}
+        self._descriptor: int | None = None
+        if shares_pids_with_kernel():
+            try:
+                descriptor = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+                os.lseek(descriptor, 0, os.SEEK_END)
+                self._descriptor = descriptor
+            except OSError:
+                pass
+
+    @property
+    def readable(self) -> bool:
+        return self._descriptor is not None
+
+    def kill_of(self, pid: int) -> str | None:
+        while self._descriptor is not None:
+            try:
+                record = os.read(self._descriptor, 8192)
+            except BrokenPipeError:  # older records were overwritten
+                continue
+            except OSError:
+                break
+            if not record:
+                break
+            if found := _KILL.search(record.decode(errors="replace")):
+                self._kills[int(found[1])] = found[0].partition(", UID")[0].partition(", file-rss")[0]
+        return self._kills.pop(pid, None)

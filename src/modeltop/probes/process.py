@@ -1,0 +1,161 @@
+"""One process. Every function copes with its having gone, or being another user's."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from modeltop.facts import Usage
+from modeltop.probes.system import LINUX, list_folder, number_after, read_link, read_text, uptime
+from modeltop.units import KIB
+
+T = TypeVar("T")
+_TICKS = os.sysconf("SC_CLK_TCK")
+_STATES = {"stopped": "T", "tracing-stop": "T", "disk-sleep": "D", "zombie": "Z", "running": "R"}
+
+
+class Stat(NamedTuple):
+    """A pid and a `birth` together name one process for good."""
+
+    parent: int
+    session: int
+    birth: float
+    state: str
+    cpu: float
+    threads: int
+    wait_status: int | None = None
+
+    @property
+    def dead(self) -> bool:
+        return self.state in "ZX" and self.threads <= 1
+
+
+def _ask_psutil(pid: int, question: Callable[[Any], T]) -> T | None:
+    import psutil
+
+    try:
+        return question(psutil.Process(pid))
+    except (psutil.Error, OSError, OverflowError):
+        return None
+
+
+def stat(pid: int) -> Stat | None:
+    if not LINUX:
+        return _ask_psutil(pid, _portable_stat)
+    fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+    if len(fields) < 50:
+        return None
+    cpu = (int(fields[11]) + int(fields[12])) / _TICKS
+    state = fields[0].upper()
+    return Stat(int(fields[1]), int(fields[3]), int(fields[19]) / _TICKS, state, cpu, int(fields[17]), int(fields[49]))
+
+
+def _portable_stat(process: Any) -> Stat:
+    state = _STATES.get(process.status(), "S")
+    cpu = _ask_psutil(process.pid, lambda same: sum(same.cpu_times()[:2])) or 0.0
+    session = 0 if state == "Z" else os.getsid(process.pid)
+    return Stat(process.ppid(), session, process.create_time(), state, cpu, 1)
+
+
+def is_alive(pid: int | None, birth: float | None) -> bool:
+    found = stat(pid) if pid else None
+    return found is not None and found.birth == birth and not found.dead
+
+
+def age(birth: float) -> float:
+    return max((uptime() if LINUX else time.time()) - birth, 0)
+
+
+def command(pid: int) -> tuple[str, ...]:
+    if not LINUX:
+        return tuple(_ask_psutil(pid, lambda process: process.cmdline()) or ())
+    text = read_text(f"/proc/{pid}/cmdline")
+    return tuple(text.removesuffix("\0").split("\0")) if text else ()
+
+
+def folder(pid: int) -> str | None:
+    return read_link(f"/proc/{pid}/cwd") if LINUX else _ask_psutil(pid, lambda process: process.cwd())
+
+
+def environment(pid: int) -> dict[str, str]:
+    if not LINUX:
+        return _ask_psutil(pid, lambda process: process.environ()) or {}
+    entries = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, equals, value in entries if equals and name}
+
+
+def is_readable(pid: int) -> bool:
+    """Whether its open files, folder and I/O counts may be read. Another user's may not."""
+    return folder(pid) is not None
+
+
+def root_of(pid: int) -> str:
+    """What to put before a path of this process's, where it sees other files than we do."""
+    theirs = read_link(f"/proc/{pid}/ns/mnt")
+    return f"/proc/{pid}/root" if theirs not in (None, read_link("/proc/self/ns/mnt")) else ""
+
+
+def all_pids() -> list[int]:
+    if LINUX:
+        return [int(name) for name in list_folder("/proc") if name.isdigit()]
+    import psutil
+
+    return psutil.pids()
+
+
+def children(pid: int, threads: int = 2) -> list[int]:
+    if not _LISTS_CHILDREN:
+        return _ask_psutil(pid, lambda process: [child.pid for child in process.children()]) or []
+    tasks = list_folder(f"/proc/{pid}/task") if threads > 1 else [str(pid)]
+    return [int(child) for task in tasks for child in read_text(f"/proc/{pid}/task/{task}/children").split()]
+
+
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def open_files(pid: int) -> dict[int, str]:
+    if not LINUX:
+        return _ask_psutil(pid, lambda process: {file.fd: file.path for file in process.open_files()}) or {}
+    targets = ((name, read_link(f"/proc/{pid}/fd/{name}")) for name in list_folder(f"/proc/{pid}/fd")[:4096])
+    return {int(name): target for name, target in targets if target}
+
+
+def usage(pid: int, known: Stat) -> Usage | None:
+    """smaps would be exact, but costs 8 ms for each resident GiB."""
+    if not LINUX:
+        resident = _ask_psutil(pid, lambda process: process.memory_info().rss)
+        return None if resident is None else Usage(resident, 0, 0, known.state, known.cpu)
+    status = read_text(f"/proc/{pid}/status")
+    anonymous, shared, mapped, swapped = (
+        number_after(status, n) for n in ("RssAnon:", "RssShmem:", "RssFile:", "VmSwap:")
+    )
+    if anonymous is None:
+        return None
+    return Usage((anonymous + (shared or 0)) * KIB, (mapped or 0) * KIB, (swapped or 0) * KIB, known.state, known.cpu)
+
+
+def send_signal(pid: int, birth: float, number: int) -> None:
+    """Never reaches a later process with the same pid. Raises PermissionError."""
+    with contextlib.suppress(ProcessLookupError):
+        handle = open_handle(pid, birth)
+        if handle is not None:
+            try:
+                signal.pidfd_send_signal(handle, number)
+            finally:
+                os.close(handle)
+        elif is_alive(pid, birth):
+            os.kill(pid, number)
+
+
+def open_handle(pid: int, birth: float) -> int | None:
+    """A pidfd, where the system has them and the pid is still that process."""
+    try:
+        handle = os.pidfd_open(pid)
+    except (OSError, AttributeError):
+        return None
+    if (found := stat(pid)) and found.birth == birth:
+        return handle
+    os.close(handle)
+    return None

@@ -1,0 +1,89 @@
+"""The clock, the machine's identity, and small reads that may fail."""
+
+import os
+import sys
+import time
+import zlib
+from functools import cache
+
+LINUX = sys.platform == "linux"
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+def read_text(path: str) -> str:
+    """Empty where the file is gone or forbidden. This is the hot path: it costs a third of open()."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return ""
+    try:
+        blocks = []
+        while block := os.read(descriptor, 65536):
+            blocks.append(block)
+        return b"".join(blocks).decode(errors="surrogateescape")
+    except OSError:
+        return ""
+    finally:
+        os.close(descriptor)
+
+
+def read_link(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def read_number(path: str) -> int | None:
+    text = read_text(path).strip()
+    return int(text) if text.isdigit() else None
+
+
+def number_after(text: str, label: str) -> int | None:
+    """The number on the line that starts with `label`, as /proc and /sys write them."""
+    start = 0 if text.startswith(label) else text.find("\n" + label) + 1 or -1
+    words = text[start + len(label) : start + len(label) + 48].split() if start >= 0 else ()
+    return int(words[0]) if words and words[0].isdigit() else None
+
+
+def command_output(*command: str, timeout: float = 3) -> str:
+    import subprocess
+
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")
+
+
+def uptime() -> float:
+    """Seconds on a clock that every process shares, and that setting the date does not move."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+@cache
+def boot_id() -> str:
+    if LINUX:
+        return read_text("/proc/sys/kernel/random/boot_id").strip()
+    return command_output("sysctl", "-n", "kern.bootsessionuuid").strip()
+
+
+@cache
+def machine_id() -> str:
+    """The same wherever a pid means the same process: containers on one host differ."""
+    identity = read_text("/etc/machine-id") + os.uname().nodename + (read_link("/proc/self/ns/pid") or "")
+    return f"{zlib.crc32(os.fsencode(identity)):08x}"
+
+
+@cache
+def shares_pids_with_kernel() -> bool:
+    """False in a container or under WSL, where the driver and the kernel's log use other pids than ours."""
+    in_first_namespace = read_link("/proc/self/ns/pid") in (None, _FIRST_PID_NAMESPACE)
+    return in_first_namespace and "microsoft" not in os.uname().release.lower()
