@@ -1,0 +1,44 @@
+"""Takes its orders from the command that started it, answers, and records until the run ends."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+
+from modeltop import codec
+from modeltop.errors import UserError, reason
+from modeltop.recorder import begin
+from modeltop.store.starter import Orders
+
+
+def main(folder: str, channel: int, lock: int) -> None:
+    if os.fork():  # the starter must not be left with a child that outlives it
+        os._exit(0)
+    # A handler, unlike an ignored signal, is not passed on: the job gets the defaults whatever we inherited.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "CHLD", "TSTP", "TTIN", "TTOU", "ALRM"):
+        signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
+    with open(channel, "rb", closefd=False) as requests:
+        orders = codec.decode(Orders, json.loads(requests.readline()))
+    recorder = None
+    answer: dict[str, object]
+    try:
+        recorder, warnings = begin.begin(folder, lock, orders)
+        answer = {"warnings": warnings}
+    except (UserError, OSError) as error:
+        if orders.command or orders.pid:
+            shutil.rmtree(folder, ignore_errors=True)
+        told = error if isinstance(error, UserError) else UserError(f"cannot write to {folder}: {reason(error)}")
+        answer = {"error": str(told), "status": told.status}
+    with contextlib.suppress(OSError):
+        os.write(channel, json.dumps(answer).encode() + b"\n")
+    os.close(channel)
+    if recorder:
+        recorder.record()
+    os._exit(0)  # a thread may be stuck in the GPU driver
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

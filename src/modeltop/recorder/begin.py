@@ -1,0 +1,135 @@
+"""The three ways a recording begins: a launch, an attach, and a takeover."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import subprocess
+import time
+from dataclasses import replace
+
+from modeltop import facts as f
+from modeltop.analysis.fold import Analysis
+from modeltop.errors import UserError, reason
+from modeltop.probes import process, system
+from modeltop.recorder.journal import Journal
+from modeltop.recorder.loop import Recorder
+from modeltop.store import home, record
+from modeltop.store.reader import RecordSource
+from modeltop.store.starter import Orders
+from modeltop.text import mask_command
+from modeltop.units import duration
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list[str]]:
+    """The recorder, unless there is nothing left to record, and warnings for the user."""
+    record.sign_lock(lock)
+    if not orders.command and not orders.pid:
+        return _take_over(folder, lock), []
+    run = f.Run(
+        record.FORMAT, os.path.basename(folder), orders.name, mask_command(orders.command), time.time(),
+        folder=orders.folder, machine=system.machine_id(), boot=system.boot_id(), origin=system.uptime(),
+        max_log=orders.max_log,
+    )  # fmt: skip
+    # Before the job starts, so that a full disk is an error and not an unrecorded job.
+    home.replace_file(os.path.join(folder, home.HOOK), os.fsencode(orders.on_event or " "))
+    os.close(home.private(os.path.join(folder, home.OUTPUT), os.O_WRONLY | os.O_CREAT))
+    recorder = _launch(folder, lock, run, orders) if orders.command else _attach(folder, lock, run, orders)
+    recorder.copier.never_follow = tuple(orders.viewer_output)
+    recorder.tick()
+    problem = recorder.arm_guard(orders.min_free) if orders.min_free else None
+    return recorder, [f"the guard cannot act: {problem}"] if problem else []
+
+
+def _start_tee(folder: str, source: int) -> "subprocess.Popen[bytes]":
+    """The job's output depends on nothing of ours, and tee keeps draining it on a full disk."""
+    null = subprocess.DEVNULL
+    search = os.pathsep.join(("/usr/bin", "/bin", os.environ.get("PATH", "")))
+    try:
+        return subprocess.Popen(
+            ["tee", "-a", home.OUTPUT], stdin=source, stdout=null, stderr=null, cwd=folder, env={"PATH": search},
+            start_new_session=True,
+        )  # fmt: skip
+    except OSError as error:
+        raise UserError(f"cannot start tee: {reason(error)}") from None
+    finally:
+        os.close(source)
+
+
+def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
+    if system.LINUX:  # orphans become our children, so a job that daemonises stays in sight
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    reading_end, writing_end = os.pipe()
+    pipe = f"pipe:[{os.fstat(writing_end).st_ino}]"
+    tee = _start_tee(folder, reading_end)
+    try:
+        job = _start_job(orders, writing_end)
+    finally:
+        for descriptor in (writing_end, *orders.inherited, *([] if orders.stdin is None else [orders.stdin])):
+            os.close(descriptor)
+    born = process.stat(job.pid)
+    run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=pipe)
+    journal = Journal(folder, lock, run, Analysis(recorded=True))
+    return Recorder(journal, children=(job, tee), launched=orders.command)
+
+
+def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
+    def start(command: tuple[str, ...]) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL if orders.stdin is None else orders.stdin, stdout=output, stderr=output,
+            cwd=orders.folder, env=orders.environment, pass_fds=orders.inherited, start_new_session=True,
+        )  # fmt: skip
+
+    program = orders.command[0]
+    try:
+        return start(orders.command)
+    except OSError as error:
+        path = os.path.join(orders.folder or "", program)
+        if error.errno == errno.ENOEXEC and _is_script(path):  # a shell runs one that has no #! line
+            return start(("/bin/sh", *orders.command))
+        if error.errno == errno.ENOENT and "/" in program and os.path.exists(path):
+            raise UserError(f"cannot run {program}: the interpreter that it names is missing", 126) from None
+        if error.errno == errno.ENOENT or not program:
+            raise UserError(f"{program}: command not found", 127) from None
+        raise UserError(f"cannot run {program}: {reason(error)}", 126) from None
+
+
+def _is_script(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return b"\0" not in file.read(256)
+    return False
+
+
+def _attach(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
+    assert orders.pid
+    found = process.stat(orders.pid)
+    if found is None or found.dead:
+        raise UserError(f"process {orders.pid} has gone")
+    age = process.age(found.birth)
+    run = replace(
+        run, command=mask_command(process.command(orders.pid)), pid=orders.pid, birth=found.birth, attached=True,
+        started=run.started - age, origin=run.origin - age, folder=process.folder(orders.pid) or orders.folder,
+        log_source=orders.log,
+    )  # fmt: skip
+    tees = () if orders.stdin is None else (_start_tee(folder, orders.stdin),)
+    return Recorder(Journal(folder, lock, run, Analysis(recorded=True, attached=True)), children=tees)
+
+
+def _take_over(folder: str, lock: int) -> Recorder | None:
+    with contextlib.closing(RecordSource(folder)) as source:
+        source.advance(float("inf"), float("inf"))
+    if source.analysis.ended:
+        os.unlink(os.path.join(folder, home.LOCK))
+        return None
+    last = source.analysis.now or 0
+    journal = Journal(folder, lock, source.run, source.analysis)
+    recorder = Recorder(journal, took_over=True)
+    if not recorder.has_living_process:  # it ended unwatched, so its last output is the best guess at when
+        written = os.path.getmtime(os.path.join(folder, home.OUTPUT)) - source.run.started
+        journal.stop_clock(min(max(written, last), journal.now()))
+    lost = f"nothing was measured for {duration(journal.now() - last)} after {duration(last)}: the recorder had died"
+    journal.add(f.Trouble("", lost, gap=True))
+    recorder.tick()
+    return recorder

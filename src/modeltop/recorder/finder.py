@@ -1,0 +1,58 @@
+"""Decides which of a run's processes are model jobs."""
+
+import time
+
+from modeltop.analysis.step import Step
+from modeltop.invocation import identify
+from modeltop.probes import discover, load, process
+from modeltop.recorder.tree import Member, Tree
+
+
+class Finder:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._taken: dict[int, float] = {}
+        self._sighted_at = float("-inf")
+        self._suspect: tuple[int, int] | None = None
+
+    def take(self, member: Member) -> None:
+        self._taken[member.pid] = member.stat.birth
+
+    def _is_taken(self, member: Member) -> bool:
+        return self._taken.get(member.pid) == member.stat.birth
+
+    def new_jobs(self, last_step: Step) -> list[Member]:
+        members = self._tree.members.values()
+        self._taken = {pid: birth for pid, birth in self._taken.items() if pid in self._tree.members}
+        untaken = [
+            member for member in members if not self._is_taken(member) and discover.could_run_a_model(member.command)
+        ]
+        if not untaken:
+            return []
+        now, found, unknown = time.monotonic(), [], []
+        youngest = min(process.age(member.stat.birth) for member in untaken)
+        look_inside = now - self._sighted_at >= min(youngest / 30, 2)
+        self._sighted_at = now if look_inside else self._sighted_at
+        for member in untaken:
+            above = [one for one in self._tree.ancestors(member) if self._is_taken(one)]
+            if any(identify(one.command).engine for one in above) or identify(member.command).asks_for_help:
+                continue  # a server's runner, or the debugger that ggml starts on itself
+            if discover.is_known_job(member.command) or (not above and look_inside and load.sight(member.pid).paths):
+                self.take(member)
+                found.append(member)
+            elif not above:
+                unknown.append(member)
+        return found or self._author_of(last_step, unknown)
+
+    def _author_of(self, step: Step, unknown: list[Member]) -> list[Member]:
+        """Where the log shows a job under way that only one process can be doing, such as a renamed program."""
+        under_way = step.is_job and step.process is None and not step.finished and not step.deaths
+        parents = {member.stat.parent for member in self._tree.members.values()}
+        if not under_way or len(unknown) != 1 or unknown[0].pid in parents:
+            self._suspect = None
+            return []
+        before, self._suspect = self._suspect, (step.number, unknown[0].pid)
+        if before != self._suspect:
+            return []
+        self.take(unknown[0])
+        return unknown

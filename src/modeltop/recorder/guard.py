@@ -1,0 +1,44 @@
+"""Stops the job before memory runs out. It has its own thread, so no disk, driver or flood of output delays it."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from modeltop.facts import Fact, StopAsked
+from modeltop.probes.host import HostProbe
+from modeltop.recorder.tree import Tree
+from modeltop.units import GIB, signal_name
+
+GRACE = 5.0
+_FASTEST_FILL = 6 * GIB  # a second
+_SHORTEST_SLEEP = 0.05
+
+
+class Guard:
+    def __init__(self, host: HostProbe, tree: Tree, tell: Callable[[Fact], None]) -> None:
+        self._host, self._tree, self._tell = host, tree, tell
+        self.floor: int | None = None
+
+    def arm(self, floor: int) -> None:
+        first, self.floor = self.floor is None, floor
+        if first:
+            threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while (room := (available := self._host.read().available) - (self.floor or 0)) > 0:
+            time.sleep(min(max(room / _FASTEST_FILL, _SHORTEST_SLEEP), 1))
+        deadline = time.monotonic() + GRACE
+        self._send(signal.SIGTERM, available)
+        while True:
+            time.sleep(_SHORTEST_SLEEP)
+            available = self._host.read().available
+            if available <= (self.floor or 0) / 2 or time.monotonic() >= deadline:
+                break
+        self._send(signal.SIGKILL, available)
+
+    def _send(self, number: int, available: int) -> None:
+        if self._tree.members:
+            # Told first: the recorder must know why the job died by the time it sees that it has.
+            self._tell(StopAsked("guard", signal_name(number), available, self._tree.signal(0)))
+            self._tree.signal(number)

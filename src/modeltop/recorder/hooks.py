@@ -1,0 +1,73 @@
+"""Runs --on-event's command. It gets the event on standard input, and nothing waits for it."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from typing import IO
+
+from modeltop.recorder.journal import Journal
+from modeltop.recorder.tree import HOOK_VARIABLE
+from modeltop.reports import as_json
+from modeltop.store import home
+
+_MOST_AT_ONCE = 16
+
+
+class Hooks:
+    """What a run had raised before this recorder began has been announced already, so no event fires twice."""
+
+    def __init__(self, journal: Journal, helpers: set[int]) -> None:
+        self._journal, self._helpers = journal, helpers
+        self._command = ""
+        with contextlib.suppress(OSError), open(os.path.join(journal.folder, home.HOOK), "rb") as file:
+            self._command = os.fsdecode(file.read()).strip()
+        self._alerts = {step.number: step.alert_count for step in journal.analysis.steps}
+        self._ready = {step.number for step in journal.analysis.steps if step.was_ready}
+        self._running: list[subprocess.Popen[bytes]] = []
+
+    def announce(self) -> bool:
+        """Whether anything had happened."""
+        analysis, events = self._journal.analysis, []
+        for step in analysis.steps[-8:]:
+            if (new := step.alert_count - self._alerts.get(step.number, 0)) > 0:
+                self._alerts[step.number] = step.alert_count
+                events += [alert.kind for alert in step.alerts[-new:]]
+            if step.was_ready and step.number not in self._ready:
+                self._ready.add(step.number)
+                events.append("ready")
+        if analysis.ended and analysis.ended.how != "detached":
+            events.append("ended")
+        for event in events if self._command else ():
+            with contextlib.suppress(OSError):
+                self._fire(event)
+        return bool(events)
+
+    def _fire(self, event: str) -> None:
+        self._running = [hook for hook in self._running if hook.pid in self._helpers]
+        if len(self._running) >= _MOST_AT_ONCE and event != "ended":
+            return
+        journal, view = self._journal, self._journal.view()
+        folder = journal.run.folder if journal.run.folder and os.access(journal.run.folder, os.X_OK) else "/"
+        with _scratch() as message, self._output() as output:
+            message.write(
+                as_json.dumps({"event": event, **as_json.report(view.snapshot(), view.jobs())}).encode() + b"\n"
+            )
+            message.seek(0)
+            hook = subprocess.Popen(
+                ["/bin/sh", "-c", self._command], stdin=message, stdout=output, stderr=output, cwd=folder,
+                env=os.environ | {HOOK_VARIABLE: journal.run.id}, start_new_session=True,
+            )  # fmt: skip
+        self._running.append(hook)
+        self._helpers.add(hook.pid)
+
+    def _output(self) -> IO[bytes]:
+        try:
+            return open(os.path.join(self._journal.folder, "on-event.log"), "ab", opener=home.private)
+        except OSError:
+            return open(os.devnull, "wb")
+
+
+def _scratch() -> IO[bytes]:
+    """Not a pipe, which a hook that does not read would block; and in memory where it can be, for a full disk."""
+    return open(os.memfd_create("event"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()

@@ -1,0 +1,165 @@
+"""Writes a run's record, and keeps the same analysis of it that a viewer would."""
+
+import contextlib
+import fcntl
+import os
+import time
+
+from modeltop import facts as f
+from modeltop.analysis.fold import Analysis
+from modeltop.analysis.view import View
+from modeltop.probes.system import uptime
+from modeltop.reports.summary import summarize
+from modeltop.store import checkpoint, home, listing, record
+from modeltop.store.logfile import LogFile
+from modeltop.store.reader import read_log
+from modeltop.store.samples import SampleWriter
+from modeltop.units import MIB, size
+
+LARGEST_SAMPLES = 12 * MIB
+_THINNED_SLOTS = 1000
+_PARSE_BUDGET = 0.1
+_LARGEST_BACKLOG = 256 * MIB
+_SUMMARY_EVERY = 2.0
+_SYNC_EVERY = 5.0
+_CHECKPOINT_SAMPLES, _CHECKPOINT_BYTES, _CHECKPOINT_GAP = 400, MIB, 20.0
+_LOW_DISK, _FULL_DISK = 64 * MIB, 64 * 1024
+
+
+class Journal:
+    def __init__(self, folder: str, lock: int, run: f.Run, analysis: Analysis) -> None:
+        self.folder, self.run, self.analysis, self._lock = folder, run, analysis, lock
+        self.log = LogFile.of_record(folder, run.max_log, os.O_RDWR | os.O_CREAT)
+        self._samples = SampleWriter(folder, run)
+        self._stopped_clock: float | None = None
+        self._summary_at = self._sync_at = self._checkpoint_at = float("-inf")
+        self._summary_due = False
+        self._since_checkpoint, self._checkpoint_position = 0, analysis.scanner.position
+        self._thin_at = LARGEST_SAMPLES
+        self._told: set[str] = set()
+        with contextlib.suppress(OSError):  # the job is running by now, and the first sample is a copy
+            record.write_run(folder, run)
+
+    def now(self) -> float:
+        return uptime() - self.run.origin if self._stopped_clock is None else self._stopped_clock
+
+    def stop_clock(self, t: float) -> None:
+        self._stopped_clock = t
+
+    def view(self) -> View:
+        return View(self.analysis, self.run, True)
+
+    def add(self, fact: f.Fact, log_size: int | None = None) -> None:
+        """With `log_size`, the log is read that far first, or for as long as one tick may take."""
+        analysis = self.analysis
+        analysis.now = t = round(max(self.now(), (analysis.now or 0) + 0.001), 3)
+        if isinstance(fact, f.LogSkipped):
+            analysis.scanner.skip_to(log_size or 0)
+        elif log_size is not None:
+            read_log(analysis, self.log, log_size, time.monotonic() + _PARSE_BUDGET)
+        sample = f.Sample(t, analysis.scanner.position, fact)
+        self._samples.add(sample)
+        analysis.take(sample)
+        self._since_checkpoint += 1
+        self._summary_due |= not isinstance(fact, f.Tick | f.MemoryRead | f.LoadRead)
+
+    def tell_once(self, trouble: f.Trouble, key: str) -> None:
+        if key not in self._told:
+            self._told.add(key)
+            self.add(trouble)
+
+    def keep_up(self, urgent: bool, changed: bool) -> None:
+        """The housekeeping after a tick. While memory is `urgent`, each sample is synced and nothing slow is done."""
+        now = time.monotonic()
+        if urgent or now - self._sync_at >= _SYNC_EVERY:
+            self._sync_at = now
+            self._samples.sync_soon()
+            self._watch_disk()
+        with contextlib.suppress(OSError):  # a full disk: caches can wait
+            if changed or self._summary_due or now - self._summary_at >= _SUMMARY_EVERY:
+                self._summary_at, self._summary_due = now, False
+                listing.write_cache(self.folder, summarize(self.view().snapshot()), self._samples.size)
+        with contextlib.suppress(OSError):
+            self._bound_log()
+            if not urgent and now - self._checkpoint_at >= _CHECKPOINT_GAP and self._checkpoint_due:
+                self._checkpoint()
+            if not urgent and self._samples.size > self._thin_at:
+                self._thin_at = self._samples.size + LARGEST_SAMPLES // 2
+                self._samples.rewrite(_THINNED_SLOTS)
+                self._thin_at = max(LARGEST_SAMPLES, self._samples.size * 3 // 2)
+
+    @property
+    def _checkpoint_due(self) -> bool:
+        parsed = self.analysis.scanner.position - self._checkpoint_position
+        return self._since_checkpoint >= _CHECKPOINT_SAMPLES or parsed >= _CHECKPOINT_BYTES
+
+    def _checkpoint(self, durable: bool = False) -> None:
+        self._checkpoint_at = time.monotonic()
+        checkpoint.save(self.folder, self.analysis, durable)
+        self._since_checkpoint, self._checkpoint_position = 0, self.analysis.scanner.position
+
+    def _bound_log(self) -> None:
+        if (excess := self.log.excess()) is None:
+            return
+        if excess - self.analysis.scanner.position > _LARGEST_BACKLOG:
+            self.add(f.LogSkipped(), excess)
+            self.tell_once(
+                f.Trouble("", "output came faster than it could be read, and some was skipped", True), "flood"
+            )
+        if (until := min(excess, self.analysis.scanner.position)) - self.log.gap.end > self.run.max_log // 4:
+            self._checkpoint(durable=True)
+            self.log.drop_until(until)
+
+    def _watch_disk(self) -> None:
+        with contextlib.suppress(OSError):
+            disk = os.fstatvfs(self.log.descriptor)
+            free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
+            if disk.f_blocks and free < _LOW_DISK:
+                told = f"only {size(free)} is free on the state folder's disk: when it fills, the job's output is lost"
+                self.tell_once(f.Trouble("disk_low", told), "low")
+            if disk.f_blocks and free < _FULL_DISK:
+                self.tell_once(
+                    f.Trouble("", "the state folder's disk filled: later output may be missing", True), "full"
+                )
+
+    def restore(self) -> LogFile | None:
+        """Makes a removed folder again from what is still open. Returns the old log, which tee goes on writing."""
+        try:
+            os.mkdir(self.folder, 0o700)  # not its parents: whoever removed those meant it
+            old, self.log = self.log, LogFile.of_record(self.folder, self.run.max_log, os.O_RDWR | os.O_CREAT)
+            self._lock = home.private(os.path.join(self.folder, home.LOCK), os.O_RDWR | os.O_CREAT)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        except OSError:
+            return None
+        with contextlib.suppress(OSError):
+            copied = 0
+            while block := os.pread(old.descriptor, MIB, copied):
+                copied += os.pwrite(self.log.descriptor, block, copied)
+            record.sign_lock(self._lock)
+            self._samples.rewrite()
+            self._checkpoint()
+            record.write_run(self.folder, self.run)
+        self.add(f.Trouble("", "the run's folder was removed in mid-run, and was written again", gap=True))
+        return old
+
+    def sync(self) -> None:
+        self._samples.sync()
+
+    def finish(self, ended: f.Ended, writers_gone: bool) -> None:
+        self._watch_disk()
+        with contextlib.suppress(OSError):
+            self._bound_log()
+            if writers_gone:
+                self.log.close_hole()
+        self.add(ended)
+        self._samples.release_reserve()
+        with contextlib.suppress(OSError):
+            listing.write_cache(self.folder, summarize(self.view().snapshot()), self._samples.size)
+            if self._checkpoint_due:
+                self._checkpoint()
+
+    def close(self) -> None:
+        for name in (home.HOOK, home.LOCK):
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(self.folder, name))
+        self.sync()

@@ -1,0 +1,344 @@
+"""The recorder's loop: look at the run, write down what has changed, do what was asked, and sleep."""
+
+import contextlib
+import os
+import queue
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+
+from modeltop import facts as f
+from modeltop.analysis.step import Step
+from modeltop.invocation import is_container_client, is_wrapper, timeout_of
+from modeltop.probes import discover, kernel, process
+from modeltop.probes.exits import ExitWatch
+from modeltop.probes.output import Destination
+from modeltop.recorder.copier import Copier
+from modeltop.recorder.finder import Finder
+from modeltop.recorder.guard import Guard
+from modeltop.recorder.hooks import Hooks
+from modeltop.recorder.job import Inspector, JobWatch
+from modeltop.recorder.journal import Journal
+from modeltop.recorder.sampler import Sampler
+from modeltop.recorder.tree import Member, Tree
+from modeltop.store import record
+from modeltop.text import mask_command, mask_secrets
+from modeltop.units import parse_size, signal_name
+
+_LINGER = 1.5  # for a job that its script left in the background, and that is not a model program yet
+_DRAIN = 0.3
+_OOM_COUNT_EVERY = 3.0
+_LAST_INSPECTION = 20.0
+
+
+class Recorder:
+    """`children` are the processes that it started. `launched` is the command, with its secrets, if it started that."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        children: Sequence["subprocess.Popen[bytes]"] = (),
+        launched: tuple[str, ...] = (),
+        took_over: bool = False,
+    ) -> None:
+        run, analysis = journal.run, journal.analysis
+        assert run.pid is not None and run.birth is not None
+        self._journal, self._children = journal, children  # kept, so that subprocess does not reap them
+        self._told: queue.SimpleQueue[f.Fact] = queue.SimpleQueue()
+        self._wake, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        known = [(step.process.pid, step.process.birth) for step in analysis.steps if step.alive and step.process]
+        self._tree = Tree(run.id, [(run.pid, run.birth), *known], None if run.attached else run.pid, bool(launched))
+        self._tee = next((child.pid for child in children if child.pid != run.pid), None)
+        self._tree.helpers.update([self._tee] if self._tee else [])
+        self._root: ExitWatch | None = ExitWatch(run.pid, run.birth)
+        self._root_status: int | None = None
+        self._statuses: dict[int, int] = {}
+        self._jobs: dict[int, JobWatch] = {}
+        self._finder, self._sampler = Finder(self._tree), Sampler(self._tree)
+        self._inspector, self.copier = Inspector(self._tell), Copier(journal)
+        self._guard = Guard(self._sampler.host, self._tree, self._tell)
+        self._hooks = Hooks(journal, self._tree.helpers)
+        self._kernel_log, self._oom_counts = kernel.KernelLog(), [(time.monotonic(), kernel.oom_kills())]
+        self._last_exit = self._job_began = time.monotonic()
+        self._behind = self._detaching = self._terminated = False
+        self._direct = not is_wrapper(run.command) or is_container_client(run.command)
+        self._sampler.host.follow(run.pid)
+        journal.add(f.RecorderStarted(os.getpid(), took_over))
+        if took_over:
+            self._resume()
+        else:
+            self._first_look(launched)
+
+    @property
+    def has_living_process(self) -> bool:
+        return bool(self._tree.members)
+
+    def _tell(self, fact: f.Fact) -> None:
+        """For other threads."""
+        self._told.put(fact)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._waker, b"\0")
+
+    def _first_look(self, launched: tuple[str, ...]) -> None:
+        run = self._journal.run
+        assert run.pid is not None and run.birth is not None
+        if discover.is_known_job(launched):  # it may be gone already, and it is a step all the same
+            gone = process.Stat(os.getpid(), run.pid, run.birth, "Z", 0, 1)
+            member = self._tree.members.get(run.pid) or Member(run.pid, gone, launched)
+            member.command = launched
+            self._start_job(member)
+        elif run.attached and run.log_source not in (None, "-"):
+            assert run.log_source
+            self._missing("log", self.copier.follow_file(Destination(run.log_source, run.log_source, True), run.birth))
+        elif run.attached and run.log_source is None:
+            self._missing("log", self.copier.follow_process(run.pid, run.birth))
+        if run.attached and (root := self._tree.members.get(run.pid)) and discover.is_known_job(root.command):
+            self._start_job(root)
+
+    def _resume(self) -> None:
+        analysis = self._journal.analysis
+        for step in [step for step in analysis.steps if step.alive]:
+            assert step.process
+            if member := self._tree.members.get(step.process.pid):
+                self._watch(member).begin(None, step)
+            else:
+                self._journal.add(f.ProcessExited(step.process.pid))
+        if analysis.guard and not analysis.guard.problem:
+            self._guard.arm(analysis.guard.floor)
+
+    def arm_guard(self, amount: str) -> str | None:
+        """Returns why it could not act, if so."""
+        floor = parse_size(amount, self._sampler.host.read().total)
+        problem = self._tree.signal(0)
+        self._journal.add(f.GuardArmed(floor, problem))
+        if problem is None:
+            self._guard.arm(floor)
+        return problem
+
+    def record(self) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # thousands of orphans must not each wake the loop
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        while not (self._detaching or self._is_over()):
+            self._sleep()
+            try:
+                self.tick()
+            except Exception as error:  # a fault in one probe must not end the recording
+                self._journal.tell_once(
+                    f.Trouble("", f"a measurement failed: {error!r}", gap=True), type(error).__name__
+                )
+                time.sleep(0.5)
+            if self._terminated:
+                self._journal.add(self._sampler.latest)
+                self._journal.sync()
+                return
+        self._finish()
+
+    def tick(self) -> None:
+        """The order matters: each step's lines must be read after the exit before it, and before the start after it."""
+        journal, tree = self._journal, self._tree
+        self._serve_requests()
+        tree.refresh()
+        new_jobs = self._finder.new_jobs(journal.analysis.steps[-1])
+        caught_up = self.copier.copy()
+        log_size = journal.log.size
+        exits = self._exits()
+        self._take_told()
+        for fact in exits:
+            journal.add(fact)
+        if log_size > journal.analysis.scanner.position:
+            journal.add(f.Tick(), log_size)
+        self._behind = not caught_up or log_size > journal.analysis.scanner.position
+        for member in new_jobs:
+            self._start_job(member)
+        self._measure(bool(new_jobs))
+        stop = journal.analysis.stop
+        if stop and stop.signal and new_jobs:  # a script that went on to its next job
+            tree.signal(signal.Signals[stop.signal], new_jobs)
+        journal.keep_up(self._sampler.urgent, changed=self._hooks.announce())
+
+    def _take_told(self) -> None:
+        while not self._told.empty():
+            self._journal.add(fact := self._told.get())
+            stop = self._journal.analysis.stop
+            if isinstance(fact, f.ImatrixRead) and stop and stop.signal is None:
+                self._stop(signal.SIGTERM)
+
+    def _measure(self, job_is_new: bool) -> None:
+        journal, sampler = self._journal, self._sampler
+        moved = False
+        for job in self._jobs.values():
+            if reading := job.measure(self._step_of(job), lambda job=job: self._tree.family(job.pid)):  # type: ignore[misc]
+                journal.add(reading)
+                moved = True
+        lead = next(reversed(self._jobs), None)
+        sampler.read(lead, self._is_loading)
+        if self._tree.members and sampler.worth_keeping(moved or job_is_new or self._is_loading):
+            journal.add(sampler.latest)
+        self._missing("gpu", sampler.gpu_problem)
+        if self._tree.members:
+            self._missing("share", sampler.share_problem)
+        if lead is not None and self._step_of(self._jobs[lead]) and not journal.analysis.current.loading.finished:
+            self._missing("load", self._jobs[lead].load_problem)
+
+    def _missing(self, figure: str, why: str | None) -> None:
+        if self._journal.analysis.unmeasured.get(figure, "") != (why or ""):
+            self._journal.add(f.Unmeasured(figure, why or ""))
+
+    def _step_of(self, job: JobWatch) -> Step | None:
+        steps = reversed(self._journal.analysis.steps)
+        return next((step for step in steps if step.process and step.process.pid == job.pid), None)
+
+    @property
+    def _is_loading(self) -> bool:
+        step = self._journal.analysis.current
+        return step.loading.began and not step.loading.finished and step.exit is None
+
+    def _watch(self, member: Member) -> JobWatch:
+        self._finder.take(member)
+        job = JobWatch(member, member.command, self._inspector, member.pid != self._journal.run.pid)
+        self._jobs[member.pid], self._job_began = job, time.monotonic()
+        self._sampler.host.follow(member.pid)
+        return job
+
+    def _start_job(self, member: Member) -> None:
+        journal, run = self._journal, self._journal.run
+        job, above = self._watch(member), self._tree.ancestors(member)
+        is_root = member.pid == run.pid
+        if is_root and not run.attached:
+            job.folder = job.folder or run.folder
+        began = 0.0 if is_root and self._direct else round(max(journal.now() - process.age(member.stat.birth), 0), 3)
+        wrappers = () if is_root else tuple(dict.fromkeys([*(one.pid for one in above), run.pid or 0]))
+        limit = next(filter(None, (timeout_of(one.command) for one in above[:1])), None)
+        environment = {name: mask_secrets(value) for name, value in job.environment.items()}
+        command = mask_command(member.command)
+        journal.add(
+            f.ProcessStarted(member.pid, member.stat.birth, began, command, job.folder, environment, wrappers, limit)
+        )
+        job.begin(None if run.attached else self._sampler.room())
+        if not member.contained and (run.log_source is None or not run.attached):
+            why = self.copier.follow_process(member.pid, member.stat.birth)
+            if run.attached or process.is_readable(member.pid):
+                self._missing("log", why)
+
+    def _exits(self) -> list[f.ProcessExited]:
+        self._reap()
+        ended = [job for job in self._jobs.values() if job.exit.has_ended()]
+        root_ended = self._root is not None and self._root.has_ended()
+        # The count rises at the kill, and a large process takes seconds to die after it.
+        now = time.monotonic()
+        if ended or now - self._oom_counts[-1][0] >= _OOM_COUNT_EVERY:
+            self._oom_counts = [*self._oom_counts[-2:], (now, kernel.oom_kills())]
+        kills_before, kills_now = self._oom_counts[0][1], self._oom_counts[-1][1]
+        facts = []
+        for job in ended:
+            code, name = _told_by(self._status_of(job.exit))
+            counted = None if kills_before is None or kills_now is None else kills_now > kills_before
+            line = self._kernel_log.kill_of(job.pid)
+            facts.append(f.ProcessExited(job.pid, code, name, counted, line, self._kernel_log.readable))
+            self._jobs.pop(job.pid).end()
+        if self._root and root_ended:
+            self._root_status = self._status_of(self._root)
+            self._root.close()
+            self._root = None
+        if ended or root_ended:
+            self._last_exit = time.monotonic()
+        return facts
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                self._tree.helpers.discard(reaped[0])
+                if reaped[0] in self._jobs or reaped[0] == self._journal.run.pid:
+                    self._statuses[reaped[0]] = reaped[1]
+
+    def _status_of(self, watch: ExitWatch) -> int | None:
+        self._reap()
+        if watch.pid not in self._statuses and (status := watch.wait_status()) is not None:
+            self._statuses[watch.pid] = status
+        return (self._statuses.get if watch.pid == self._journal.run.pid else self._statuses.pop)(watch.pid, None)
+
+    def _serve_requests(self) -> None:
+        try:
+            requests = record.take_requests(self._journal.folder)
+        except FileNotFoundError:
+            if old := self._journal.restore():
+                self.copier.follow_removed_log(old.descriptor, os.fstat(self._journal.log.descriptor).st_size)
+            return
+        for request in requests:
+            verb, _, detail = request.partition("-")
+            if verb == "stop" and detail in ("SIGINT", "SIGTERM", "SIGKILL"):
+                self._tree.refresh()
+                self._stop(signal.Signals[detail])
+            elif verb == "stop":
+                self._journal.add(f.StopAsked("user", None, problem=self._tree.signal(0)))
+            elif verb == "guard" and detail.isdecimal():
+                self.arm_guard(detail)
+            self._detaching |= verb == "detach"
+
+    def _stop(self, number: int) -> None:
+        if self._tree.members:
+            self._journal.add(f.StopAsked("user", signal_name(number), problem=self._tree.signal(number)))
+
+    def _sleep(self) -> None:
+        since_job = time.monotonic() - self._job_began
+        if self._behind:
+            seconds = 0.1  # a flood gets half a core at most
+        elif self._is_loading or (self._jobs and self._journal.analysis.current.phase == "starting" and since_job < 5):
+            seconds = 0.1 if since_job < 5 else 0.25 if since_job < 120 else 0.5
+        elif not self._jobs:  # a job that starts and ends between two looks is known only by its log
+            quiet = time.monotonic() - max(self._last_exit, self._job_began)
+            seconds = 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
+        else:
+            seconds = 0.25 if self._sampler.urgent or since_job < 3 else 1.0
+        handles = [watch.handle for watch in (self._root, *(job.exit for job in self._jobs.values())) if watch]
+        waiter = select.poll()
+        for descriptor in (self._wake, *(handle for handle in handles if handle is not None)):
+            waiter.register(descriptor, select.POLLIN)
+        if any(descriptor == self._wake for descriptor, _ in waiter.poll(seconds * 1000)):
+            os.read(self._wake, 4096)
+
+    def _is_over(self) -> bool:
+        if self._root or self._jobs:
+            return False
+        self._tree.refresh()
+        stop = self._journal.analysis.stop
+        waited = time.monotonic() - self._last_exit
+        return not self._tree.members or (waited > _LINGER and not (stop and stop.by == "guard" and waited < 6))
+
+    def _finish(self) -> None:
+        journal = self._journal
+        deadline = time.monotonic() + _DRAIN
+        while not self._detaching and self._tee in self._tree.helpers and time.monotonic() < deadline:
+            time.sleep(0.005)
+            self._reap()
+        while not self.copier.copy() and not self._detaching:
+            pass
+        log_size, before = journal.log.size, -1
+        while before < journal.analysis.scanner.position < log_size:
+            before = journal.analysis.scanner.position
+            journal.add(f.Tick(), log_size)
+            journal.keep_up(urgent=False, changed=False)
+        deadline = time.monotonic() + _LAST_INSPECTION
+        while self._inspector.busy and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._take_told()
+        if self._tee in self._tree.helpers and journal.run.attached and not self._detaching:
+            os.kill(self._tee, signal.SIGTERM)  # so that whatever feeds it, such as `journalctl -f`, ends too
+        ended = (
+            f.Ended("detached") if self._detaching else f.Ended("finished", *_told_by(self._root_status), self._direct)
+        )
+        journal.finish(ended, writers_gone=self._tee not in self._tree.helpers and not self._detaching)
+        self._hooks.announce()
+        self.copier.close()
+        journal.close()
+
+
+def _told_by(status: int | None) -> tuple[int | None, str | None]:
+    """A wait status as an exit code or a signal's name."""
+    if status is None:
+        return None, None
+    return (None, signal_name(os.WTERMSIG(status))) if os.WIFSIGNALED(status) else (os.WEXITSTATUS(status), None)

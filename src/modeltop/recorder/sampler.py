@@ -1,0 +1,82 @@
+"""Measures memory, and decides which readings are worth keeping and when to take the next."""
+
+import time
+
+from modeltop.analysis.watch import low_mark
+from modeltop.facts import MemoryRead
+from modeltop.preflight.inputs import Room
+from modeltop.probes.gpus import GpuProbe
+from modeltop.probes.host import HostProbe
+from modeltop.recorder.tree import Tree
+from modeltop.units import MIB
+
+_YOUNG = 600.0
+_HEARTBEAT_YOUNG, _HEARTBEAT = 2.0, 5.0
+_GPU_EVERY = 1.9
+
+
+class Sampler:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.host = HostProbe()
+        self._gpu_probe = GpuProbe()
+        self._gpus = self._gpu_probe.read((), self.host.read().total, patience=0)
+        self._gpus_at = self._kept_at = float("-inf")
+        self._began = time.monotonic()
+        self._kept: MemoryRead | None = None
+        self._peak = 0
+        self.latest = MemoryRead(self.host.read())
+        self.share_problem = ""
+
+    @property
+    def gpu_problem(self) -> str:
+        return self._gpus.problem or ""
+
+    @property
+    def urgent(self) -> bool:
+        return self.latest.host.available < 3 * low_mark(self.latest.host.total)
+
+    def room(self) -> Room | None:
+        """What a job that has just started could take. None while the GPUs have not answered."""
+        host, usage, gpus = self.latest.host, self.latest.usage, self._gpu_probe.settled()
+        if gpus is None:
+            return None
+        free = sum(gpu.total - (gpu.used or 0) + (gpu.run or 0) for gpu in gpus.cards if gpu.total and not gpu.unified)
+        held = (usage.own if usage else 0) + sum(gpu.run or 0 for gpu in gpus.cards if gpu.unified)
+        return Room(host.available + held, host.swap_total - host.swap_used, free)
+
+    def read(self, lead: int | None, loading: bool) -> MemoryRead:
+        """`lead` is the model process, where one is known."""
+        now, tree = time.monotonic(), self._tree
+        host = self.host.read()
+        # The client's few megabytes are not the job's.
+        hidden = tree.container_client is not None and lead is None
+        self.share_problem = "the job runs in a container, and its process could not be told for sure" if hidden else ""
+        if loading or self.urgent or now - self._gpus_at >= _GPU_EVERY or now - self._began < 2:
+            self._gpus_at = now
+            self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
+        self.latest = MemoryRead(host, None if hidden else tree.usage(lead), self._gpus.cards)
+        return self.latest
+
+    def worth_keeping(self, busy: bool) -> bool:
+        """A reading is dropped while nothing changes. A new peak always counts as a change."""
+        now, new, old = time.monotonic(), self.latest, self._kept
+        held = (new.usage.own + new.usage.mapped if new.usage else 0) + sum(gpu.run or 0 for gpu in new.gpus)
+        heartbeat = _HEARTBEAT_YOUNG if now - self._began < _YOUNG else _HEARTBEAT
+        keep = (
+            old is None
+            or busy
+            or self.urgent
+            or now - self._kept_at > heartbeat - 0.1
+            or held > self._peak * 1.005 + MIB
+        )
+        if old and not keep:
+            states = {reading.usage and reading.usage.state == "T" for reading in (old, new)}
+            keep = (
+                len(states) > 1
+                or len(old.gpus) != len(new.gpus)
+                or abs(new.host.available - old.host.available) > new.host.total / 200
+            )
+        if keep:
+            self._kept, self._kept_at, self._peak = new, now, max(self._peak, held)
+        return keep

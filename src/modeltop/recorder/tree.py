@@ -1,0 +1,136 @@
+"""The processes of one run."""
+
+import os
+import signal
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from modeltop.facts import Usage
+from modeltop.invocation import is_container_client
+from modeltop.probes import discover, process
+
+HOOK_VARIABLE = "MODELTOP_RUN"
+_MOST_MEMBERS = 2000
+_THREADS_EVERY = 10.0
+
+
+@dataclass
+class Member:
+    """A `contained` process belongs to the run, but is reached only through its container's client."""
+
+    pid: int
+    stat: process.Stat
+    command: tuple[str, ...]
+    contained: bool = False
+    settled: bool = False  # a llama.cpp or ds4 tool: it starts no programs, and need not be looked at closely
+
+
+class Tree:
+    def __init__(self, run_id: str, roots: list[tuple[int, float]], session: int | None, adopts: bool) -> None:
+        """`session` finds the processes that lost their parent while no recorder was there to adopt them."""
+        self._run_id, self._adopts = run_id, adopts
+        self.members: dict[int, Member] = {}
+        self.helpers: set[int] = set()
+        self._threads_at = self._container_at = float("-inf")
+        for pid, birth in roots:
+            if process.is_alive(pid, birth):
+                self._admit(pid)
+        # A session's id is not reused while it has members, so only one with a member that we know is ours.
+        if any(member.stat.session == session for member in self.members.values()):
+            for pid in process.all_pids():
+                if (found := process.stat(pid)) and found.session == session:
+                    self._admit(pid)
+
+    def _admit(self, pid: int, contained: bool = False) -> Member | None:
+        if (
+            pid in self.members
+            or len(self.members) >= _MOST_MEMBERS
+            or (found := process.stat(pid)) is None
+            or found.dead
+        ):
+            return None
+        self.members[pid] = member = Member(pid, found, process.command(pid), contained)
+        return member
+
+    def refresh(self) -> None:
+        now, before, living = time.monotonic(), self.members, {}
+        for pid, member in before.items():
+            if (found := process.stat(pid)) and found.birth == member.stat.birth and not found.dead:
+                member.stat = found
+                if not member.settled:
+                    member.command = process.command(pid) or member.command  # it may have become another program
+                living[pid] = member
+        self.members = living  # in one step, since the guard's thread reads it
+        for pid in process.children(os.getpid(), threads=1) if self._adopts else ():
+            if pid not in self.helpers and pid not in self.members and not self._from_a_hook(pid):
+                self._admit(pid)
+        every_thread = now - self._threads_at >= _THREADS_EVERY
+        self._threads_at = now if every_thread else self._threads_at
+        waiting = deque(self.members.values())
+        while waiting:
+            member = waiting.popleft()
+            if every_thread or not member.settled:
+                found_now = (
+                    self._admit(pid, member.contained) for pid in process.children(member.pid, member.stat.threads)
+                )
+                waiting.extend(filter(None, found_now))
+        self._find_container(now)
+
+    def _from_a_hook(self, pid: int) -> bool:
+        return process.environment(pid).get(HOOK_VARIABLE) == self._run_id
+
+    @property
+    def container_client(self) -> Member | None:
+        return next((member for member in self.members.values() if is_container_client(member.command)), None)
+
+    def _find_container(self, now: float) -> None:
+        client = self.container_client
+        if client is None or any(member.contained for member in self.members.values()):
+            return
+        if now - self._container_at >= min(max(process.age(client.stat.birth) / 20, 0.2), 10):
+            self._container_at = now
+            if inside := discover.contained(discover.Candidate(client.pid, client.stat.birth, client.command)):
+                self.members.pop(inside.pid, None)
+                self._admit(inside.pid, contained=True)
+
+    def ancestors(self, member: Member) -> list[Member]:
+        found: list[Member] = []
+        while (parent := self.members.get(member.stat.parent)) and len(found) < len(self.members):
+            found.append(member := parent)
+        return found
+
+    def family(self, pid: int) -> list[Member]:
+        """A process and those below it."""
+        return [m for m in self.members.values() if m.pid == pid or any(a.pid == pid for a in self.ancestors(m))]
+
+    def usage(self, lead: int | None) -> Usage | None:
+        """Mapped files are shared, so the largest figure stands for all. The state is that of `lead`."""
+        parts = {pid: usage for pid, member in self.members.items() if (usage := process.usage(pid, member.stat))}
+        if not parts:
+            return None
+        every = parts.values()
+        states = {usage.state for usage in every}
+        state = parts[lead].state if lead in parts else "S"
+        return Usage(
+            sum(usage.own for usage in every),
+            max(usage.mapped for usage in every),
+            sum(usage.swapped for usage in every),
+            "D" if "D" in states and state == "S" else state,
+            round(sum(usage.cpu for usage in every), 2),
+        )
+
+    def signal(self, number: int, only: list[Member] | None = None) -> str | None:
+        """Wrappers first, so that none starts its next job. Returns why nothing could be sent, if so."""
+        members = only or list(self.members.values())
+        # A container's client passes signals on, but cannot pass on SIGKILL.
+        targets = [member for member in members if not member.contained or number == signal.SIGKILL]
+        refused = 0
+        for member in sorted(targets, key=lambda member: member.stat.birth):
+            try:
+                process.send_signal(member.pid, member.stat.birth, number)
+                if number and member.stat.state == "T":
+                    process.send_signal(member.pid, member.stat.birth, signal.SIGCONT)
+            except PermissionError:
+                refused += 1
+        return "it is another user's process" if targets and refused == len(targets) else None

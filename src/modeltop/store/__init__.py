@@ -1,0 +1,1 @@
+"""Writes and reads records, and turns a record or a bare log into snapshots."""

@@ -1,0 +1,141 @@
+"""output.log, which may have had its middle dropped to stay under --max-log.
+
+A position counts every byte that the job ever wrote. The note that stands in for the dropped part says how to
+convert, so the file explains itself wherever it is copied. Readers and the recorder lock it against each other;
+`tee` needs no lock, since it only appends.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from modeltop.store import allocation, home
+
+BLOCK = 4096
+SMALLEST_MAX = 16 * BLOCK
+_NOTE = "\n[modeltop: {} bytes were dropped here to stay under --max-log; the log goes on at byte {}]"
+_NOTE_PATTERN = re.compile(rb"\n\[modeltop: (\d+) bytes were dropped here .{1,60} at byte (\d+)\]")
+
+
+class Gap(NamedTuple):
+    """Positions from `start` to `end` are gone, and `end` lies at `resumes` in the file."""
+
+    start: int = 0
+    end: int = 0
+    resumes: int = 0
+
+
+class LogFile:
+    """`base` is the position of the file's first byte, for a bare log that was rotated."""
+
+    def __init__(self, descriptor: int, max_log: int | None = None, base: int = 0) -> None:
+        self.descriptor, self._base = descriptor, base
+        self._max_log = max_log
+        self._head = max(max_log // 4 // BLOCK, 1) * BLOCK if max_log else None
+
+    @classmethod
+    def of_record(cls, folder: str, max_log: int, flags: int = os.O_RDONLY) -> "LogFile":
+        try:
+            return cls(home.private(os.path.join(folder, home.OUTPUT), flags), max_log)
+        except FileNotFoundError:
+            return cls(os.open(os.devnull, os.O_RDONLY))
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    @property
+    def _length(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    @contextlib.contextmanager
+    def _steady(self) -> Iterator[Gap]:
+        if self._head is None or self._length <= self._head:
+            yield Gap()
+            return
+        fcntl.flock(self.descriptor, fcntl.LOCK_SH)
+        try:
+            yield self._gap()
+        finally:
+            fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+
+    def _gap(self) -> Gap:
+        note = self._head and _NOTE_PATTERN.match(os.pread(self.descriptor, 200, self._head))
+        return Gap(self._head, self._head + int(note[1]), int(note[2])) if note and self._head else Gap()
+
+    @property
+    def gap(self) -> Gap:
+        with self._steady() as gap:
+            return gap
+
+    @property
+    def size(self) -> int:
+        with self._steady() as gap:
+            return self._length + gap.end - gap.resumes
+
+    def read(self, position: int, most: int) -> tuple[int, bytes]:
+        """Where the bytes start, which is later than `position` if that was dropped, and the bytes."""
+        with self._steady() as gap:
+            if position < gap.start:
+                return position, os.pread(self.descriptor, min(most, gap.start - position), position)
+            position = max(position, gap.end)
+            return position, os.pread(self.descriptor, most, position - gap.end + gap.resumes)
+
+    def shown_offset(self, position: int | None = None) -> int:
+        """As a viewer counts: the start, the note, and the newest part. Without a position, the end."""
+        with self._steady() as gap:
+            position = self._length + gap.end - gap.resumes if position is None else max(position - self._base, 0)
+            return position if position < gap.start or not gap.end else max(position - gap.end, 0) + gap.start + BLOCK
+
+    def read_shown(self, offset: int, most: int) -> bytes:
+        with self._steady() as gap:
+            seam = gap.start + BLOCK if gap.end else 0
+            before = os.pread(self.descriptor, min(most, seam - offset), offset) if offset < seam else b""
+            return before + os.pread(self.descriptor, most - len(before), max(offset - seam, 0) + gap.resumes)
+
+    def excess(self) -> int | None:
+        """The position up to which the log should be dropped, where it has outgrown its limit."""
+        if self._max_log is None or self._head is None or self._length <= self._max_log:
+            return None
+        gap, size = self.gap, self.size
+        return size - self._max_log // 2 if size - gap.end + gap.start > self._max_log else None
+
+    def drop_until(self, position: int) -> None:
+        assert self._head
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        try:
+            gap, seam = self._gap(), self._head + BLOCK
+            resumes = (position - gap.end + gap.resumes) // BLOCK * BLOCK
+            dropped = resumes + gap.end - gap.resumes - self._head
+            if resumes <= max(seam, gap.resumes):
+                return
+            if allocation.collapse(self.descriptor, seam, resumes - seam):
+                self._note(dropped, seam)
+            elif allocation.punch(self.descriptor, seam, resumes - seam):
+                self._note(dropped, resumes)
+        finally:
+            fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+
+    def _note(self, dropped: int, resumes: int) -> None:
+        assert self._head
+        os.pwrite(self.descriptor, _NOTE.format(dropped, resumes).encode().ljust(BLOCK - 1) + b"\n", self._head)
+
+    def close_hole(self) -> None:
+        """Once nothing appends any more, a file that could only have a hole punched in it is made short too."""
+        gap = self.gap
+        if gap.resumes <= (seam := gap.start + BLOCK):
+            return
+        fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+        try:
+            moved = 0
+            while block := os.pread(self.descriptor, 256 * BLOCK, gap.resumes + moved):
+                moved += os.pwrite(self.descriptor, block, seam + moved)
+            os.ftruncate(self.descriptor, seam + moved)
+            self._note(gap.end - gap.start, seam)
+        finally:
+            fcntl.flock(self.descriptor, fcntl.LOCK_UN)

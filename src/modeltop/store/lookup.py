@@ -1,0 +1,39 @@
+"""What RUN and FILE mean on a command line. `status` imports this, so it stays light."""
+
+import os
+from typing import NamedTuple
+
+from modeltop.errors import UserError
+from modeltop.store import home, listing
+
+
+class Target(NamedTuple):
+    """A record's folder or a log's path, and perhaps one step of it."""
+
+    path: str
+    is_record: bool = True
+    step: int | None = None
+
+
+def find(word: str, files_too: bool = False) -> Target:
+    """An id or `last` wins, then an existing path, then a name."""
+    stem, colon, number = word.rpartition(":")
+    readings = [(word, None), *([(stem, int(number))] if colon and number.isdecimal() and len(number) < 9 else [])]
+    for name, step in readings:
+        if target := _find(name, files_too):
+            return target._replace(step=step)
+    if readings[-1][0] == "last":
+        raise UserError("there are no runs yet: start one with `modeltop run -- CMD`")
+    raise UserError(f"there is no {'run or file' if files_too else 'run'} named {word}: `modeltop list` shows the runs")
+
+
+def _find(word: str, files_too: bool) -> Target | None:
+    if files_too and word == "-":
+        return Target("-", is_record=False)
+    folders = (folder for folder in home.run_folders() if word in ("last", os.path.basename(folder)))
+    if folder := next((folder for folder in folders if not listing.is_starting(folder)), None):
+        return Target(folder)
+    if files_too and os.path.exists(word):
+        return Target(os.path.abspath(word), os.path.isdir(word))
+    named = (folder for folder in home.run_folders() if listing.summary_of(folder)["name"] == word)
+    return Target(folder) if (folder := next(named, None)) else None

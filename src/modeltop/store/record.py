@@ -1,0 +1,110 @@
+"""One run's folder: its run.json, and the requests that viewers leave for its recorder."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import time
+
+from modeltop import codec
+from modeltop.errors import UserError, reason
+from modeltop.facts import Run
+from modeltop.probes import process, system
+from modeltop.store import home
+
+FORMAT = 1
+_REQUEST = "ask-"
+_LONGEST_RUN_FILE = 2**24
+
+
+def create_folder() -> str:
+    runs = home.runs_folder()
+    try:
+        os.makedirs(home.state_folder(), 0o700, exist_ok=True)
+        os.makedirs(runs, 0o700, exist_ok=True)
+        while True:
+            now = time.time()
+            folder = os.path.join(runs, time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"-{int(now % 1 * 1000):03}")
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder, 0o700)
+                return folder
+    except OSError as error:
+        raise UserError(
+            f"cannot write to the state folder {home.state_folder()}: {reason(error)} (MODELTOP_HOME sets another)"
+        ) from None
+
+
+def write_run(folder: str, run: Run) -> None:
+    home.replace_file(os.path.join(folder, home.RUN), json.dumps(codec.encode(run), indent=1).encode())
+
+
+def read_run(folder: str) -> tuple[Run, str | None]:
+    """The run, and what was wrong with its record. The first sample is a copy of run.json, in case that is damaged."""
+    names = (home.RUN, home.SAMPLES)
+    if not any(os.path.exists(os.path.join(folder, name)) for name in names):
+        raise UserError(f"{folder} is a folder, and not a run's record")
+    for name in names:
+        try:
+            with open(os.path.join(folder, name), "rb") as file:
+                fields = json.loads((file.read if name == home.RUN else file.readline)(_LONGEST_RUN_FILE))
+            if fields["format"] > FORMAT:
+                raise UserError(
+                    f"{folder} has record format {fields['format']}, from a newer modeltop: upgrade to open it"
+                )
+            return codec.decode(Run, fields), None if name == home.RUN else "run.json is damaged: its copy was used"
+        except PermissionError as error:
+            raise UserError(f"cannot read {folder}: {reason(error)}") from None
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            continue
+    name = os.path.basename(folder)
+    return Run(FORMAT, name, name, (), os.path.getmtime(folder)), "run.json is damaged: the command is not known"
+
+
+def is_ours(folder: str, run: Run) -> bool:
+    """Whether this machine made the record, and it lies where it was made. Only then do its pids mean anything."""
+    made_at = os.path.join(home.runs_folder(), run.id)
+    return run.machine == system.machine_id() and os.path.realpath(folder) == os.path.realpath(made_at)
+
+
+def ask(folder: str, request: str) -> None:
+    """A request is the name of an empty file, which even a full disk can take."""
+    try:
+        os.close(home.private(os.path.join(folder, _REQUEST + request), os.O_WRONLY | os.O_CREAT))
+    except OSError as error:
+        raise UserError(f"cannot reach the run's recorder: {reason(error)}") from None
+    # The recorder would find it within a second anyway.
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, home.LOCK)) as lock:
+        pid, birth, machine = lock.read().split()
+        if machine == system.machine_id() and home.has_recorder(folder):
+            process.send_signal(int(pid), float(birth), signal.SIGUSR1)
+
+
+def sign_lock(lock: int) -> None:
+    own = process.stat(os.getpid())
+    with contextlib.suppress(OSError):
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, f"{os.getpid()} {own and own.birth} {system.machine_id()}".encode(), 0)
+
+
+def take_requests(folder: str) -> list[str]:
+    """Raises FileNotFoundError where the folder has gone."""
+    names = sorted(name for name in os.listdir(folder) if name.startswith(_REQUEST))
+    for name in names:
+        os.unlink(os.path.join(folder, name))
+    return [name.removeprefix(_REQUEST) for name in names]
+
+
+def wait_for_recorder_to_leave(folder: str, patience: float = 5) -> None:
+    """It tidies up for a moment after its last sample."""
+    deadline = time.monotonic() + patience
+    while home.has_recorder(folder) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def remove(folder: str) -> None:
+    wait_for_recorder_to_leave(folder)
+    try:
+        shutil.rmtree(folder)
+    except OSError as error:
+        raise UserError(f"cannot delete {folder}: {reason(error)}") from None

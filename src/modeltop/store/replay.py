@@ -1,0 +1,118 @@
+"""Plays a record or a log again from its start, and goes to any moment of it."""
+
+import pickle
+import time
+
+from modeltop import events as e
+from modeltop.analysis.fold import Analysis
+from modeltop.analysis.view import View
+from modeltop.logs.scanner import Scanner
+from modeltop.store.bare import LogSource
+from modeltop.store.logfile import LogFile
+from modeltop.store.reader import RecordSource, read_log
+from modeltop.store.source import Source, deadline_for
+
+_BOOKMARKS = 24
+_MOST_MOMENTS = 200_000
+
+
+class Replay(Source):
+    """`position` and `length` are in the run's seconds. At the end it shows `original` itself."""
+
+    def __init__(self, original: RecordSource | LogSource, speed: float = 1.0) -> None:
+        original.poll()
+        self.original, self.speed, self.title = original, speed, original.title
+        self.position, self.paused = 0.0, False
+        self._polled_at = time.monotonic()
+        self._bookmarks: list[tuple[float, bytes]] = []
+        self._reached = 0.0
+        if isinstance(original, RecordSource):
+            self._record: RecordSource | None = RecordSource(original.folder, from_start=True)
+            self.length = original.analysis.now or 0.0
+            self.analysis = self._record.analysis
+        else:
+            self._record, self.analysis = None, Analysis()
+            self._moments = _imagined_times(original.log, original.snapshot().job.seconds)
+            self.length = self._moments[-1][0]
+        self._bookmark()
+
+    @property
+    def log(self) -> LogFile:  # type: ignore[override]
+        return self.original.log
+
+    @property
+    def at_end(self) -> bool:
+        return self.position >= self.length
+
+    @property
+    def log_end(self) -> int:
+        return self.original.log_end if self.at_end else self.log.shown_offset(self.analysis.scanner.position)
+
+    def close(self) -> None:
+        self.original.close()
+        if self._record:
+            self._record.close()
+
+    def seek(self, position: float) -> None:
+        self.position = min(max(position, 0), self.length)
+
+    def poll(self, budget: float | None = None) -> bool:
+        now, deadline = time.monotonic(), deadline_for(budget)
+        if not self.paused:
+            self.seek(self.position + (now - self._polled_at) * self.speed)
+        self._polled_at = now
+        if self.at_end:
+            return self.original.poll(budget)
+        self._go_back()
+        while self._reached < self.position:
+            goal = min(self.position, self._bookmarks[-1][0] + self.length / _BOOKMARKS)
+            goal = goal if goal > self._reached else self.position
+            if not self._advance(goal, deadline):
+                return False
+            self._reached = goal
+            if goal >= self._bookmarks[-1][0] + self.length / _BOOKMARKS:
+                self._bookmark()
+        return True
+
+    def _advance(self, until: float, deadline: float) -> bool:
+        if self._record:
+            return self._record.advance(until, deadline)
+        offset = max((offset for t, offset in self._moments if t <= until), default=0)
+        return read_log(self.analysis, self.log, offset, deadline)
+
+    def _bookmark(self) -> None:
+        self._bookmarks.append((self._reached, pickle.dumps(self.analysis)))
+
+    def _go_back(self) -> None:
+        """To the last bookmark before the position, if the analysis is past the position or far short of it."""
+        t, state = next(mark for mark in reversed(self._bookmarks) if mark[0] <= self.position)
+        if max(self._reached, self.analysis.now or 0) > self.position or t > self._reached:
+            self._reached, self.analysis = t, pickle.loads(state)
+            if self._record:
+                self._record.resume_from(self.analysis)
+
+    def view(self) -> View:
+        if self.at_end:
+            return self.original.view()
+        return (
+            View(self.analysis, self._record.run, True, self.position)
+            if self._record
+            else View(self.analysis, None, True)
+        )
+
+
+def _imagined_times(log: LogFile, seconds: float | None) -> list[tuple[float, int]]:
+    """A bare log has no times, so its events are spread over its length: by when, how many bytes."""
+    scanner, moments, t, chunk_seconds = Scanner(), [(0.0, 0)], 0.0, 0.5
+    while data := log.read(scanner.position, 2**18)[1]:
+        found = scanner.feed(data)
+        for one in found if len(moments) < _MOST_MOMENTS else ():
+            moments.append((t, one.offset))
+            if isinstance(one.event, e.PassTime):
+                chunk_seconds = max(one.event.seconds, 0.05)
+            t += chunk_seconds if isinstance(one.event, e.Chunk | e.LoadCounter | e.Tensor | e.Progress) else 0.02
+    for one in scanner.peek():
+        moments.append((t, one.offset))
+        t += chunk_seconds if isinstance(one.event, e.LoadCounter) else 0.02
+    scale = seconds / t if seconds and t else 1
+    return [(when * scale, offset) for when, offset in (*moments, (t, scanner.position))]

@@ -1,0 +1,108 @@
+"""Starts a recorder, apart from this process and its terminal."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass, field
+
+from modeltop import codec
+from modeltop.errors import UserError, reason
+from modeltop.store import home, record
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What a recorder is to do: launch `command`, attach to `pid`, or with neither take a run over.
+
+    They go through a socket, so the job's command is not in the recorder's own, where `pgrep` would match it.
+    """
+
+    command: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    inherited: tuple[int, ...] = ()
+    stdin: int | None = None
+    pid: int | None = None
+    log: str | None = None
+    folder: str | None = None
+    name: str | None = None
+    min_free: str | None = None
+    on_event: str | None = None
+    max_log: int = 2**30
+    viewer_output: tuple[int, ...] = ()  # device and inode: following this file would copy our own output for ever
+
+
+class Starting:
+    """A recorder on its way up. The caller can do other work before it calls `wait`."""
+
+    def __init__(self, folder: str, lock: int, orders: Orders, prefix: tuple[str, ...] = ()) -> None:
+        self.folder = folder
+        self._channel, theirs = socket.socketpair()
+        passed = [theirs.fileno(), lock, *orders.inherited, *([] if orders.stdin is None else [orders.stdin])]
+        command = [*prefix, sys.executable, "-m", "modeltop.recorder", folder, str(theirs.fileno()), str(lock)]
+        paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        environment = os.environ | {"MODELTOP_HOME": home.state_folder()}
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
+        null = subprocess.DEVNULL
+        try:
+            # It starts in /, since the job's folder could shadow its imports.
+            self._first = subprocess.Popen(
+                command, stdin=null, stdout=null, stderr=null, cwd="/", env=environment, pass_fds=passed,
+                start_new_session=True,
+            )  # fmt: skip
+        finally:
+            theirs.close()
+            os.close(lock)
+        with contextlib.suppress(OSError):
+            self._channel.sendall(json.dumps(codec.encode(orders)).encode() + b"\n")
+
+    def wait(self) -> list[str]:
+        """Returns its warnings once the run is under way."""
+        with self._channel, self._channel.makefile("rb") as answers:
+            try:
+                answer = json.loads(answers.readline())
+            except (OSError, ValueError):
+                answer = {"error": "the recorder did not start"}
+        self._first.wait()
+        if "error" in answer:
+            raise UserError(answer["error"], answer.get("status"))
+        return list(answer["warnings"])
+
+
+def _lock(folder: str) -> int | None:
+    lock = home.private(os.path.join(folder, home.LOCK), os.O_RDWR | os.O_CREAT)
+    for _ in range(200):  # a viewer's look at the lock takes it for a moment
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        if home.is_held(lock):
+            break
+    os.close(lock)
+    return None
+
+
+def start(orders: Orders) -> Starting:
+    from modeltop.probes.systemd import scope_prefix
+
+    folder = record.create_folder()
+    try:
+        if (lock := _lock(folder)) is None:
+            raise BlockingIOError(0, "its lock is taken")
+        return Starting(folder, lock, orders, scope_prefix())
+    except OSError as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise UserError(f"cannot start a recorder in {folder}: {reason(error)}") from None
+
+
+def take_over(folder: str) -> bool:
+    """Whether the run has a recorder again. Of several commands that try at once, one starts it."""
+    try:
+        if (lock := _lock(folder)) is not None:
+            Starting(folder, lock, Orders()).wait()
+    except (OSError, UserError):
+        return False
+    return True
