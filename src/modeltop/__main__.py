@@ -1,0 +1,3 @@
+from modeltop.cli import main
+
+main()

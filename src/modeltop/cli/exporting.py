@@ -1,0 +1,52 @@
+"""`metrics`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+import click
+from prometheus_client import CollectorRegistry, generate_latest, start_http_server
+
+from modeltop.cli.terminal import note, say
+from modeltop.errors import UserError, reason
+from modeltop.reports.metrics import RunCollector
+from modeltop.store import home, listing
+
+RECENT = 3600.0
+
+
+def _runs() -> Iterator[listing.Summary]:
+    """The live ones, and those that ended in the last hour."""
+    for folder in home.run_folders():
+        with contextlib.suppress(OSError):
+            unfinished = os.path.exists(os.path.join(folder, home.LOCK))
+            recent = time.time() - os.path.getmtime(os.path.join(folder, home.SAMPLES)) < RECENT
+            if (unfinished or recent) and not listing.is_starting(folder):
+                summary = listing.summary_of(folder)
+                if not summary.get("error") and (summary["live"] or recent):
+                    yield summary
+
+
+def _registry() -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(RunCollector(_runs))
+    return registry
+
+
+def print_once() -> None:
+    if text := generate_latest(_registry()).decode().rstrip("\n"):
+        say(text)
+
+
+def serve(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise click.UsageError(f"{address!r} is not a port, or an address and port such as 0.0.0.0:9819")
+    host = host.strip("[]") or "127.0.0.1"
+    try:
+        server, thread = start_http_server(int(port), host, _registry())
+    except OSError as error:
+        raise UserError(f"cannot listen on {host}:{port}: {reason(error)}") from None
+    note(f"serving http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics")
+    thread.join()

@@ -1,0 +1,117 @@
+"""Options and argument types that several commands share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from modeltop.cli import terminal
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+# Everything from the first argument on is the job's, options included.
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _duration(text: str) -> float:
+    from modeltop.units import parse_duration
+
+    return parse_duration(text)
+
+
+def _floor(text: str) -> str:
+    """Kept as typed: only the recorder knows what a percentage is of."""
+    from modeltop.units import parse_size
+
+    if 0 < parse_size(text, whole=2**40) < 2**20:
+        raise ValueError(f"{text!r} is less than 1 MiB: give a unit, as in 2G")
+    return text
+
+
+def _log_limit(text: str) -> int:
+    from modeltop.store.logfile import SMALLEST_MAX
+    from modeltop.units import parse_size
+
+    if (limit := parse_size(text)) < SMALLEST_MAX:
+        raise ValueError(f"{text!r} is less than 64K")
+    return limit
+
+
+def _speed(text: str) -> float:
+    try:
+        if 0 < (speed := float(text.lower().strip("x"))) < float("inf"):
+            return speed
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a speed such as 1, 10 or 0.5")
+
+
+DURATION, SPEED = Parsed("duration", _duration), Parsed("speed", _speed)
+
+
+def complete_run(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
+    from click.shell_completion import CompletionItem
+
+    from modeltop.store import listing
+
+    runs = listing.summaries()
+    # The shell puts a completion on the command line as it is, so only names that need no quoting are offered.
+    names = [run["name"] for run in runs if all(c.isalnum() or c in "._-+=@" for c in run["name"])]
+    words = dict.fromkeys(["last", *names, *(run["id"] for run in runs if start)])
+    return [CompletionItem(word) for word in words if word.startswith(start)]
+
+
+def complete_run_or_file(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
+    from click.shell_completion import CompletionItem
+
+    return complete_run(context, parameter, start) or [CompletionItem(start, type="file")]
+
+
+def _remember_ascii(context: click.Context, parameter: click.Parameter, chosen: bool | None) -> None:
+    if chosen is not None:
+        context.meta[terminal.ASCII_KEY] = chosen
+
+
+def ascii_option(command: Command) -> Command:
+    text = "Draw with ASCII only. The default where the locale is not UTF-8."
+    return click.option("--ascii/--no-ascii", default=None, expose_value=False, callback=_remember_ascii, help=text)(
+        command
+    )
+
+
+def recording_options(command: Command) -> Command:
+    options = (
+        click.option("--name", help="Name the run. By default, after its task and model."),
+        click.option("--detach", is_flag=True, help="Print the run's id and return at once."),
+        click.option("--plain", is_flag=True, help="Pass the job's output through. The default without a terminal."),
+        click.option("--hold", is_flag=True, help="Keep the screen open when the job ends."),
+        click.option("--keep-env", is_flag=True, help="Set no variables for the job."),
+        click.option(
+            "--min-free", type=Parsed("size", _floor), envvar="MODELTOP_MIN_FREE", show_envvar=True,
+            help="Stop the job when less memory than this is available: 2G, 512M, 5%. 0 means no guard.",
+        ),
+        click.option(
+            "--on-event", metavar="CMD", envvar="MODELTOP_ON_EVENT", show_envvar=True,
+            help="Run this at each alert, when ready and at the end, with the report as JSON on stdin.",
+        ),
+        click.option(
+            "--max-log", type=Parsed("size", _log_limit), default="1G", show_default=True,
+            help="Keep the log under this size, by dropping its middle.",
+        ),
+    )  # fmt: skip
+    for option in reversed(options):
+        command = option(command)
+    return ascii_option(command)

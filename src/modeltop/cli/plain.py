@@ -1,0 +1,101 @@
+"""--plain: the job's own bytes on stdout, and alerts and the verdict on stderr."""
+
+import contextlib
+import os
+import select
+import signal
+import time
+from types import FrameType
+
+from modeltop.cli import terminal
+from modeltop.cli.control import LEFT_RUNNING, exit_status
+from modeltop.errors import UserError, reason
+from modeltop.reports.as_text import verdict_text
+from modeltop.store import record
+from modeltop.store.reader import RecordSource
+
+_ESCALATION = ("SIGINT", "SIGTERM", "SIGKILL")
+
+
+class _Passage:
+    def __init__(self, source: RecordSource) -> None:
+        self._source, self.position = source, 0
+        self._in_mid_line = False
+        self._told: set[object] = set()
+
+    def copy(self) -> bool:
+        """Whether there was anything."""
+        start, data = self._source.log.read(self.position, 2**20)
+        if start > self.position:
+            self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be passed on")
+        self.position, rest = start + len(data), memoryview(data)
+        while rest:
+            select.select([], [1], [])
+            with contextlib.suppress(BlockingIOError):
+                rest = rest[os.write(1, rest) :]
+        self._in_mid_line = not data.endswith(b"\n") if data else self._in_mid_line
+        return bool(data)
+
+    def end_line(self) -> None:
+        if self._in_mid_line:  # the PPL stream has no newline of its own
+            self._in_mid_line = False
+            terminal.say("", to_stderr=True)
+
+    def tell(self, text: str) -> None:
+        self.end_line()
+        terminal.note(text)
+
+    def tell_news(self) -> None:
+        job = self._source.snapshot().job
+        news: dict[object, str] = {text: f"warning: {text}" for text in job.warnings}
+        news |= {(alert.seconds, alert.kind): f"{alert.kind}: {alert.text}" for alert in job.alerts}
+        for key in [key for key in news if key not in self._told]:
+            self.tell(news[key])
+        self._told |= news.keys()
+
+
+def follow(folder: str, owns: bool) -> int:
+    """Only a run that we launched gets our signals."""
+    source = RecordSource(folder, revive=True)
+    passage, interrupts = _Passage(source), []
+
+    def forward(number: int, frame: FrameType | None) -> None:
+        interrupts.append(number)
+        # A script's background job ignores SIGINT, so each further Ctrl-C is firmer.
+        name = "SIGTERM" if number == signal.SIGTERM else _ESCALATION[min(interrupts.count(number), 3) - 1]
+        with contextlib.suppress(UserError):
+            record.ask(folder, f"stop-{name}")
+
+    for number in (signal.SIGINT, signal.SIGTERM) if owns else ():
+        signal.signal(number, forward)
+    try:
+        _pass_through(source, passage)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            terminal.note(f"cannot pass the output on: {reason(error)}; the job runs on as {source.run.id}")
+        source.poll()
+        return exit_status(source) if not source.snapshot().live else LEFT_RUNNING
+    passage.end_line()
+    terminal.say(verdict_text(source.snapshot().job.verdict), to_stderr=True)
+    record.wait_for_recorder_to_leave(folder)
+    if signal.SIGINT in interrupts:
+        terminal.die_by(signal.SIGINT)
+    return exit_status(source)
+
+
+def _pass_through(source: RecordSource, passage: _Passage) -> None:
+    began = polled_at = time.monotonic()
+    while True:
+        busy, now = passage.copy(), time.monotonic()
+        if not busy or now - polled_at > 0.5:
+            seen, polled_at = source.analysis.now, now
+            caught_up = source.poll(0.05)
+            if source.analysis.now != seen:
+                passage.tell_news()
+            if caught_up and (source.analysis.ended or not source.has_recorder) and not source.snapshot().live:
+                end = source.log.size
+                while passage.position < end and passage.copy():
+                    pass
+                return passage.tell_news()
+            if caught_up and not busy:
+                time.sleep(0.02 if now - began < 3 else 0.1)

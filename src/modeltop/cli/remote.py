@@ -1,0 +1,110 @@
+"""--host: runs modeltop on another machine, through the system's ssh."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import NamedTuple
+
+import click
+
+from modeltop.cli import terminal
+from modeltop.errors import UserError, reason
+from modeltop.text import one_line
+
+_SSH_FAILED = 255
+_NOT_INSTALLED = 249  # not 127, which a job's own missing command gives
+_ANSWER_WITHIN = 30
+# A shell that is not a login shell often lacks pipx's and uv's folder on its PATH.
+_FIND_AND_RUN = (
+    'for m in modeltop "${PIPX_BIN_DIR:-$HOME/.local/bin}/modeltop" '
+    "/usr/local/bin/modeltop /opt/homebrew/bin/modeltop; "
+    f'do command -v "$m" >/dev/null 2>&1 && exec "$m" "$@"; done; exit {_NOT_INSTALLED}'
+)
+
+
+class Answer(NamedTuple):
+    host: str
+    text: str = ""
+    problem: str | None = None
+
+
+def _quoted(word: str) -> str:
+    """For any login shell: fish reads a backslash inside single quotes, and csh an exclamation mark."""
+    return "".join(f"\\{part}" if part in ("'", "\\", "!") else f"'{part}'" for part in re.split(r"(['\\!])", word))
+
+
+def _ssh_command(host: str, words: Sequence[str], complaints: str, *options: str) -> list[str]:
+    if not host or host.startswith("-") or not host.isprintable():
+        raise click.UsageError(f"{host!r} is not a host name")
+    try:
+        ssh = shlex.split(os.environ.get("MODELTOP_SSH", "")) or ["ssh"]
+    except ValueError as error:
+        raise UserError(f"MODELTOP_SSH cannot be read: {str(error).lower()}") from None
+    there = " ".join(["exec sh -c", *map(_quoted, (_FIND_AND_RUN, "modeltop", *words))])
+    return [*ssh, "-E", complaints, "-o", "ConnectTimeout=10", *options, "--", host, there]
+
+
+def _problem(host: str, status: int, complaints: str) -> str | None:
+    if status == _NOT_INSTALLED:
+        return f"{host}: modeltop is not installed there, on the PATH or in ~/.local/bin"
+    lines = [
+        line
+        for line in complaints.splitlines()
+        if line.strip() and not re.match("Warning: Perm|(Shared c|C)onnection to .* closed\\.", line)
+    ]
+    if status != _SSH_FAILED or not lines:  # with no complaint from ssh, 255 was the job's own status
+        return None
+    said = one_line(lines[-1]).removeprefix("ssh: ")
+    if "Permission denied" in said or "Too many authentication" in said:
+        return f"{host}: it refused your key or password ({said})"
+    if "Host key verification" in said:
+        return f"{host}: its host key is unknown or has changed: try `ssh {host}` first"
+    unreachable = re.search("resolve|connect to|timed out|No route|unreachable|refused", said)
+    return f"{host}: {'it cannot be reached' if unreachable else 'the connection failed'} ({said})"
+
+
+def run_there(host: str, words: Sequence[str]) -> int:
+    with_terminal = os.isatty(0) and terminal.is_interactive()
+    if with_terminal:  # the locale that matters is this terminal's
+        words = ["--ascii" if terminal.ascii_only() else "--no-ascii", *words]
+    with tempfile.NamedTemporaryFile("r", errors="replace") as complaints:
+        command = _ssh_command(host, words, complaints.name, "-t" if with_terminal else "-T")
+        try:
+            status = subprocess.call(command)
+        except OSError as error:
+            raise UserError(f"cannot run {command[0]}: {reason(error)}") from None
+        if problem := _problem(host, status, complaints.read()):
+            raise UserError(problem)
+    if status < 0:
+        terminal.die_by(signal.Signals(-status))
+    return status
+
+
+def _ask(host: str, words: Sequence[str]) -> Answer:
+    with tempfile.NamedTemporaryFile("r", errors="replace") as complaints:
+        command = _ssh_command(host, words, complaints.name, "-T", "-o", "BatchMode=yes")
+        try:
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ANSWER_WITHIN, check=False
+            )
+        except subprocess.TimeoutExpired:
+            return Answer(host, problem=f"{host}: no answer in {_ANSWER_WITHIN} s")
+        except OSError as error:
+            return Answer(host, problem=f"cannot run {command[0]}: {reason(error)}")
+        problem = _problem(host, done.returncode, complaints.read())
+    if done.returncode and not problem:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("modeltop: ")
+        problem = f"{host}: {said or f'it ended with status {done.returncode}'}"
+    return Answer(host, done.stdout.decode(errors="replace"), problem)
+
+
+def ask_all(hosts: Sequence[str], words: Sequence[str]) -> Iterator[Answer]:
+    """In the order in which they answer."""
+    with ThreadPoolExecutor(min(len(hosts), 64)) as pool:
+        for future in as_completed([pool.submit(_ask, host, words) for host in dict.fromkeys(hosts)]):
+            yield future.result()

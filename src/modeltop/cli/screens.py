@@ -1,0 +1,155 @@
+"""Opens the screens, and leaves something useful in the scrollback when they close."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from modeltop.cli import terminal
+from modeltop.errors import UserError
+from modeltop.snapshot import Perplexity, Snapshot
+from modeltop.store import home, lookup, record
+from modeltop.store.reader import RecordSource
+
+if TYPE_CHECKING:
+    from textual.screen import Screen
+
+    from modeltop.tui.run_page import Leaving
+
+DEMO = os.path.join(os.path.dirname(os.path.dirname(__file__)), "demo")
+_DEMO_SECONDS = 30
+_FIRST_READ = 0.15
+
+
+def _show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
+    from modeltop.tui.app import ModeltopApp
+
+    if not os.isatty(0):  # it was a pipe, and Textual takes its keys from there
+        os.dup2(os.open("/dev/tty" if os.access("/dev/tty", os.R_OK) else os.ttyname(1), os.O_RDONLY), 0)
+    errors = os.dup(2)
+    os.dup2(1, 2)  # Textual draws on stderr, which may have been sent elsewhere
+    try:
+        app = ModeltopApp(first_screen, terminal.ascii_only())
+        result = app.show()
+    finally:
+        os.dup2(errors, 2)
+        os.close(errors)
+    if app.failure:
+        raise app.failure
+    if app.ended_by:
+        terminal.die_by(app.ended_by)
+    return result
+
+
+def _print_panels(snapshot: Snapshot) -> None:
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+
+    from modeltop.widgets.layout import final_panels
+    from modeltop.widgets.palette import Palette
+    from modeltop.widgets.pen import Pen
+
+    palette, width = Palette(), min(shutil.get_terminal_size().columns, 160)
+    lines = final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8))
+    segments = [Segment(text, palette[role]) for line in lines for text, role in (*line, ("\n", "text"))]
+    Console(width=width).print(Segments(segments), end="", crop=False)
+
+
+def _say_how_to_return(source: RecordSource) -> None:
+    terminal.say(f"The job runs on. To come back: modeltop view {source.run.id}")
+
+
+def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
+    """The screen of `run` and `attach`."""
+    from modeltop.tui.run_page import Leaving, RunPage
+
+    source = RecordSource(folder, revive=True)
+    source.poll(_FIRST_READ)
+    try:
+        leaving = _show(lambda: RunPage(source, owns, close_at_end=not hold)) or Leaving()
+    except Exception:
+        _say_how_to_return(source)
+        raise
+    from modeltop.cli.control import exit_status
+    from modeltop.reports.as_text import verdict_text
+
+    source.step = None
+    source.poll()
+    snapshot = source.snapshot()
+    if snapshot.live:
+        _say_how_to_return(source)
+        if piped and not owns:
+            terminal.say("The command that feeds its log runs on too: Ctrl-Z and `bg` give the prompt back.")
+    else:
+        _print_panels(snapshot)
+        terminal.say(verdict_text(snapshot.job.verdict))
+        record.wait_for_recorder_to_leave(folder)
+    if leaving.interrupted:
+        # The terminal did not signal the group, as it would have. A command that feeds the job must be spared.
+        terminal.die_by(signal.SIGINT, whole_group=owns and not (piped and snapshot.live))
+    return exit_status(source)
+
+
+def view(target: lookup.Target, speed: float | None = None, from_picker: bool = False) -> "Leaving | None":
+    if not terminal.is_interactive():
+        from modeltop.cli import sources
+
+        sources.print_report(sources.read(target, revive=True))
+        return None
+    from modeltop.store.bare import LogSource
+    from modeltop.store.replay import Replay
+    from modeltop.tui.run_page import Leaving, RunPage
+
+    source = (
+        RecordSource(target.path, target.step, revive=True)
+        if target.is_record
+        else LogSource(target.path, True, target.step)
+    )
+    source.poll(None if target.step else _FIRST_READ)
+    source.snapshot()  # a step that does not exist is an error before the screen opens
+    if speed and isinstance(source, LogSource):
+        source.read_to_end()
+    with contextlib.closing(source):
+        leaving: Leaving = (
+            _show(lambda: RunPage(Replay(source, speed) if speed else source, from_picker=from_picker)) or Leaving()
+        )
+        if isinstance(source, RecordSource) and source.snapshot().live and not leaving.to_picker:
+            _say_how_to_return(source)
+    if leaving.interrupted:
+        terminal.die_by(signal.SIGINT)
+    return leaving
+
+
+def demo(speed: float | None) -> None:
+    with contextlib.closing(RecordSource(DEMO)) as source:
+        source.poll()
+    view(lookup.Target(DEMO), speed or max(round((source.analysis.now or 0) / _DEMO_SECONDS, 1), 1))
+
+
+def pick() -> None:
+    from modeltop.store import choices
+    from modeltop.tui.picker import Picker
+
+    while entry := _show(lambda: Picker(choices.entries)):
+        if entry.group == "process":
+            from modeltop.cli import starting
+
+            defaults = starting.Options(
+                min_free=os.environ.get("MODELTOP_MIN_FREE"), on_event=os.environ.get("MODELTOP_ON_EVENT")
+            )
+            try:
+                sys.exit(starting.attach(entry.key, None, defaults))
+            except ValueError as error:
+                raise UserError(f"MODELTOP_MIN_FREE: {error}") from None
+        leaving = view(lookup.Target(os.path.join(home.runs_folder(), entry.key)), from_picker=True)
+        if not (leaving and leaving.to_picker):
+            return
+
+
+def compare(table: list[list[str]], curves: Sequence[Perplexity]) -> None:
+    from modeltop.tui.compare_page import ComparePage
+
+    _show(lambda: ComparePage(table, curves))

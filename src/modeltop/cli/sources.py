@@ -1,0 +1,39 @@
+"""Opens what a command was given, and prints its report."""
+
+import contextlib
+
+from modeltop.cli.terminal import say
+from modeltop.reports import as_json, as_text
+from modeltop.snapshot import Job
+from modeltop.store import lookup
+from modeltop.store.bare import LogSource
+from modeltop.store.source import Source
+
+
+def read(target: lookup.Target, revive: bool = False) -> Source:
+    """All that there is of it now."""
+    if target.is_record:
+        from modeltop.store.reader import RecordSource
+
+        source: Source = RecordSource(target.path, target.step, revive)
+    else:
+        source = LogSource(target.path, step=target.step)
+    source.poll()
+    return source
+
+
+def print_report(source: Source, in_json: bool = False) -> None:
+    snapshot = source.snapshot()
+    steps = source.view().jobs() if source.step is None else [snapshot.job]
+    say(as_json.dumps(as_json.report(snapshot, steps), indent=2) if in_json else as_text.report(snapshot, steps))
+
+
+def named_jobs(word: str) -> list[tuple[str, Job]]:
+    with contextlib.closing(read(lookup.find(word, files_too=True))) as source:
+        snapshot, steps = source.snapshot(), source.view().jobs()
+    name = snapshot.run.name if snapshot.run else source.title
+    if source.step is not None:
+        return [(f"{name}:{source.step}", snapshot.job)]
+    if len(steps) > 1 and snapshot.run:
+        return [(f"{name}:{number}", step) for number, step in enumerate(steps, 1)]
+    return [(name, snapshot.job)]

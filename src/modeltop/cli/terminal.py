@@ -1,0 +1,86 @@
+"""The streams and the environment that modeltop was started with."""
+
+import contextlib
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+ASCII_KEY = "modeltop.ascii"
+
+
+class ClosedOutput(Exception):
+    """Whatever read our output has gone. Click would turn a BrokenPipeError into status 1."""
+
+
+def prepare_streams() -> None:
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # closed by the caller: no file of ours may take its number
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, open(number, "w" if number else "r"))  # noqa: SIM115
+        elif number and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+
+
+def original_environment() -> dict[str, str]:
+    """In a C locale, Python adds LC_CTYPE to its own. The job must not get that."""
+    environment = dict(os.environ)
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        given = [entry[9:] for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
+        environment.pop("LC_CTYPE", None)
+        environment |= {"LC_CTYPE": os.fsdecode(given[0])} if given else {}
+    return environment
+
+
+def ascii_only() -> bool:
+    context = click.get_current_context(silent=True)
+    if context and (chosen := context.meta.get(ASCII_KEY)) is not None:
+        return bool(chosen)
+    environment = original_environment()
+    locale = next(filter(None, map(environment.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "")
+    return "utf8" not in locale.lower().replace("-", "") or os.environ.get("TERM") in ("linux", "vt100", "vt220")
+
+
+def is_interactive() -> bool:
+    """Whether a screen can be shown: output goes to a capable terminal, and we are not one of its background jobs."""
+    if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    try:
+        return os.tcgetpgrp(1) == os.getpgrp()
+    except OSError:  # a terminal that is not our controlling one
+        return sys.stdin.isatty()
+
+
+def say(text: str, to_stderr: bool = False) -> None:
+    stream = sys.stderr if to_stderr else sys.stdout
+    if not text.isascii() and ascii_only():
+        text = text.replace("±", "+/-").replace("Δ", "d")
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        if not to_stderr:
+            raise ClosedOutput from None
+
+
+def note(text: str) -> None:
+    from modeltop.text import one_line
+
+    with contextlib.suppress(OSError):
+        say(f"modeltop: {one_line(text, 2000)}", to_stderr=True)
+
+
+def fail(text: str, status: int) -> int:
+    note(text)
+    return status
+
+
+def die_by(number: int, whole_group: bool = False) -> NoReturn:
+    """Only death by SIGINT ends a shell's loop, and a script's shell must get the signal too."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    signal.signal(number, signal.SIG_DFL)
+    os.kill(0 if whole_group else os.getpid(), number)
+    os._exit(128 + number)

@@ -1,0 +1,93 @@
+"""Reads just the rows of a log that are on the screen. It needs no index, so a log's size costs nothing."""
+
+import re
+from typing import NamedTuple
+
+from modeltop.store.logfile import LogFile
+from modeltop.text import without_escapes
+from modeltop.widgets.pen import Pen, wrapped
+
+# A longer line is taken in parts that end at multiples of this, so that they are the same from either direction.
+_PART = 2**14
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+SEARCH_BLOCK = 2**22
+
+
+class Row(NamedTuple):
+    """Row `number` of the line that starts at `start`. `end` is where the next line starts."""
+
+    start: int
+    number: int
+    end: int
+    text: str
+
+
+class LogRows:
+    def __init__(self, log: LogFile, end: int, width: int, pen: Pen, hide: bytes | None = None) -> None:
+        self._log, self._end, self._width, self._pen, self._hide = log, end, width, pen, hide
+
+    def _lines_near(self, offset: int) -> list[tuple[int, bytes]]:
+        """The lines that start in the same part of the log as this offset."""
+        part = offset // _PART * _PART
+        start = max(part - _PART, 0)
+        data = self._log.read_shown(start, max(min(part + 2 * _PART, self._end) - start, 0))
+        first = self._boundary(data, part - start) if part else 0
+        last = self._boundary(data, part + _PART - start)
+        return [(start + line.start(), line[0]) for line in _LINE.finditer(data, first, last)]
+
+    @staticmethod
+    def _boundary(data: bytes, at: int) -> int:
+        """The last line start at or before `at`, if there is one within a part. Otherwise `at` itself."""
+        if at >= len(data):
+            return len(data)
+        return data.rfind(b"\n", max(at - _PART, 0), at) + 1 or at
+
+    def _rows(self, start: int, line: bytes) -> list[Row]:
+        if self._hide and self._hide in line:
+            return []
+        redrawn = [
+            text for text in map(without_escapes, line.decode(errors="replace").rstrip("\n").split("\r")) if text
+        ]
+        text = self._pen.plain(redrawn[-1].expandtabs(4)) if redrawn else ""
+        return [Row(start, number, start + len(line), row) for number, row in enumerate(wrapped(text, self._width))]
+
+    def after(self, offset: int, number: int, count: int) -> list[Row]:
+        """From row `number` of the line that holds `offset`."""
+        rows: list[Row] = []
+        for part in range(offset // _PART, self._end // _PART + 1):
+            for start, line in self._lines_near(part * _PART):
+                if start + len(line) > offset:
+                    rows += self._rows(start, line)[number if start <= offset else 0 :]
+                    if len(rows) >= count:
+                        return rows[:count]
+        return rows
+
+    def before(self, offset: int, number: int, count: int) -> list[Row]:
+        """Those before that row, or before the end where `offset` is the end."""
+        rows: list[Row] = []
+        last_part = min(offset // _PART + 1, self._end // _PART)
+        for part in range(last_part, max(last_part - 8 - count // 4, -1), -1):
+            for start, line in reversed(self._lines_near(part * _PART)):
+                if start <= offset:
+                    rows[:0] = self._rows(start, line)[: None if start + len(line) <= offset else number]
+                    if len(rows) >= count:
+                        return rows[-count:]
+        return rows
+
+    def row_at(self, offset: int) -> Row | None:
+        """About where this byte is drawn."""
+        rows = self.after(offset, 0, 1)
+        if not rows or offset <= rows[0].start:
+            return rows[0] if rows else None
+        lead = self._log.read_shown(rows[0].start, offset - rows[0].start + 1)
+        return next(iter(self.after(offset, max(len(self._rows(0, lead)) - 1, 0), 1)), rows[0])
+
+
+def search_block(log: LogFile, needle: str, start: int, end: int, backwards: bool) -> int | None:
+    """The offset of a match that starts between two offsets. Lower-case text matches either case."""
+    pattern = needle.encode(errors="replace")
+    data = log.read_shown(start, end - start + len(pattern) - 1)
+    if needle == needle.lower():
+        data = data.lower()
+    found = data.rfind(pattern) if backwards else data.find(pattern)
+    return start + found if found >= 0 else None

@@ -1,0 +1,156 @@
+"""Lays text out in cells. A line is a list of (text, role), and a role is only given a colour at the very end.
+
+Nothing here reads markup, so text from a log stays text.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from rich.cells import cell_len, chop_cells
+
+Span = tuple[str, str]
+Line = list[Span]
+
+_ASCII = str.maketrans({
+    "█": "#", "▓": "=", "▒": "+", "░": "-", "·": ".", "•": "*", "■": "#", "━": "=", "─": "-", "│": "|", "┃": "|",
+    "╭": "+", "╮": "+", "╰": "+", "╯": "+", "└": "+", "┤": "+", "┬": "+", "┊": ":", "▲": "^", "▼": "v", "▶": ">",
+    "●": "*", "✔": "+", "✘": "x", "◆": "*", "‖": "=", "→": "->", "←": "<-", "↑": "up", "↓": "down", "±": "+/-",
+    "…": "..", "°": "", "Δ": "d", "≈": "~", "╸": "=",
+})  # fmt: skip
+_TRAILING_FIGURE = re.compile(r"(?:\s+[\d/±+-][\d.,/:+-]*)+$|^[\d.,/:+-]+$")
+_WORDS = re.compile(r"[^\s,]*,\s*|[^\s,]+\s*|\s+")
+
+
+def width_of(line: Iterable[Span]) -> int:
+    return sum(len(text) if text.isascii() else cell_len(text) for text, _ in line)
+
+
+def runs(cells: Iterable[Span]) -> Line:
+    """Joins neighbours of one role, which keeps the terminal's traffic low."""
+    return [("".join(text for text, _ in group), role) for role, group in groupby(cells, key=lambda cell: cell[1])]
+
+
+@dataclass(frozen=True)
+class Pen:
+    ascii: bool = False
+
+    def plain(self, text: str) -> str:
+        if not self.ascii or text.isascii():
+            return text
+        return text.translate(_ASCII).encode("ascii", "replace").decode()
+
+    def line(self, *spans: Span | None) -> Line:
+        return [(self.plain(span[0]), span[1]) for span in spans if span and span[0]]
+
+    def fit(self, line: Sequence[Span | None], width: int) -> Line:
+        """Exactly `width` cells. What does not fit goes word by word, so no figure is cut into another."""
+        kept: Line = []
+        room = max(width, 0)
+        for text, role in self.line(*line):
+            if (needed := len(text) if text.isascii() else cell_len(text)) > room:
+                text = self._shortened(text, room)
+                kept.append((text, role))
+                room -= cell_len(text)
+                break
+            kept.append((text, role))
+            room -= needed
+        return [*kept, (" " * room, "text")] if room else kept
+
+    def _shortened(self, text: str, room: int) -> str:
+        ellipsis = self.plain("…")
+        if room <= len(ellipsis) + 1:
+            return ""
+        head = chop_cells(text[: room * 4], room - len(ellipsis))[0]
+        word = text[len(head.rpartition(" ")[0]) :].split(None, 1)[:1]
+        # A name can lose its end. A number, or the unit after one, cannot.
+        if not (word and len(word[0]) > 12 and word[0][0].isalpha()):
+            head = head if text[len(head) : len(head) + 1] == " " else head.rpartition(" ")[0]
+        head = _TRAILING_FIGURE.sub("", head.rstrip()).rstrip("0123456789.") if head[-1:].isdigit() else head.rstrip()
+        return head + ellipsis if head.strip(" ·.") else ""
+
+    def choose(self, width: int, *choices: Sequence[Span | None]) -> Line:
+        """The first that fits, else the last."""
+        lines = [self.line(*choice) for choice in choices]
+        return next((line for line in lines if width_of(line) <= width), lines[-1])
+
+    def spread(self, left: Sequence[Span | None], right: Sequence[Span | None], width: int) -> Line:
+        """The right side is whole or absent, and the left gives way to it down to a few cells."""
+        ending = self.line(*right)
+        room = width - width_of(ending) - 1
+        if not ending or room < min(width_of(self.line(*left)), 6):
+            return self.fit(left, width)
+        return [*self.fit(left, room), (" ", "text"), *ending]
+
+    def pair(self, left: Sequence[Span | None], right: Sequence[Span | None], width: int) -> Line:
+        """As `spread`, but the left side is never shortened for the right."""
+        fits = width_of(self.line(*left, *right)) < width
+        return self.spread(left, right if fits else (), width)
+
+    def wrap(self, text: str, role: str, width: int, most: int = 1000) -> list[Line]:
+        rows = wrapped(self.plain(text), width)
+        if len(rows) > most > 0:
+            rows[most - 1 :] = [" ".join(row.rstrip() for row in rows[most - 1 : most + 1])]
+        return [self.fit([(row.rstrip(), role)], width) for row in rows[:most]]
+
+    def flow(self, items: Iterable[Sequence[Span | None]], width: int, gap: str = "  ") -> list[Line]:
+        """As many whole items on each line as fit."""
+        rows: list[Line] = []
+        for item in filter(None, (self.line(*item) for item in items)):
+            if rows and width_of(rows[-1]) + len(gap) + width_of(item) <= width:
+                rows[-1] += [(self.plain(gap), "faint"), *item]
+            else:
+                rows.append(item)
+        return rows
+
+    def box(
+        self, title: Sequence[Span], body: Sequence[Line], width: int, height: int, edge: str = "border", note: str = ""
+    ) -> list[Line]:
+        """`body` has `width - 4` cells to a line. `note` goes on the right of the top edge."""
+        name = self.fit([(" ", "text"), *title, (" ", "text")], min(width_of(self.line(*title)) + 2, width - 4))
+        room = width - 3 - width_of(name)
+        aside = self.line((f" {note} ", "dim"), ("─", edge)) if note else []
+        aside = aside if width_of(aside) < room else []
+        top = self.line(("╭─", edge), *name, ("─" * (room - width_of(aside)), edge), *aside, ("╮", edge))
+        left, right = self.line(("│ ", edge), (" │", edge))
+        rows = [[left, *self.fit(body[n] if n < len(body) else (), width - 4), right] for n in range(height - 2)]
+        return [top, *rows, self.line((f"╰{'─' * (width - 2)}╯", edge))]
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """Breaks after spaces and commas, so that a PPL token stays whole. Every character is kept."""
+    width = max(width, 2)
+    if cell_len(text) <= width:
+        return [text]
+    rows, used = [""], 0
+    for word in _WORDS.findall(text):
+        size = len(word) if word.isascii() else cell_len(word)
+        if used + size - (len(word) - len(word.rstrip())) <= width:
+            rows[-1] += word
+            used += size
+            continue
+        pieces = chop_cells(word, width) if size > width else [word]
+        rows[-1:] = [rows[-1], *pieces] if rows[-1] else pieces
+        used = cell_len(rows[-1])
+    return rows
+
+
+class Stack:
+    """Rows, each with a rank. Where there are too many, the highest ranks go first."""
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[int, Line]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, rank: int, *lines: Line) -> None:
+        self._rows += [(rank, line) for line in lines]
+
+    def within(self, height: int) -> list[Line]:
+        ranked = sorted(range(len(self._rows)), key=lambda n: self._rows[n][0])
+        return [self._rows[n][1] for n in sorted(ranked[: max(height, 0)])]
+
+    def count(self, up_to_rank: int) -> int:
+        return sum(rank <= up_to_rank for rank, _ in self._rows)
