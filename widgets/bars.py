@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from modeltop.widgets.pen import Line, Pen, runs
 
-SHADES = 6
+SHADES = 12
 _LEFT_DOTS, _RIGHT_DOTS = (0, 0x40, 0x44, 0x46, 0x47), (0, 0x80, 0xA0, 0xB0, 0xB8)
 
 

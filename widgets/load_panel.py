@@ -38,7 +38,7 @@ def _position(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
     if load.fraction is None:
         assert load.done is not None
         stack.add(0, pen.pair([(exact_size(load.done), "figure!")], [("loaded", "dim")], width))
-        stack.add(2, pen.line(("the total is not known", "dim")))
+        stack.add(2, pen.line(("total unknown", "dim")))
     else:
         least = "at least " if load.source == "log dots" else ""
         amount = size_of(load.done, load.total) if load.total else ""
@@ -51,7 +51,7 @@ def _position(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
     stack.add(5, pen.line((f"from {load.source}", "dim")))
 
 
-def _placement(pen: Pen, stack: Stack, job: Job, width: int) -> None:
+def _placement(pen: Pen, stack: Stack, job: Job, width: int, roomy: bool) -> None:
     model, buffers = job.model, job.load.buffers
     if model.parameters and model.size:
         count = f"{model.parameters / 1e9:.3g} B" if model.parameters >= 1e9 else f"{model.parameters / 1e6:.3g} M"
@@ -79,12 +79,15 @@ def _placement(pen: Pen, stack: Stack, job: Job, width: int) -> None:
         )
         stack.add(4, bars.progress(pen, offloaded / model.layers_total, width, "load", thick=False))
     # Never added up: a mapped CPU buffer can overlap the GPU's.
+    largest = max((amount for _, _, amount in buffers), default=1)
     for device, kind, amount in buffers:
         short = device.removesuffix("_Mapped").removesuffix("_Host") + " host" * device.endswith("_Host")
         name = pen.choose(
             width - 10, *([(shown, "text"), (f" {kind}", "dim")] for shown in (device, short, short.split()[0]))
         )
         stack.add(3 if kind == "weights" else 4, pen.spread(name, [(size(amount), "text")], width))
+        if roomy:
+            stack.add(6, bars.progress(pen, max(amount / largest, 1 / width), width, "load", thick=False))
 
 
 def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
@@ -95,9 +98,9 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
         stack.add(0, *pen.wrap(_why_nothing(snapshot), "dim", width))
         if job.model.size:
             stack.add(1, pen.spread([("model", "dim")], [(size(job.model.size), "text")], width))
-    _placement(pen, stack, job, width)
+    _placement(pen, stack, job, width, roomy=height >= len(stack) + 4 + 2 * len(job.load.buffers))
     rows, rates = stack.within(height), job.load.rates
-    if (left := height - len(rows)) >= 2 and len(rates) > 1:
+    if (left := height - len(rows)) >= 2 and len(rates) > (3 if job.load.finished else 1):
         rows += [[]] * (left > 3)
         rows.append(pen.pair([("speed", "dim")], [(f"top {size(max(rates))}/s", "dim")], width))
         rows += bars.area(pen, rates, max(rates), width, height - len(rows), "load")

@@ -2,7 +2,7 @@
 
 import re
 
-from modeltop.snapshot import Forecast, Memory, Pool, Snapshot
+from modeltop.snapshot import Forecast, Job, Memory, Pool, Snapshot
 from modeltop.units import MIB, percent, size, size_of
 from modeltop.widgets import bars
 from modeltop.widgets.pen import Line, Pen, Span, Stack
@@ -16,7 +16,7 @@ def title(snapshot: Snapshot) -> Span:
 
 def inputs(snapshot: Snapshot) -> object:
     job = snapshot.job
-    return job.memory, job.forecast, job.load.finished, snapshot.unmeasured, snapshot.live
+    return job.memory, job.forecast, job.load.buffers, job.memory.from_log and job.load.done, snapshot.unmeasured, snapshot.live
 
 
 def _short_name(pool: Pool) -> str:
@@ -35,7 +35,7 @@ def _bar(pen: Pen, pool: Pool, forecast: Forecast, width: int) -> Line:
     if forecast.pool == pool.name and forecast.needed and forecast.available and not forecast.includes_context:
         to_come = max(forecast.needed - (forecast.available - (pool.available or 0)), 0)
     overflows = forecast.pool == pool.name and forecast.fits is False
-    role = "bad" if overflows else "warn" if forecast.fits is None else "run@1"
+    role = "bad" if overflows else "warn" if forecast.fits is None else "run@3"
     parts = [
         (pool.run or 0, "█", "run"),
         (pool.others, "▓", "others"),
@@ -47,7 +47,10 @@ def _bar(pen: Pen, pool: Pool, forecast: Forecast, width: int) -> Line:
 
 def _heading(pen: Pen, pool: Pool, width: int, estimated: bool = False) -> Line:
     amount = ("≈ " if estimated else "") + size_of(_used(pool), pool.total) if pool.total else "size unknown"
-    return pen.spread([(_short_name(pool), "figure!")], [(amount, "text")], width)
+    name = _short_name(pool)
+    if len(name) + len(amount) >= width:
+        amount = amount.replace(" / ", "/").replace("≈ ", "≈")
+    return pen.spread([(name, "figure!")], [(amount, "text")], width)
 
 
 def _sensors(gpu: Pool) -> list[list[Span | None]]:
@@ -55,8 +58,8 @@ def _sensors(gpu: Pool) -> list[list[Span | None]]:
     return [[(form.format(value), "text"), (unit, "dim")] for value, form, unit in readings if value is not None]
 
 
-def _labelled(label: str, amount: int | None, glyph: Span | None = None) -> list[Span | None]:
-    return [glyph and (f"{glyph[0]} ", glyph[1]), (f"{label} ", "dim"), (size(amount), "text")]
+def _labelled(label: str, amount: int | None) -> list[Span | None]:
+    return [(f"{label} ", "dim"), (size(amount), "text")]
 
 
 def _legend(pen: Pen, pool: Pool, width: int, tall: bool) -> list[Line]:
@@ -74,25 +77,32 @@ def _legend(pen: Pen, pool: Pool, width: int, tall: bool) -> list[Line]:
     ]
 
 
+def _host_from_log(pen: Pen, stack: Stack, job: Job, host: Pool, width: int) -> None:
+    """A `free` table from before the job, and on unified memory what the log says was loaded on top of it."""
+    stack.add(0, _heading(pen, host, width, job.memory.estimated))
+    if host.others is None or not host.total:
+        return stack.add(2, *pen.wrap("a log does not show its use", "dim", width))
+    loaded = (job.load.done or 0) if host.unified else 0
+    parts = [(host.others, "▓", "others"), (loaded, "▒", "run"), (host.cache - loaded, "░", "cache")]
+    stack.add(0, bars.stacked(pen, parts, host.total, width))
+    stack.add(1, pen.spread([("available", "dim")], [(size(host.available), "text")], width))
+    stack.add(2, *pen.wrap("before the job, by `free`", "dim", width))
+    if loaded:
+        stack.add(1, pen.spread([("▒ ", "run"), ("loaded since", "dim")], [(size(loaded), "text")], width))
+    return None
+
+
 def _host(pen: Pen, stack: Stack, snapshot: Snapshot, host: Pool, width: int, tall: bool) -> None:
     memory, forecast = snapshot.job.memory, snapshot.job.forecast
-    stack.add(0, _heading(pen, host, width, memory.estimated), _bar(pen, host, forecast, width))
-    if host.others is not None:
-        stack.add(4, *_legend(pen, host, width, tall))
-    if memory.from_log:
-        told = (
-            "from the log's `free` table, before the job" if host.others is not None else "a log does not show its use"
-        )
-        stack.add(2, *pen.wrap(told, "dim", width))
-        if host.available is not None:
-            stack.add(1, pen.spread([("available", "dim")], [(size(host.available), "text")], width))
-    elif host.run is None:
+    stack.add(0, _heading(pen, host, width), _bar(pen, host, forecast, width))
+    if host.run is None:
         why = snapshot.why_missing("share") or snapshot.why_missing("gpu") or "it has no process"
         stack.add(2, *pen.wrap(f"this run's share is unknown: {why}", "dim", width, 4))
     elif tall:
-        stack.add(3, pen.spread([("  this run's peak", "dim")], [(size(host.peak), "text")], width))
+        stack.add(3, pen.spread([("this run's peak", "dim")], [(size(host.peak), "text")], width))
     else:
-        stack.add(2, pen.pair(_labelled("run", host.run), _labelled("peak", host.peak), width))
+        stack.add(2, *pen.flow([_labelled("run", host.run), _labelled("peak", host.peak)], width))
+    stack.add(4, *_legend(pen, host, width, tall))
     if memory.swap_total:
         swap = Pool("Swap", memory.swap_total, None, memory.swap_used)
         stack.add(5, _heading(pen, swap, width), _bar(pen, swap, Forecast(), width))
@@ -100,6 +110,11 @@ def _host(pen: Pen, stack: Stack, snapshot: Snapshot, host: Pool, width: int, ta
         stack.add(2, pen.line((f"swapping {size(memory.swap_rate)}/s", "warn")))
     if (memory.pressure or 0) >= 1:
         stack.add(3, pen.line((f"pressure {memory.pressure:.0f}%", "warn")))
+
+
+def _logged_buffers(job: Job, number: int) -> list[list[Span | None]]:
+    amounts = [amount for device, _, amount in job.load.buffers if re.fullmatch(rf"[A-Za-z]+{number}", device)]
+    return [_labelled("buffers", sum(amounts))] if amounts else []
 
 
 def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -> None:
@@ -122,7 +137,7 @@ def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -
             )
         else:
             stack.add(1, _heading(pen, gpu, width), *([_bar(pen, gpu, forecast, width)] if gpu.total else []))
-            share = [] if snapshot.job.memory.from_log else [_labelled("run", gpu.run)]
+            share = [_labelled("run", gpu.run)] if gpu.others is not None else _logged_buffers(snapshot.job, number)
             stack.add(4, *pen.flow(share + ([_labelled("peak", gpu.peak)] if gpu.peak else []) + _sensors(gpu), width))
     if why := snapshot.why_missing("gpu"):
         stack.add(3, *pen.wrap(f"GPU: {why}", "dim", width, 3))
@@ -160,7 +175,9 @@ def _headroom(pen: Pen, memory: Memory, host: Pool, width: int, height: int) -> 
 
 def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
     memory, stack = snapshot.job.memory, Stack()
-    if memory.host:
+    if memory.host and memory.from_log:
+        _host_from_log(pen, stack, snapshot.job, memory.host, width)
+    elif memory.host:
         _host(pen, stack, snapshot, memory.host, width, tall=height >= 12 + 3 * min(len(memory.gpus), 3))
     else:
         why = (
@@ -176,6 +193,11 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
     rows = stack.within(height - 1)
     if (left := height - len(rows)) > 3:
         rows, left = [*rows, []], left - 1
+    if left >= 8 and memory.shares and memory.host.peak:
+        half = (left + 1) // 2
+        rows.append(pen.spread([("this run", "dim")], [(size(memory.host.run), "run!")], width))
+        rows += bars.area(pen, memory.shares, memory.host.peak, width, half - 1, "run")
+        left -= half
     return rows + _headroom(pen, memory, memory.host, width, left)
 
 

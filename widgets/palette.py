@@ -15,7 +15,7 @@ _THEME_COLOURS = {
     "bad": "error",
 }
 _ANSI_COLOURS = {"run": "blue", "load": "cyan", "work": "magenta", "good": "green", "warn": "yellow", "bad": "red"}
-_GREYS = {"text": 0.88, "dim": 0.6, "others": 0.5, "cache": 0.42, "faint": 0.28, "border": 0.26}
+_GREYS = {"text": 0.88, "dim": 0.6, "others": 0.62, "cache": 0.6, "faint": 0.28, "border": 0.26}
 
 
 class Palette(dict[str, Style]):
@@ -26,7 +26,7 @@ class Palette(dict[str, Style]):
 
     def __missing__(self, role: str) -> Style:
         name, _, shade = role.rstrip("!#").partition("@")
-        name, shade = {"accent": ("warn", ""), "own": ("work", "1")}.get(name, (name, shade))
+        name, shade = {"accent": ("warn", ""), "own": ("work", "2")}.get(name, (name, shade))
         style = self._themed(name, shade) if self._theme else self._ansi(name, role)
         if role.endswith(("!", "#")):
             style += Style(bold=True, reverse=role.endswith("#") or None)

@@ -47,7 +47,7 @@ def why_nothing(snapshot: Snapshot) -> str:
     if job.engine == "ds4" and job.task in ("imatrix", "perplexity"):
         return "ds4 prints no running PPL."
     if not snapshot.live or job.verdict.outcome != "running":
-        return "No PPL: it ended before the first chunk." if job.task and job.phase != "done" else "No PPL was printed."
+        return "No PPL was printed." if job.phase in ("done", "computing") else "No PPL: it ended before any work."
     if job.task is None:
         return "No PPL yet: the stream comes from llama-imatrix and llama-perplexity."
     if job.phase == "computing":
@@ -137,7 +137,7 @@ def pace_rows(pen: Pen, job: Job, width: int) -> list[Line]:
     if progress.fraction is None:
         return []
     each = progress.seconds_each
-    pace = f"{each:.3g} s each" if each and each >= 0.1 else f"{1 / each:.0f} a second" if each else ""
+    pace = f"{each:.{3 if each >= 1 else 2}g} s each" if each and each >= 0.1 else f"{1 / each:.0f} a second" if each else ""
     eta = f"ETA {clock(progress.eta)}" if progress.eta is not None else ""
     words = pen.choose(
         width - 12,

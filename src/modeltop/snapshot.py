@@ -35,6 +35,7 @@ class Memory(NamedTuple):
     pressure: float | None = None
     min_available: int | None = None
     headroom: tuple[float, ...] = ()
+    shares: tuple[float, ...] = ()  # the run's, over time
     guard: int | None = None
 
 

@@ -162,8 +162,8 @@ def _opens_step(step: Step, found: e.Found) -> bool:
         if (event.load and reloads) or (step.process and not step.markers):
             return False
         worked = step.working and (step.task != "bench" or step.finished is not None)
-        stopped = bool(step.failures or step.deaths or step.exit)
-        return worked or step.was_ready or (event.marker in step.markers and (stopped or not event.load))
+        failed, again = bool(step.failures or step.deaths), event.marker in step.markers
+        return worked or step.was_ready or (again and (failed or bool(step.exit)) if event.load else again or failed)
     if step.process and not step.markers and not step.work_announced:
         return False
     if isinstance(event, e.WorkBegan):

@@ -27,6 +27,8 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
     event = found.event
     if step.quoting and not isinstance(event, _HEEDED_WHILE_QUOTING) and not _ends_quote(step, found):
         return
+    if step.engine == "ds4" and found.engine in LIBRARIES:
+        return  # ds4 is built on neither, so its model wrote this
     if found.engine and (step.engine is None or (step.engine in LIBRARIES and found.engine not in LIBRARIES)):
         step.engine = step.engine if step.quoting else found.engine
     if found.task and step.task is None:
@@ -47,7 +49,7 @@ def _line(found: e.Found) -> Evidence:
 def _survived(step: Step, now: float | None) -> None:
     """The job has got further, so whatever looked fatal before was not."""
     if step.failures or step.deaths:
-        if step.was_ready:
+        if step.was_ready and not step.quoting:
             report_server_error(step, now)
         generated = step.task in ("generate", "serve")
         # A backend that keeps failing while text comes out is real: a model does not write the same error thrice.

@@ -19,6 +19,7 @@ class MemoryUse:
     recent: list[tuple[float, int]] = field(default_factory=list)
     last_available: int | None = None  # while the job still held its memory
     headroom: History = field(default_factory=History)
+    shares: History = field(default_factory=History)
     swapping: Rate = field(default_factory=Rate)
     table: FreeTable | None = None
     devices: dict[str, Device] = field(default_factory=dict)
@@ -31,6 +32,7 @@ class MemoryUse:
         self.reading = reading
         if (share := _host_share(reading)) is not None:
             self.peak = max(self.peak or 0, share)
+            self.shares.add(t, share, max)
         for number, gpu in enumerate(reading.gpus):
             if gpu.run is not None:
                 self.gpu_peaks[str(number)] = max(self.gpu_peaks.get(str(number), 0), gpu.run)
@@ -71,6 +73,7 @@ class MemoryUse:
             pressure=host.pressure,
             min_available=self.min_available,
             headroom=tuple(self.headroom.values),
+            shares=tuple(self.shares.values),
             guard=guard,
         )
 

@@ -1,6 +1,6 @@
 """Picks the few patterns that a line could match, without running a regex.
 
-A line's shape is the line less its digits and spaces. Long logs have few shapes, so the answer is kept for each.
+A line's shape is the line less its digits, spaces and table rules. Long logs have few shapes, so the answer is kept for each.
 """
 
 import re
@@ -11,7 +11,7 @@ from modeltop.logs.pattern import Pattern
 
 Candidates = tuple[tuple[Pattern, str | None], ...]
 
-_NOT_SHAPE = b"0123456789 \t\xc2\xa0\0"
+_NOT_SHAPE = b"0123456789| \t\xc2\xa0\0"
 _ESCAPES = re.compile(r"\x1b\[[;?]*[A-Za-z]")
 _LONGEST_KEPT = 400
 _MOST_KEPT = 16384
@@ -39,7 +39,7 @@ class _Index(dict[bytes, Candidates]):
         if "\x1b" in text:
             text = _ESCAPES.sub("", text)
         by_key = self._by_key if len(text) <= _LONGEST_ANCHORED else self._by_loose_key
-        text = f"\n{text.strip('|>')}\n"
+        text = f"\n{text.strip('>')}\n"
         numbers = {number for key in filter(text.__contains__, by_key) for number in by_key[key]}
         found = tuple(self._patterns[number] for number in sorted(numbers))
         if len(shape) <= _LONGEST_KEPT:

@@ -29,8 +29,9 @@ _LEAD = re.compile(r"(?<!\S)(?:(?:ds4|main|[a-z]+_\w{1,36}|\S{1,38}sh): |\[\d\d:
 _UPTIME = re.compile(r"(\d{1,6})\.(\d\d\.\d{3})\.\d{3}\s+([IWED])\s")
 # Text that a program only repeats: metadata, templates and requests.
 _QUOTED = re.compile(r"""- kv\s+\d+:.{0,120}|\{[%{].{0,2000}|"(?:content|prompt|text)":.{0,2000}|\bprompt=".{0,2000}""")
-_PLAIN_ESCAPES = {"\\n": " ", "\\r": " ", '\\"': '"', "\\u00b1": "±"}
-_ESCAPED = re.compile(r'\\[nr](?=")|\\"|\\u00b1')
+# A line as notebooks keep it: a JSON string in a list.
+_JSON_STRING = re.compile(r'^\s*"|(?:\\[nr])+",?\s*$|\\(["\\])|\\u([0-9a-c][0-9a-f]{3})')
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 @dataclass
@@ -129,10 +130,13 @@ def _cuts(line: bytes, complete: bool) -> Iterator[int]:
 
 
 def _decoded(piece: bytes) -> str:
-    text = without_escapes(piece.decode(errors="replace"))
-    if '"' in text and "\\" in text:  # a line inside a JSON string, as notebooks keep it
-        text = _ESCAPED.sub(lambda escape: _PLAIN_ESCAPES[escape[0]], text)
-    return text
+    try:
+        text = piece.decode()
+    except UnicodeDecodeError:  # most often a Western code page
+        text = piece.decode(errors="surrogateescape").translate(_AS_LATIN_1)
+    if '\\n"' in text or text.lstrip()[:1] == '"':
+        text = _JSON_STRING.sub(lambda part: part[1] or (chr(int(part[2], 16)) if part[2] else ""), text)
+    return without_escapes(text)
 
 
 def _read_piece(piece: bytes, offset: int, candidates: Candidates, found: list[Found]) -> None:

@@ -51,6 +51,12 @@ class RecordSource(Source):
         saved = None if from_start else checkpoint.load(folder, any_version=bool(self.log.gap.end))
         self.resume_from(saved or Analysis(recorded=True, attached=self.run.attached))
 
+    @property
+    def log_end(self) -> int:
+        """In step with the figures, unless a flood has left them behind."""
+        position = self.analysis.scanner.position
+        return self.log.shown_offset(position if self._live and self.log.size - position < _BLOCK else None)
+
     def resume_from(self, analysis: Analysis) -> None:
         self._samples.close()
         self.analysis = analysis

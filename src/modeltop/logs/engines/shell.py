@@ -35,9 +35,9 @@ def _job_report(found: re.Match[str]) -> Events:
 def _word_alone(signal: str, words: str) -> Pattern:
     """An interactive shell prints only the word, often straight after the job's last, unfinished line."""
     either = "|".join(re.escape(word).replace("\\ ", " ") for word in words.split("|"))
-    before = r"(?:^[\s>|]*|(?<=[,.\d\]:|])\s*|(?<=\d[Z]\s)|(?<=GiB)\s*|(?<=cached\s))"
-    after = r"(?:: \d+)?(?: \([^()]{1,40}\))?(?=\s*(?:\|\s*)?$| \[\d\d:| \S{0,80}[$#] |\s{3,}\S)"
-    regex = rf"{before}(?<!\d\s)(?:{either}){after}|(?<=[:.]\d\d\s)(?:{either}){after}"
+    word = rf"(?:{either})(?:: \d+)?(?: \([^()]{{1,40}}\))?"
+    last_on_its_line = rf"(?<![^\W\d]){word}(?=\s*(?:\|\s*)?$| \[\d\d:| \S{{0,80}}[$#] )"
+    regex = rf"{last_on_its_line}|(?:^|(?<=,)|\[\d+\][+-]? ){word}\s{{3,}}(?=\S)"
     return Pattern(words, e.Death(signal), words.split("|")[0], regex)
 
 

@@ -1,0 +1,97 @@
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import ROOT, TOOLS, Modeltop, Tmux, require
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+WORDS = "the quick model loads its weights while memory fills and every chunk of text is scored in turn".split()
+
+
+def pytest_configure():
+    """The project's own commands, and the llama.cpp that `make llama` installs, come first."""
+    folders = [Path(sys.executable).parent, ROOT / ".cache/llama.cpp/bin"]
+    os.environ["PATH"] = os.pathsep.join([str(folders[0]), os.environ["PATH"], str(folders[1]), "/usr/sbin"])
+    for name in [name for name in os.environ if name.startswith(("MODELTOP_", "LLAMA_", "TMUX", "TEXTUAL_", "LC_"))]:
+        if name != "MODELTOP_TEST_ALL":
+            del os.environ[name]
+    for name in ("NO_COLOR", "COLORFGBG", "PYTHONUNBUFFERED", "XDG_RUNTIME_DIR"):
+        os.environ.pop(name, None)
+    os.environ["LANG"] = "C.UTF-8"
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory, worker_id):
+    """Builds a file once for all the workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "made"
+    folder.mkdir(exist_ok=True)
+
+    def make(name, *command):
+        with open(folder / f"{name}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / name).exists():
+                subprocess.run([str(word) for word in command], cwd=folder, check=True, capture_output=True)
+        return folder / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_model(made_once):
+    return lambda name, *options: made_once(name, sys.executable, TOOLS / "tiny-gguf", name, *options)
+
+
+@pytest.fixture(scope="session")
+def nvml(made_once):
+    """The variables under which pynvml loads the stand-in."""
+    require("cc")
+    library = made_once("libnvidia-ml.so.1", "cc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", TOOLS / "nvml_stand_in.c")
+    return {"LD_LIBRARY_PATH": str(library.parent)}
+
+
+@pytest.fixture
+def modeltop(tmp_path):
+    tool = Modeltop(tmp_path)
+    yield tool
+    tool.clean_up()
+
+
+@pytest.fixture
+def files(modeltop, make_model):
+    """The job's folder, with a small model and a text."""
+    shutil.copy(make_model("tiny.gguf"), modeltop.folder)
+    (modeltop.folder / "text.txt").write_text(" ".join(WORDS[n * n % 17] + str(n % 7 or "") for n in range(60_000)))
+    return modeltop.folder
+
+
+@pytest.fixture
+def llama(files):
+    require("llama-imatrix")
+    return files
+
+
+@pytest.fixture
+def tmux(modeltop):
+    require("tmux")
+    session = Tmux(modeltop)
+    yield session
+    with contextlib.suppress(subprocess.CalledProcessError):
+        session("kill-server")
+    shutil.rmtree(session.socket.parent)
+
+
+@pytest.fixture
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "logs").is_dir():
+        pytest.skip("../shared is absent, and the logs in it are other people's")
+    return folder

@@ -1,0 +1,202 @@
+"""What the tests drive modeltop with."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from modeltop.analysis.fold import Analysis
+from modeltop.analysis.view import View
+from modeltop.logs.decoding import Decoder
+from modeltop.reports import as_json
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS, LOGS = ROOT / "tests/tools", ROOT / "tests/logs"
+# A job that runs until the test makes the file `go`.
+UNTIL_GO = "while [ ! -e go ]; do sleep 0.05; done"
+
+
+def lacking(what):
+    """CI sets MODELTOP_TEST_ALL, so that nothing is skipped there unnoticed."""
+    (pytest.fail if os.environ.get("MODELTOP_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def require(*programs):
+    for program in programs:
+        if shutil.which(program) is None:
+            lacking(program)
+
+
+def require_root():
+    if os.geteuid():
+        lacking("root")
+
+
+def until(condition, what="", seconds=60):
+    """The first true value that `condition` gives."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
+        time.sleep(0.03)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def scoring(chunks=12, *more, tool="llama-imatrix", model="tiny.gguf", batch=128):
+    """About 70 chunks a second."""
+    words = [tool, "-m", model, "-f", "text.txt", "-c", 128, "-b", batch, "-t", 1, "--chunks", chunks, *more]
+    return [str(word) for word in words]
+
+
+def server(port):
+    return ["llama-server", "-m", "tiny.gguf", "--host", "127.0.0.1", "--port", str(port), "-c", "256", "-t", "1"]
+
+
+def report_of(*parts):
+    """`report --json` of a log that arrives in these parts."""
+    analysis, decoder = Analysis(), Decoder()
+    for number, part in enumerate(parts, 1):
+        for data in decoder.feed(part.encode() if isinstance(part, str) else part, last=number == len(parts)):
+            analysis.read(data)
+    view = View(analysis.with_last_line(), None, False)
+    return json.loads(as_json.dumps(as_json.report(view.snapshot(), view.jobs())))
+
+
+def ending(report):
+    return report["verdict"]["outcome"], report["verdict"]["cause"]
+
+
+class Modeltop:
+    """The installed command, with a state folder and a job folder of its own."""
+
+    def __init__(self, base):
+        self.home, self.folder = base / "home", base / "job"
+        self.folder.mkdir()
+        self.env = os.environ | {"MODELTOP_HOME": str(self.home)}
+        self._started = []
+
+    def __call__(self, *words, env=None, input=None, timeout=120):
+        done = subprocess.run(
+            ["modeltop", *map(str, words)], cwd=self.folder, env=self.env | (env or {}), capture_output=True,
+            timeout=timeout, text=True, errors="replace", **({"stdin": subprocess.DEVNULL} if input is None else {"input": input}),
+        )  # fmt: skip
+        assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
+        return done
+
+    def start(self, *words, env=None, **options):
+        """Any process, ended with the test."""
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+        process = subprocess.Popen(
+            [str(word) for word in words], cwd=self.folder, env=self.env | (env or {}), start_new_session=True, **options
+        )
+        self._started.append(process)
+        return process
+
+    def detached(self, *command, options=(), env=None):
+        done = self("run", "--detach", *options, "--", *command, env=env)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def report(self, run="last"):
+        done = self("report", run, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def report_when(self, condition, run="last"):
+        return until(lambda: condition(report := self.report(run)) and report, lambda: self("report", run).stdout)
+
+    def computing(self, run="last", chunks=3):
+        return self.report_when(lambda report: (report["progress"]["done"] or 0) >= chunks, run)
+
+    def record(self, run=None):
+        return self.home / "runs" / run if run else max((self.home / "runs").iterdir())
+
+    def samples(self, kind, run=None):
+        lines = (self.record(run) / "samples.jsonl").read_text().split("\n")[:-1]
+        return [sample for sample in map(json.loads, lines) if sample["kind"] == kind]
+
+    def go(self):
+        (self.folder / "go").touch()
+
+    def clean_up(self):
+        """Ends what the test started: its own children, and the recorders and jobs named in its own state folder."""
+        processes = []
+        for started in self._started:
+            with contextlib.suppress(psutil.Error):
+                processes += [psutil.Process(started.pid)] * (started.poll() is None)
+        for samples in self.home.glob("runs/*/samples.jsonl"):
+            for line in samples.read_bytes().splitlines():
+                with contextlib.suppress(ValueError, KeyError, TypeError, psutil.Error):
+                    sample = json.loads(line)
+                    if sample["kind"] in ("run", "recorder", "process"):
+                        process = psutil.Process(sample["pid"])
+                        processes += [process] * (process.environ().get("MODELTOP_HOME") == str(self.home))
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                for one in [process, *process.children(recursive=True)]:
+                    with contextlib.suppress(psutil.Error):
+                        one.send_signal(signal.SIGKILL)
+        for started in self._started:
+            started.wait()
+
+
+class Tmux:
+    """A tmux server of the test's own, with a shell in one pane."""
+
+    def __init__(self, modeltop):
+        self._modeltop = modeltop
+        self.socket = Path(tempfile.mkdtemp(prefix="mt"), "tmux")  # a socket's path must be short
+
+    def __call__(self, *words):
+        command = ["tmux", "-u", "-S", self.socket, "-f", os.devnull, *map(str, words)]
+        return subprocess.run(command, env=self._modeltop.env, check=True, capture_output=True, text=True).stdout
+
+    def open(self, command, width=120, height=36, **variables):
+        shell = shlex.join(["env", "PS1=$ ", f"PATH={os.environ['PATH']}", *(f"{k}={v}" for k, v in variables.items()), "bash", "--norc"])
+        self("new-session", "-d", "-x", width, "-y", height, "-c", self._modeltop.folder, shell, ";", "set", "status", "off")
+        self.type(command)
+
+    def type(self, command):
+        self("send-keys", "-l", "--", (command if isinstance(command, str) else shlex.join(map(str, command))) + " ")
+        self.press("Enter")
+
+    def press(self, *keys):
+        self("send-keys", *keys)
+
+    def screen(self, *options):
+        return self("capture-pane", "-p", *options)
+
+    def shows(self, *texts):
+        def with_all():
+            screen = self.screen()
+            return all(text in screen for text in texts) and screen
+
+        return until(with_all, self.screen)
+
+    def value(self, name):
+        return self("display", "-p", f"#{{{name}}}").strip()
+
+    def viewer(self):
+        return until(lambda: psutil.Process(int(self.value("pane_pid"))).children())[0]

@@ -1,0 +1,147 @@
+"""How real llama.cpp jobs end, whatever their exit status says."""
+
+import os
+import shlex
+import shutil
+import signal
+import sys
+import urllib.error
+import urllib.request
+
+import pytest
+from support import ending, free_port, scoring, server
+
+# Makes the recorder meet a kernel that tells nothing of a process that is not its child.
+OLD_KERNEL = """
+import sys
+if "modeltop.recorder" in sys.orig_argv:
+    from modeltop.probes.exits import ExitWatch
+    ExitWatch.wait_status = lambda self: None
+"""
+
+
+@pytest.fixture
+def old_kernel(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(OLD_KERNEL)
+    return {"PYTHONPATH": str(tmp_path)}
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (scoring(6, tool="llama-perplexity", model="nan.gguf"), "non_finite"),
+        (scoring(6, "-f", "short.txt", tool="llama-perplexity"), "too_few_tokens"),
+        (scoring(12, "-o", "/dev/full", "--output-format", "gguf"), "output_failed"),
+        (scoring(12, "-o", "/dev/full", "--output-format", "dat"), "output_failed"),
+        (scoring(4, "--kl-divergence-base", "/dev/full", tool="llama-perplexity"), "output_failed"),
+        (scoring(4, "--kl-divergence-base", "none.kld", "--kl-divergence", tool="llama-perplexity"), "missing_file"),
+    ],
+    ids=["nan", "short text", "imatrix", "silent .dat", "silent KLD base", "no KLD base"],
+)
+def test_failures_that_exit_0(modeltop, llama, make_model, command, cause):
+    shutil.copy(make_model("nan.gguf", "--nan", "blk.1.attn_v.weight"), llama)
+    (llama / "short.txt").write_text("too short")
+    done = modeltop("run", "--", *command)
+    report = modeltop.report()
+    assert (done.returncode, report["verdict"]["exit_code"], ending(report)) == (1, 0, ("failed", cause))
+    assert cause in done.stderr and modeltop("wait", "last").returncode == 1
+
+
+def test_a_failure_whose_log_was_lost_still_gets_its_cause(modeltop, llama):
+    assert modeltop("run", "--", *scoring(4, "--log-disable", model="none.gguf")).returncode == 1
+    assert ending(modeltop.report()) == ("failed", "missing_file")
+
+
+def test_output_lost_at_exit_is_still_a_success(modeltop, llama):
+    job = shlex.join(scoring(60, tool="llama-perplexity"))
+    assert modeltop("run", "--", "bash", "-c", f"{job} 2>&1 | grep -v Final").returncode == 0
+    report = modeltop.report()
+    assert (ending(report), report["ppl"]["final"]) == (("succeeded", None), None)
+
+
+def test_a_truncated_output_fails_the_run(modeltop, llama):
+    job = shlex.join(scoring(60, "--kl-divergence-base", "base.kld", tool="llama-perplexity"))
+    assert modeltop("run", "--", "bash", "-c", f"trap '' XFSZ; ulimit -f 100; exec {job}").returncode == 1
+    verdict = modeltop.report()["verdict"]
+    assert verdict["cause"] == "output_failed" and "base.kld is cut short" in verdict["summary"]
+
+
+def test_an_output_that_its_script_moves_at_once_is_fine(modeltop, llama):
+    script = f"{shlex.join(scoring(60, '-o', 'draft.gguf'))} && mv draft.gguf final.gguf"
+    assert modeltop("run", "--", "bash", "-c", script).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("hiding", "kernel_tells", "status", "expected"),
+    [("", True, 137, ("failed", "killed")), ("2>/dev/null", True, 137, ("failed", "killed")),
+     ("", False, 137, ("failed", "killed")), ("2>/dev/null", False, 1, ("unknown", None))],
+)  # fmt: skip
+def test_a_kill_under_a_wrapper_that_exits_0(modeltop, llama, old_kernel, hiding, kernel_tells, status, expected):
+    if kernel_tells and hiding and "ok  exit status" not in modeltop("doctor").stdout:
+        pytest.skip("this kernel has no PIDFD_GET_INFO")
+    script = f'{{ {shlex.join(scoring(3000))} 2>&1; }} {hiding}; echo "[$(date +%T)] rc=$?"'
+    run = modeltop.detached("bash", "-c", script, env=None if kernel_tells else old_kernel)
+    os.kill(modeltop.computing()["run"]["pid"], signal.SIGKILL)
+    assert modeltop("wait", run).returncode == status
+    report = modeltop.report()
+    assert (ending(report), report["verdict"]["exit_code"]) == (expected, 0)
+
+
+@pytest.mark.parametrize(("script", "status"), [("exec timeout 1 {job}", 124), ("timeout 1 {job}; true", 143)])
+def test_timeout_is_told_from_a_kill(modeltop, llama, script, status):
+    assert modeltop("run", "--", "bash", "-c", script.format(job=shlex.join(scoring(3000)))).returncode == status
+    assert ending(modeltop.report()) == ("failed", "timeout")
+
+
+def test_each_job_of_a_script_is_a_step(modeltop, llama):
+    jobs = [["llama-imatrix", "--help"], scoring(50, "-o", "i.gguf"), ["llama-quantize", "--imatrix", "i.gguf", "tiny.gguf", "q.gguf", "Q4_K_M"],
+            scoring(50, tool="llama-perplexity", model="q.gguf")]  # fmt: skip
+    assert modeltop("run", "--", "bash", "-c", "; ".join(map(shlex.join, jobs))).returncode == 0
+    report = modeltop.report()
+    assert [(step["task"], step["verdict"]["outcome"]) for step in report["steps"]] == [
+        ("imatrix", "succeeded"), ("quantize", "succeeded"), ("perplexity", "succeeded"),
+    ]  # fmt: skip
+    assert report["model"]["path"] == "q.gguf" and modeltop.report("last:1")["task"] == "imatrix"
+    assert 4 < report["steps"][1]["quantize"]["bits_per_weight"] < 6
+
+
+@pytest.mark.parametrize(("second", "expected"), [("llama-imatrix", ("succeeded", None)), ("llama-perplexity", ("failed", "output_failed"))])
+def test_a_failed_step_fails_the_run_unless_it_is_redone(modeltop, llama, second, expected):
+    script = f"{shlex.join(scoring(50, '-o', 'none/i.gguf'))}; {shlex.join(scoring(50, tool=second))}"
+    modeltop("run", "--", "bash", "-c", script)
+    assert ending(modeltop.report()) == expected
+
+
+def test_a_script_that_fails_after_its_job_has_failed(modeltop, llama):
+    assert modeltop("run", "--", "bash", "-c", f"{shlex.join(scoring(40))}; exit 4").returncode == 4
+    assert ending(modeltop.report()) == ("failed", "error")
+
+
+@pytest.mark.parametrize("how", ["-TERM", "-KILL"])
+def test_a_script_may_stop_its_own_server_and_helpers(modeltop, llama, how):
+    script = f"sleep 600 & helper=$!; {shlex.join(server(free_port()))} & while [ ! -e go ]; do sleep 0.05; done; kill {how} $! $helper; wait; true"
+    run = modeltop.detached("bash", "-c", script)
+    assert modeltop("wait", run, "--until", "ready").returncode == 0
+    modeltop.go()
+    assert modeltop("wait", run).returncode == 0
+
+
+def test_a_server_from_start_to_stop(modeltop, llama):
+    port = free_port()
+    run = modeltop.detached(*server(port))
+    assert modeltop("wait", run, "--until", "ready", "--timeout", "60").returncode == 0
+    with pytest.raises(urllib.error.HTTPError):
+        urllib.request.urlopen(f"http://127.0.0.1:{port}/completion", b'{"prompt": "' + b"long " * 400 + b'"}')
+    report = modeltop.report_when(lambda report: report["alerts"])
+    assert (ending(report), report["phase"], report["alerts"][0]["kind"]) == (("ready", None), "serving", "error")
+    assert modeltop("stop", run).returncode == 0 and modeltop("wait", run).returncode == 0
+
+
+def test_an_unknown_program_gets_load_progress_from_what_it_opens(modeltop, make_model):
+    program = "import os, sys, time\nf = open(sys.argv[1], 'rb', 0)\nf.read(os.path.getsize(sys.argv[1]) // 2)\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    shutil.copy(make_model("moe.gguf", "--experts", 64), modeltop.folder / "weights.safetensors")
+    run = modeltop.detached(sys.executable, "-c", program, "weights.safetensors")
+    report = modeltop.report_when(lambda report: (report["load"]["fraction"] or 0) > 0.4)
+    assert report["load"]["fraction"] == pytest.approx(0.5, abs=0.03) and report["engine"] is None
+    modeltop.go()
+    assert modeltop("wait", run).returncode == 0

@@ -1,0 +1,95 @@
+/* Stands in for libnvidia-ml.so.1 under the real pynvml. Variables choose what it answers:
+ *   NVML_CARDS    discrete (the default), two or gb10
+ *   NVML_GB10     how a GB10 answers for its memory: unsupported (the default), zero or ram
+ *   NVML_FAIL     NAME=CODE: every function with NAME in its name returns CODE, or never for CODE -1
+ *   NVML_PROCESS  a file that holds "PID BYTES", the one process on the first card; BYTES -1 is "not available"
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef unsigned long long u64;
+typedef struct { u64 total, free, used; } Memory;
+typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
+typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } Process;
+#define GIB (1ULL << 30)
+
+static int is(const char *variable, const char *value) {
+    const char *set = getenv(variable);
+    return set && !strcmp(set, value);
+}
+
+static int failure(const char *function) {
+    char name[64];
+    int code;
+    const char *set = getenv("NVML_FAIL");
+    if (!set || sscanf(set, "%63[^=]=%d", name, &code) != 2 || !strstr(function, name)) return 0;
+    while (code == -1) sleep(60);
+    return code;
+}
+#define MAY_FAIL { int code = failure(__func__); if (code) return code; }
+
+static int process_on(long card, Process *process) {
+    long long bytes = 0;
+    FILE *file = card == 1 && getenv("NVML_PROCESS") ? fopen(getenv("NVML_PROCESS"), "r") : NULL;
+    int found = file && fscanf(file, "%u %lld", &process->pid, &bytes) == 2;
+    if (file) fclose(file);
+    process->memory = bytes;
+    return found;
+}
+
+static int memory(long card, u64 *total, u64 *used) {
+    Process process;
+    if (is("NVML_CARDS", "gb10")) {
+        *total = is("NVML_GB10", "ram") ? (u64)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) : 0;
+        *used = 0;
+        return *total || is("NVML_GB10", "zero") ? 0 : 3;
+    }
+    *total = (card == 1 ? 24 : 48) * GIB;
+    *used = GIB + (process_on(card, &process) && process.memory != (u64)-1 ? process.memory : 0);
+    return 0;
+}
+
+static int processes(long card, unsigned *count, Process *list) {
+    Process process = {0};
+    unsigned room = *count;
+    *count = process_on(card, &process);
+    if (*count > room) return 7;
+    if (*count) list[0] = process;
+    return 0;
+}
+
+int nvmlInitWithFlags(unsigned flags) { MAY_FAIL return 0; }
+int nvmlShutdown(void) { return 0; }
+const char *nvmlErrorString(int code) { return "stand-in error"; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "580.95.05"); return 0; }
+int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = 13000; return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { MAY_FAIL *count = is("NVML_CARDS", "two") ? 2 : 1; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { MAY_FAIL *card = index + 1; return 0; }
+int nvmlDeviceGetIndex(long card, unsigned *index) { *index = card - 1; return 0; }
+int nvmlDeviceGetUUID(long card, char *text, unsigned size) { snprintf(text, size, "GPU-%ld", card); return 0; }
+int nvmlDeviceGetName(long card, char *text, unsigned size) {
+    MAY_FAIL
+    snprintf(text, size, "NVIDIA %s", is("NVML_CARDS", "gb10") ? "GB10" : card == 1 ? "GeForce RTX 4090" : "RTX A6000");
+    return 0;
+}
+int nvmlDeviceGetMemoryInfo(long card, Memory *out) {
+    MAY_FAIL
+    int code = memory(card, &out->total, &out->used);
+    out->free = out->total - out->used;
+    return code;
+}
+int nvmlDeviceGetMemoryInfo_v2(long card, Memory2 *out) {
+    MAY_FAIL
+    int code = memory(card, &out->total, &out->used);
+    out->reserved = out->total ? GIB / 4 : 0;
+    out->free = out->total - out->used - out->reserved;
+    return code;
+}
+int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { MAY_FAIL rates[0] = 97; rates[1] = 40; return 0; }
+int nvmlDeviceGetPowerUsage(long card, unsigned *milliwatts) { MAY_FAIL *milliwatts = 310400; return 0; }
+int nvmlDeviceGetTemperature(long card, int sensor, unsigned *celsius) { MAY_FAIL *celsius = 64; return 0; }
+int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *n, Process *out) { MAY_FAIL return processes(card, n, out); }
+int nvmlDeviceGetComputeRunningProcesses_v2(long card, unsigned *n, Process *out) { MAY_FAIL return processes(card, n, out); }
+int nvmlDeviceGetGraphicsRunningProcesses_v3(long card, unsigned *n, Process *out) { MAY_FAIL return processes(card, n, out); }
