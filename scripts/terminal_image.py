@@ -64,7 +64,9 @@ def save(capture: str, columns: int, rows: int, path: Path) -> None:
         column = 0
         for text, style, _ in line.render(console):
             ink = style.color.get_truecolor(TERMINAL) if style and style.color else TERMINAL.foreground_color
-            paper = style.bgcolor.get_truecolor(TERMINAL, False) if style and style.bgcolor else TERMINAL.background_color
+            paper = (
+                style.bgcolor.get_truecolor(TERMINAL, False) if style and style.bgcolor else TERMINAL.background_color
+            )
             if style and style.dim:
                 ink = tuple((a + b) // 2 for a, b in zip(ink, paper, strict=True))
             if style and style.reverse:
@@ -73,7 +75,9 @@ def save(capture: str, columns: int, rows: int, path: Path) -> None:
                 cells.append((column, row, character, bool(style and style.bold), tuple(ink), tuple(paper)))
                 column += cell_len(character)
     papers = [cell[5] for cell in cells] or [tuple(TERMINAL.background_color)]
-    image = Image.new("RGB", (columns * WIDTH + 2 * MARGIN, rows * HEIGHT + 2 * MARGIN), max(set(papers), key=papers.count))
+    image = Image.new(
+        "RGB", (columns * WIDTH + 2 * MARGIN, rows * HEIGHT + 2 * MARGIN), max(set(papers), key=papers.count)
+    )
     for column, row, character, bold, ink, paper in cells:
         mask, x, y = glyph(character, bold), MARGIN + column * WIDTH, MARGIN + row * HEIGHT
         image.paste(paper, (x, y, x + mask.width, y + HEIGHT))

@@ -10,7 +10,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import ROOT, TOOLS, Modeltop, Tmux, require
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 WORDS = "the quick model loads its weights while memory fills and every chunk of text is scored in turn".split()
@@ -20,7 +22,9 @@ def pytest_configure():
     """The project's own commands, and the llama.cpp that `make llama` installs, come first."""
     folders = [Path(sys.executable).parent, ROOT / ".cache/llama.cpp/bin"]
     os.environ["PATH"] = os.pathsep.join([str(folders[0]), os.environ["PATH"], str(folders[1]), "/usr/sbin"])
-    for name in [name for name in os.environ if name.startswith(("MODELTOP_", "LLAMA_", "TMUX", "TEXTUAL_", "LC_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("MODELTOP_", "LLAMA_", "TMUX", "TEXTUAL_THEME", "LC_"))
+    ]:
         if name != "MODELTOP_TEST_ALL":
             del os.environ[name]
     for name in ("NO_COLOR", "COLORFGBG", "PYTHONUNBUFFERED", "XDG_RUNTIME_DIR"):
@@ -54,7 +58,9 @@ def make_model(made_once):
 def nvml(made_once):
     """The variables under which pynvml loads the stand-in."""
     require("cc")
-    library = made_once("libnvidia-ml.so.1", "cc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", TOOLS / "nvml_stand_in.c")
+    library = made_once(
+        "libnvidia-ml.so.1", "cc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", TOOLS / "nvml_stand_in.c"
+    )
     return {"LD_LIBRARY_PATH": str(library.parent)}
 
 

@@ -109,7 +109,11 @@ class Modeltop:
         """Any process, ended with the test."""
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
         process = subprocess.Popen(
-            [str(word) for word in words], cwd=self.folder, env=self.env | (env or {}), start_new_session=True, **options
+            [str(word) for word in words],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            start_new_session=True,
+            **options,
         )
         self._started.append(process)
         return process
@@ -174,8 +178,31 @@ class Tmux:
         return subprocess.run(command, env=self._modeltop.env, check=True, capture_output=True, text=True).stdout
 
     def open(self, command, width=120, height=36, **variables):
-        shell = shlex.join(["env", "PS1=$ ", f"PATH={os.environ['PATH']}", *(f"{k}={v}" for k, v in variables.items()), "bash", "--norc"])
-        self("new-session", "-d", "-x", width, "-y", height, "-c", self._modeltop.folder, shell, ";", "set", "status", "off")
+        shell = shlex.join(
+            [
+                "env",
+                "PS1=$ ",
+                f"PATH={os.environ['PATH']}",
+                *(f"{k}={v}" for k, v in variables.items()),
+                "bash",
+                "--norc",
+            ]
+        )
+        self(
+            "new-session",
+            "-d",
+            "-x",
+            width,
+            "-y",
+            height,
+            "-c",
+            self._modeltop.folder,
+            shell,
+            ";",
+            "set",
+            "status",
+            "off",
+        )
         self.type(command)
 
     def type(self, command):

@@ -28,7 +28,10 @@ def attached(modeltop, *words):
     return done.stdout.strip()
 
 
-@pytest.mark.parametrize("sink", [">job.log 2>&1", "2>&1 | tee job.log >/dev/null", "2>&1 | cat | tee -a job.log >/dev/null", ">>job.log 2>&1"])
+@pytest.mark.parametrize(
+    "sink",
+    [">job.log 2>&1", "2>&1 | tee job.log >/dev/null", "2>&1 | cat | tee -a job.log >/dev/null", ">>job.log 2>&1"],
+)
 def test_attach_finds_the_log_and_reads_this_jobs_part(modeltop, llama, sink):
     (llama / "job.log").write_bytes((LOGS / "fail-nan-perplexity.pipe.log").read_bytes())
     shell = modeltop.start("bash", "-c", f"{shlex.join(scoring(300))} {sink}; true")
@@ -126,7 +129,9 @@ def test_another_users_process_says_why_figures_are_missing(modeltop, llama):
 
 def test_a_repl_under_script(modeltop, llama):
     require("script")
-    repl = shlex.join(["llama-cli", "-m", "tiny.gguf", "-c", "256", "-t", "1", "-n", "4", "--temp", "0", "--grammar", 'root ::= "ok"'])
+    repl = shlex.join(
+        ["llama-cli", "-m", "tiny.gguf", "-c", "256", "-t", "1", "-n", "4", "--temp", "0", "--grammar", 'root ::= "ok"']
+    )
     terminal = modeltop.start("script", "-f", "-c", repl, "repl.log", stdin=subprocess.PIPE)
     run = attached(modeltop, model_process(terminal, "llama-cli"), "--log", "repl.log")
     modeltop.report_when(lambda report: report["phase"] == "computing")

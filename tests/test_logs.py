@@ -61,7 +61,9 @@ def test_the_founding_ds4_verdict_tells_the_whole_story(shared, modeltop):
 @settings(max_examples=150)
 @given(st.sampled_from(sorted(EVERY_LOG)), st.data())
 def test_splitting_a_log_anywhere_changes_nothing(name, data):
-    whole = data.draw(st.sampled_from([EVERY_LOG[name], EVERY_LOG[name].replace(b"\n", b" "), gzip.compress(EVERY_LOG[name])]))
+    whole = data.draw(
+        st.sampled_from([EVERY_LOG[name], EVERY_LOG[name].replace(b"\n", b" "), gzip.compress(EVERY_LOG[name])])
+    )
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)), max_size=8)))
     parts = [whole[start:end] for start, end in zip([0, *cuts], [*cuts, len(whole)], strict=True)]
     assert report_of(*parts) == report_of(whole)
@@ -107,12 +109,15 @@ KEPT_AS = {
     "quoted reply": each_line("> > {}"),
     "journalctl": each_line("Mar 04 09:15:02 box llama[4121]: {}"),
     "docker": each_line("job-1  | 2026-03-04T09:15:02.123456789Z {}"),
-    "docker's file": lambda text: "".join(json.dumps({"log": line, "stream": "stderr"}) + "\n" for line in text.splitlines(True)).encode(),
+    "docker's file": lambda text: "".join(
+        json.dumps({"log": line, "stream": "stderr"}) + "\n" for line in text.splitlines(True)
+    ).encode(),
     "ts": each_line("[09:15:02] {}"),
     "kaggle": each_line("12.3s\t45\t{}"),
     "notebook": lambda text: json.dumps({"outputs": [{"text": text.splitlines(True)}]}, indent=1).encode(),
     "jsonl": lambda text: "".join(
-        json.dumps({"type": "log", "time": 0, "level": "none", "msg": text[n : n + 37]}) + "\n" for n in range(0, len(text), 37)
+        json.dumps({"type": "log", "time": 0, "level": "none", "msg": text[n : n + 37]}) + "\n"
+        for n in range(0, len(text), 37)
     ).encode(),
 }
 
@@ -129,7 +134,10 @@ def test_a_log_cut_at_its_start_keeps_its_result():
     text = log("imatrix-nseq4.pipe")
     report = report_of(text[text.index("[20]") + 5 :])
     assert ending(report) == ("succeeded", None) and report["ppl"]["final"] == 271.8038
-    assert [(point["chunk"], point["own"] is None) for point in report["ppl"]["points"][:2]] == [(21, True), (22, False)]
+    assert [(point["chunk"], point["own"] is None) for point in report["ppl"]["points"][:2]] == [
+        (21, True),
+        (22, False),
+    ]
 
 
 def test_a_log_cut_inside_a_figure_never_gives_another_figure():
@@ -157,7 +165,11 @@ def test_a_followed_log_survives_rotation(tmp_path, rotate):
 @pytest.mark.parametrize("signal", SIGNAL_WORDS)
 def test_the_shell_is_understood_in_every_language(signal):
     for word in SIGNAL_WORDS[signal].split("|"):
-        for message in (f"./q.sh: 行 8: 51234 {word:<24} ./llama-imatrix -m m", f"{word}\n", f"\n{word} (core dumped)\n"):
+        for message in (
+            f"./q.sh: 行 8: 51234 {word:<24} ./llama-imatrix -m m",
+            f"{word}\n",
+            f"\n{word} (core dumped)\n",
+        ):
             assert report_of(UNDER_WAY + message)["verdict"]["signal"] == signal, message
 
 
@@ -240,8 +252,15 @@ def test_an_allocation_that_is_retried_is_no_failure():
 
 
 def test_a_log_of_several_jobs_reports_the_last():
-    report = report_of(log("fail-sigkill.pipe"), log("fail-truncated.pipe"), log("quantize.pipe"), log("perplexity.pipe"))
-    assert [step["verdict"]["outcome"] for step in report["steps"]] == ["incomplete", "failed", "succeeded", "succeeded"]
+    report = report_of(
+        log("fail-sigkill.pipe"), log("fail-truncated.pipe"), log("quantize.pipe"), log("perplexity.pipe")
+    )
+    assert [step["verdict"]["outcome"] for step in report["steps"]] == [
+        "incomplete",
+        "failed",
+        "succeeded",
+        "succeeded",
+    ]
     assert (report["task"], len(report["ppl"]["points"])) == ("perplexity", 3)
 
 
@@ -266,14 +285,19 @@ def test_ds4_in_full():
     assert (scored["task"], scored["progress"]) == ("perplexity", {"done": 256, "total": 4064, "unit": "tokens"})
     done = report_of(loaded + "tokens=4096 scored=4064 nll=4064.000000000 avg_nll=1.000000000 ppl=2.718281828\n")
     assert (ending(done), done["ppl"]["final"]) == (("succeeded", None), 2.718281828)
-    wrote = report_of(loaded + "ds4: imatrix prompts=10 tokens=5120 routes=1\rds4: wrote imatrix o.dat from 10 prompts, 5120 tokens, 1 x\n")
+    wrote = report_of(
+        loaded
+        + "ds4: imatrix prompts=10 tokens=5120 routes=1\rds4: wrote imatrix o.dat from 10 prompts, 5120 tokens, 1 x\n"
+    )
     assert (wrote["task"], wrote["imatrix"]["path"], ending(wrote)) == ("imatrix", "o.dat", ("succeeded", None))
     served = report_of(loaded + "0805 11:21:16 ds4-server: listening on http://127.0.0.1:8000\n"
                        "ds4: Metal command batch failed: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)\n"
                        "ds4-server: chat ctx=5..6:1 gen=50 decoding chunk=15.70 t/s avg=15.10 t/s 3.185s\n")  # fmt: skip
     assert (ending(served), served["tokens_per_second"]["generation"]) == (("ready", None), 15.1)
     assert [alert["kind"] for alert in served["alerts"]] == ["error"]
-    bench = report_of(loaded + "ctx_tokens,prefill_tokens,prefill_tps,gen_tokens,gen_tps\n2048,2048,340.00,128,15.70,70.100\n")
+    bench = report_of(
+        loaded + "ctx_tokens,prefill_tokens,prefill_tps,gen_tokens,gen_tps\n2048,2048,340.00,128,15.70,70.100\n"
+    )
     assert (bench["task"], bench["tokens_per_second"]) == ("bench", {"prompt": 340, "generation": 15.7})
 
 
@@ -283,11 +307,23 @@ def test_secrets_are_masked_in_evidence():
     assert "--api-key ***" in report["verdict"]["evidence"][0] and "hunter2" not in json.dumps(report)
 
 
-FRAGMENTS = [pattern.sample.encode() for pattern in PATTERNS] + [b"\n", b"\r", b"\x1b[", b"9" * 400, b"0", b"nan", b"\xff\xfe"]
+FRAGMENTS = [pattern.sample.encode() for pattern in PATTERNS] + [
+    b"\n",
+    b"\r",
+    b"\x1b[",
+    b"9" * 400,
+    b"0",
+    b"nan",
+    b"\xff\xfe",
+]
 
 
 @settings(max_examples=400)
-@given(st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=20), max_size=30), st.sampled_from([b"", b"\n", b" "]), st.data())
+@given(
+    st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=20), max_size=30),
+    st.sampled_from([b"", b"\n", b" "]),
+    st.data(),
+)
 def test_arbitrary_bytes_always_give_strict_json(parts, joint, data):
     text = joint.join(parts)
     number = data.draw(st.sampled_from([None, b"0", b"0.0000", b"9" * 14, b"9" * 305]))
@@ -296,7 +332,10 @@ def test_arbitrary_bytes_always_give_strict_json(parts, joint, data):
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(sorted(EVERY_LOG)), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 40), st.binary(max_size=8)), max_size=12))
+@given(
+    st.sampled_from(sorted(EVERY_LOG)),
+    st.lists(st.tuples(st.floats(0, 1), st.integers(0, 40), st.binary(max_size=8)), max_size=12),
+)
 def test_mutated_logs_always_give_strict_json(name, edits):
     text = bytearray(EVERY_LOG[name])
     for where, length, replacement in edits:

@@ -78,7 +78,9 @@ def test_wrappers_are_seen_through(modeltop, llama, script):
 )
 def test_the_variables_that_a_job_gets(modeltop, command, options, given, expected):
     for name in ("llama-imatrix", "llama-perplexity", "llama-server"):
-        (modeltop.folder / name).write_text("#!/bin/sh\necho $PYTHONUNBUFFERED $LLAMA_LOG_VERBOSITY $LLAMA_ARG_LOG_VERBOSITY $LC_CTYPE\n")
+        (modeltop.folder / name).write_text(
+            "#!/bin/sh\necho $PYTHONUNBUFFERED $LLAMA_LOG_VERBOSITY $LLAMA_ARG_LOG_VERBOSITY $LC_CTYPE\n"
+        )
         (modeltop.folder / name).chmod(0o755)
     path = {"PATH": f"{modeltop.folder}:{os.environ['PATH']}"}
     assert modeltop("run", *options, "--", *command, env=given | path).stdout.strip() == expected
@@ -91,7 +93,9 @@ def test_piped_input_and_other_descriptors_reach_the_job(modeltop):
 
 
 def test_the_job_gets_default_signals_whatever_modeltop_inherited(modeltop):
-    ignoring = modeltop.start("bash", "-c", "trap '' INT HUP QUIT; modeltop run -- grep SigIgn /proc/self/status", stdout=subprocess.PIPE)
+    ignoring = modeltop.start(
+        "bash", "-c", "trap '' INT HUP QUIT; modeltop run -- grep SigIgn /proc/self/status", stdout=subprocess.PIPE
+    )
     assert int(ignoring.communicate()[0].split()[1], 16) & 0x7FFFFFFF == 0
 
 
@@ -211,7 +215,15 @@ def test_secrets_are_stored_nowhere_and_shown_to_no_pgrep(modeltop):
 
 def test_hooks_get_each_event_once_and_harm_nothing(modeltop, llama):
     hook = f"cat >>events; {UNTIL_GO}; exit 9"
-    done = modeltop("run", "--name", "$(touch spliced)", "--on-event", hook, "--", *scoring(70, "-o", "/dev/full", "--output-format", "gguf"))
+    done = modeltop(
+        "run",
+        "--name",
+        "$(touch spliced)",
+        "--on-event",
+        hook,
+        "--",
+        *scoring(70, "-o", "/dev/full", "--output-format", "gguf"),
+    )
     assert done.returncode == 1 and "save_failed" in done.stderr
     lines = until(lambda: (text := (llama / "events").read_text()).count("\n") == 2 and text).splitlines()
     modeltop.go()
@@ -223,7 +235,10 @@ def test_hooks_get_each_event_once_and_harm_nothing(modeltop, llama):
 def test_status_is_one_line_or_nothing(modeltop, llama):
     assert modeltop("status").stdout == ""
     run = modeltop.detached(*scoring(3000), options=["--name", "#(touch x)"])
-    until(lambda: re.fullmatch(r"imatrix \d+/\d+ PPL \d+\.\d\d ETA \d+:\d\d RAM \d+%\n", modeltop("status").stdout), lambda: modeltop("status").stdout)
+    until(
+        lambda: re.fullmatch(r"imatrix \d+/\d+ PPL \d+\.\d\d ETA \d+:\d\d RAM \d+%\n", modeltop("status").stdout),
+        lambda: modeltop("status").stdout,
+    )
     modeltop("stop", run)
     assert modeltop("status").stdout == "" and modeltop("status", "last").stdout.startswith("imatrix interrupted")
 

@@ -105,7 +105,9 @@ def test_each_job_of_a_script_is_a_step(modeltop, llama):
     assert 4 < report["steps"][1]["quantize"]["bits_per_weight"] < 6
 
 
-@pytest.mark.parametrize(("second", "expected"), [("llama-imatrix", ("succeeded", None)), ("llama-perplexity", ("failed", "output_failed"))])
+@pytest.mark.parametrize(
+    ("second", "expected"), [("llama-imatrix", ("succeeded", None)), ("llama-perplexity", ("failed", "output_failed"))]
+)
 def test_a_failed_step_fails_the_run_unless_it_is_redone(modeltop, llama, second, expected):
     script = f"{shlex.join(scoring(50, '-o', 'none/i.gguf'))}; {shlex.join(scoring(50, tool=second))}"
     modeltop("run", "--", "bash", "-c", script)

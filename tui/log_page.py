@@ -34,7 +34,6 @@ class LogPage(Page[None]):
         ("pageup,b", "page(-1)"),
         ("home,g", "start"),
         ("end,G,f", "follow"),
-        ("slash", "type"),
         ("n", "find(False)"),
         ("N", "find(True)"),
         ("e", "evidence"),
@@ -140,6 +139,8 @@ class LogPage(Page[None]):
 
     def on_key(self, event: events.Key) -> None:
         if self._typing is None:
+            if event.key == "slash":  # not a binding, which would act after the keys typed right behind it
+                self.action_type()
             return
         event.stop()
         event.prevent_default()

@@ -30,7 +30,8 @@ def _position(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
     rate: Line = [(f"{size(load.rate)}/s", "text")] if load.rate else []
     if load.finished:
         took = f" in {duration(load.seconds)}" if load.seconds else ""
-        stack.add(0, pen.pair([("✔ loaded", "good!"), (took, "dim")], [("100%", "figure!")], width))
+        state = pen.choose(width - 5, *([("✔ loaded", "good!"), (text, "dim")] for text in (took, took[3:], "")))
+        stack.add(0, pen.pair(state, [("100%", "figure!")], width))
         stack.add(0, bars.progress(pen, 1, width, "load"))
         if load.done:
             stack.add(1, pen.pair([(size(load.done), "text")], rate, width))

@@ -16,7 +16,14 @@ def title(snapshot: Snapshot) -> Span:
 
 def inputs(snapshot: Snapshot) -> object:
     job = snapshot.job
-    return job.memory, job.forecast, job.load.buffers, job.memory.from_log and job.load.done, snapshot.unmeasured, snapshot.live
+    return (
+        job.memory,
+        job.forecast,
+        job.load.buffers,
+        job.memory.from_log and job.load.done,
+        snapshot.unmeasured,
+        snapshot.live,
+    )
 
 
 def _short_name(pool: Pool) -> str:
@@ -181,7 +188,7 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
         _host(pen, stack, snapshot, memory.host, width, tall=height >= 12 + 3 * min(len(memory.gpus), 3))
     else:
         why = (
-            "Not measured yet."
+            ("Not measured yet." if snapshot.live else "It ended before it could be measured.")
             if snapshot.run
             else "A log does not show memory: `modeltop run` and `attach` measure it."
         )

@@ -137,7 +137,13 @@ def pace_rows(pen: Pen, job: Job, width: int) -> list[Line]:
     if progress.fraction is None:
         return []
     each = progress.seconds_each
-    pace = f"{each:.{3 if each >= 1 else 2}g} s each" if each and each >= 0.1 else f"{1 / each:.0f} a second" if each else ""
+    pace = (
+        f"{each:.{3 if each >= 1 else 2}g} s each"
+        if each and each >= 0.1
+        else f"{1 / each:.0f} a second"
+        if each
+        else ""
+    )
     eta = f"ETA {clock(progress.eta)}" if progress.eta is not None else ""
     words = pen.choose(
         width - 12,

@@ -27,6 +27,7 @@ class Usage:
     swapped: int = 0
     state: str = "S"
     cpu: float = 0.0
+    peak: int = 0  # the kernel's own high-water mark of the model process, which no sampling can miss
 
 
 @dataclass(frozen=True)
@@ -171,9 +172,9 @@ class StopAsked:
 
 @dataclass(frozen=True)
 class Trouble:
-    """A fault in the recording itself. It is a `gap` where something went unrecorded."""
+    """A fault in the recording itself. It may raise an `alert`, and is a `gap` where something went unrecorded."""
 
-    kind: str
+    alert: str
     text: str
     gap: bool = False
 

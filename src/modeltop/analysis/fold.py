@@ -135,8 +135,8 @@ class Analysis:
     def _trouble(self, fact: f.Trouble) -> None:
         if fact.gap:
             self.note_gap(fact.text)
-        if fact.kind:
-            self.current.alert(self.now, fact.kind, fact.text)
+        if fact.alert:
+            self.current.alert(self.now, fact.alert, fact.text)
 
     def _end(self, fact: f.Ended) -> None:
         if fact.how != "detached":

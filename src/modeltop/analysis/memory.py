@@ -31,7 +31,7 @@ class MemoryUse:
             self.last_available = available
         self.reading = reading
         if (share := _host_share(reading)) is not None:
-            self.peak = max(self.peak or 0, share)
+            self.peak = max(self.peak or 0, share, reading.usage.peak if reading.usage else 0)
             self.shares.add(t, share, max)
         for number, gpu in enumerate(reading.gpus):
             if gpu.run is not None:

@@ -140,7 +140,8 @@ class View:
         verdict = next((one for one in standing if one.outcome == "failed"), standing[0] if standing else verdicts[-1])
         ended = self._ended
         code = _shell_status(ended)
-        if verdict.outcome == "succeeded" and verdict.stopped_by is None:
+        wrapped = steps[-1].process.wrappers if steps[-1].process else not self._run or is_wrapper(self._run.command)
+        if verdict.outcome == "succeeded" and verdict.stopped_by is None and (wrapped or (code and not steps[-1].exit)):
             verdict = _after_the_last_job(verdict, ended, code, stop.by if stop and stop.signal else None, steps[-1])
         gaps = tuple(Evidence(gap) for gap in self._analysis.gaps)
         return verdict._replace(exit_code=code, evidence=verdict.evidence + gaps)
@@ -189,8 +190,6 @@ def _after_the_last_job(
     verdict: Verdict, ended: Ended, code: int | None, stopped_by: str | None, last: Step
 ) -> Verdict:
     """Every model job succeeded, but the script around them may not have got to its end."""
-    if last.process and not last.process.wrappers:
-        return verdict
     if stopped_by == "guard":
         return Verdict(
             "failed", "Stopped by the guard, between model jobs.", "out_of_memory", "certain", stopped_by="guard"

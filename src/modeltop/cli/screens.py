@@ -29,6 +29,8 @@ def _show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
 
     if not os.isatty(0):  # it was a pipe, and Textual takes its keys from there
         os.dup2(os.open("/dev/tty" if os.access("/dev/tty", os.R_OK) else os.ttyname(1), os.O_RDONLY), 0)
+    for name in ("COLUMNS", "LINES"):  # exported, they would hold the screen at one size
+        os.environ.pop(name, None)
     errors = os.dup(2)
     os.dup2(1, 2)  # Textual draws on stderr, which may have been sent elsewhere
     try:

@@ -13,6 +13,7 @@ from modeltop.units import KIB
 
 T = TypeVar("T")
 _TICKS = os.sysconf("SC_CLK_TCK")
+_SIZES = ("RssAnon:", "RssShmem:", "RssFile:", "VmSwap:", "VmHWM:")
 _STATES = {"stopped": "T", "tracing-stop": "T", "disk-sleep": "D", "zombie": "Z", "running": "R"}
 
 
@@ -128,12 +129,10 @@ def usage(pid: int, known: Stat) -> Usage | None:
         resident = _ask_psutil(pid, lambda process: process.memory_info().rss)
         return None if resident is None else Usage(resident, 0, 0, known.state, known.cpu)
     status = read_text(f"/proc/{pid}/status")
-    anonymous, shared, mapped, swapped = (
-        number_after(status, n) for n in ("RssAnon:", "RssShmem:", "RssFile:", "VmSwap:")
-    )
-    if anonymous is None:
+    if "\nRssAnon:" not in status:
         return None
-    return Usage((anonymous + (shared or 0)) * KIB, (mapped or 0) * KIB, (swapped or 0) * KIB, known.state, known.cpu)
+    anonymous, shared, mapped, swapped, peak = ((number_after(status, name) or 0) * KIB for name in _SIZES)
+    return Usage(anonymous + shared, mapped, swapped, known.state, known.cpu, peak)
 
 
 def send_signal(pid: int, birth: float, number: int) -> None:

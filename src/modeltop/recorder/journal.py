@@ -19,7 +19,9 @@ from modeltop.units import MIB, size
 LARGEST_SAMPLES = 12 * MIB
 _THINNED_SLOTS = 1000
 _PARSE_BUDGET = 0.1
-_LARGEST_BACKLOG = 256 * MIB
+_LONGEST_BACKLOG = 15.0  # seconds of reading
+_TIME_TO_PASS_ON = 0.5  # what --plain gets, to copy output before it is dropped
+_LAST_WORDS = 2**16
 _SUMMARY_EVERY = 2.0
 _SYNC_EVERY = 5.0
 _CHECKPOINT_SAMPLES, _CHECKPOINT_BYTES, _CHECKPOINT_GAP = 400, MIB, 20.0
@@ -36,6 +38,8 @@ class Journal:
         self._summary_due = False
         self._since_checkpoint, self._checkpoint_position = 0, analysis.scanner.position
         self._thin_at = LARGEST_SAMPLES
+        self._read_bytes, self._read_seconds = 0, 0.0
+        self._droppable, self._next_droppable, self._droppable_at = 0, 0, time.monotonic()
         self._told: set[str] = set()
         with contextlib.suppress(OSError):  # the job is running by now, and the first sample is a copy
             record.write_run(folder, run)
@@ -56,7 +60,10 @@ class Journal:
         if isinstance(fact, f.LogSkipped):
             analysis.scanner.skip_to(log_size or 0)
         elif log_size is not None:
-            read_log(analysis, self.log, log_size, time.monotonic() + _PARSE_BUDGET)
+            start, began = analysis.scanner.position, time.thread_time()
+            if not read_log(analysis, self.log, log_size, time.monotonic() + _PARSE_BUDGET):
+                self._read_bytes += analysis.scanner.position - start
+                self._read_seconds += time.thread_time() - began
         sample = f.Sample(t, analysis.scanner.position, fact)
         self._samples.add(sample)
         analysis.take(sample)
@@ -99,14 +106,17 @@ class Journal:
         self._since_checkpoint, self._checkpoint_position = 0, self.analysis.scanner.position
 
     def _bound_log(self) -> None:
+        length, position = self.log.size, self.analysis.scanner.position
+        if self._read_seconds > 1 and length - position > _LONGEST_BACKLOG * self._read_bytes / self._read_seconds:
+            self.add(f.LogSkipped(), length - _LAST_WORDS)
+            skipped = f.Trouble("", "output came faster than it could be read, and some was skipped", gap=True)
+            self.tell_once(skipped, "flood")
+        if time.monotonic() - self._droppable_at >= _TIME_TO_PASS_ON:
+            self._droppable, self._next_droppable, self._droppable_at = self._next_droppable, length, time.monotonic()
         if (excess := self.log.excess()) is None:
             return
-        if excess - self.analysis.scanner.position > _LARGEST_BACKLOG:
-            self.add(f.LogSkipped(), excess)
-            self.tell_once(
-                f.Trouble("", "output came faster than it could be read, and some was skipped", True), "flood"
-            )
-        if (until := min(excess, self.analysis.scanner.position)) - self.log.gap.end > self.run.max_log // 4:
+        until = min(excess, self.analysis.scanner.position, self._droppable)
+        if until - max(self.log.gap.end, self.run.max_log // 4) > self.run.max_log // 4:
             self._checkpoint(durable=True)
             self.log.drop_until(until)
 
@@ -148,7 +158,10 @@ class Journal:
     def finish(self, ended: f.Ended, writers_gone: bool) -> None:
         self._watch_disk()
         with contextlib.suppress(OSError):
-            self._bound_log()
+            if self.log.excess():
+                time.sleep(_TIME_TO_PASS_ON)
+                self._droppable = self._next_droppable = self.log.size
+                self._bound_log()
             if writers_gone:
                 self.log.close_hole()
         self.add(ended)

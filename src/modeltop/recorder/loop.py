@@ -143,7 +143,7 @@ class Recorder:
         self._serve_requests()
         tree.refresh()
         new_jobs = self._finder.new_jobs(journal.analysis.steps[-1])
-        caught_up = self.copier.copy()
+        caught_up = not (self._behind and journal.log.size > journal.analysis.scanner.position) and self.copier.copy()
         log_size = journal.log.size
         exits = self._exits()
         self._take_told()
@@ -176,7 +176,8 @@ class Recorder:
                 moved = True
         lead = next(reversed(self._jobs), None)
         sampler.read(lead, self._is_loading)
-        if self._tree.members and sampler.worth_keeping(moved or job_is_new or self._is_loading):
+        unmeasured = journal.analysis.current.memory.reading is None and journal.analysis.current.exit is None
+        if (self._tree.members or unmeasured) and sampler.worth_keeping(moved or job_is_new or self._is_loading):
             journal.add(sampler.latest)
         self._missing("gpu", sampler.gpu_problem)
         if self._tree.members:

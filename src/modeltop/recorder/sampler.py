@@ -24,6 +24,7 @@ class Sampler:
         self._gpus_at = self._kept_at = float("-inf")
         self._began = time.monotonic()
         self._kept: MemoryRead | None = None
+        self._lead: int | None = None
         self._peak = 0
         self.latest = MemoryRead(self.host.read())
         self.share_problem = ""
@@ -49,6 +50,8 @@ class Sampler:
         """`lead` is the model process, where one is known."""
         now, tree = time.monotonic(), self._tree
         host = self.host.read()
+        if lead != self._lead:  # each step has its own peak
+            self._lead, self._peak = lead, 0
         # The client's few megabytes are not the job's.
         hidden = tree.container_client is not None and lead is None
         self.share_problem = "the job runs in a container, and its process could not be told for sure" if hidden else ""
@@ -61,7 +64,9 @@ class Sampler:
     def worth_keeping(self, busy: bool) -> bool:
         """A reading is dropped while nothing changes. A new peak always counts as a change."""
         now, new, old = time.monotonic(), self.latest, self._kept
-        held = (new.usage.own + new.usage.mapped if new.usage else 0) + sum(gpu.run or 0 for gpu in new.gpus)
+        held = (max(new.usage.own + new.usage.mapped, new.usage.peak) if new.usage else 0) + sum(
+            gpu.run or 0 for gpu in new.gpus
+        )
         heartbeat = _HEARTBEAT_YOUNG if now - self._began < _YOUNG else _HEARTBEAT
         keep = (
             old is None

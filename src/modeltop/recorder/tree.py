@@ -118,6 +118,7 @@ class Tree:
             sum(usage.swapped for usage in every),
             "D" if "D" in states and state == "S" else state,
             round(sum(usage.cpu for usage in every), 2),
+            parts[lead].peak if lead in parts else 0,
         )
 
     def signal(self, number: int, only: list[Member] | None = None) -> str | None:

@@ -46,7 +46,7 @@ class RecordSource(Source):
         self.log = LogFile.of_record(folder, self.run.max_log)
         self._lock: int | None = None
         self._revived_at = -_REVIVE_EVERY
-        self._live = self._had_recorder = False
+        self._live = self._had_recorder = self.has_recorder
         self._samples = SampleReader(os.devnull)
         saved = None if from_start else checkpoint.load(folder, any_version=bool(self.log.gap.end))
         self.resume_from(saved or Analysis(recorded=True, attached=self.run.attached))

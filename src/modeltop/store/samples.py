@@ -48,6 +48,7 @@ class SampleReader:
         self._file: BinaryIO | None = None
         self.last_t = after
         self.damaged = False
+        self._reopen()
 
     def close(self) -> None:
         if self._file:
@@ -202,5 +203,5 @@ def _scores(sample: Sample) -> Iterator[tuple[object, float]]:
         return
     yield "least available", -fact.host.available
     shared = sum(gpu.run or 0 for gpu in fact.gpus if gpu.unified)
-    yield "most held", fact.usage.own + fact.usage.mapped + shared if fact.usage else 0
+    yield "most held", max(fact.usage.own + fact.usage.mapped + shared, fact.usage.peak) if fact.usage else 0
     yield from ((number, gpu.run) for number, gpu in enumerate(fact.gpus) if gpu.run)

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LLAMA := .cache/llama.cpp
+WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/$(LLAMA)/bin"
+
+.PHONY: demo test lint test-oom test-faults bench screenshots llama smollm2
+
+demo: .venv/installed
+	$(BIN)/modeltop demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 3 -m 'not smallvm' $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Real out-of-memory kills, in a small virtual machine. Needs Debian and root, to install QEMU.
+test-oom: .venv/installed-dev llama
+	$(BIN)/pytest -m smallvm $(ARGS)
+
+test-faults: .venv/installed-dev llama
+	for round in $$(seq 20); do $(BIN)/pytest -q -n 3 tests/test_faults.py || exit; done
+
+bench: .venv/installed-dev llama smollm2
+	$(BIN)/pip install -q nvitop
+	$(WITH_TOOLS) $(BIN)/python benchmarks/run.py $(ARGS)
+
+screenshots: .venv/installed-dev
+	$(WITH_TOOLS) $(BIN)/python scripts/screenshots.py
+
+llama: $(LLAMA)/bin/llama-imatrix
+
+smollm2: .venv/installed-dev
+	$(BIN)/python scripts/smollm2.py .cache/smollm2
+
+$(LLAMA)/bin/llama-imatrix:
+	micromamba create -y -q -p $(CURDIR)/$(LLAMA) -c conda-forge 'llama.cpp=9222=cpu*'
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/installed

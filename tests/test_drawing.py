@@ -1,0 +1,184 @@
+"""What is drawn, at each size and in each state. `pytest --snapshot-update` accepts a change: look at it first."""
+
+import os
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulation import Simulation, card, founding_load
+from support import LOGS, ROOT
+
+from modeltop import facts as f
+from modeltop.analysis.view import View
+from modeltop.store.bare import LogSource
+from modeltop.store.choices import Entry
+from modeltop.store.logfile import LogFile
+from modeltop.store.reader import RecordSource
+from modeltop.store.source import Source
+from modeltop.tui import run_page
+from modeltop.tui.app import ModeltopApp
+from modeltop.tui.log_rows import LogRows
+from modeltop.tui.picker import Picker
+from modeltop.tui.run_page import RunPage
+from modeltop.units import GIB
+from modeltop.widgets import banner, layout
+from modeltop.widgets.pen import Pen, width_of
+
+
+class Still(Source):
+    """One moment of a run."""
+
+    def __init__(self, analysis, run, log):
+        self.analysis, self._run, self.log = analysis, run, log
+
+    def poll(self, budget=None):
+        return True
+
+    def view(self):
+        return View(self.analysis, self._run, True)
+
+    def close(self):
+        self.log.close()
+
+    @property
+    def log_end(self):
+        return self.analysis.scanner.position
+
+
+def simulated(run):
+    descriptor = os.memfd_create("log")
+    os.write(descriptor, run.log)
+    return Still(run.analysis, run.run, LogFile(descriptor))
+
+
+def demo_at(seconds):
+    source = RecordSource(str(ROOT / "src/modeltop/demo"))
+    source.advance(seconds, float("inf"))
+    return Still(source.analysis, source.run, source.log)
+
+
+def killed():
+    run = founding_load()
+    run.end(signal="SIGKILL", kernel_line="Out of memory: Killed process 4242 (ds4)")
+    return simulated(run)
+
+
+def eight_cards():
+    run = Simulation(("llama-server", "-m", "한국어-모델.gguf"), swap=8)
+    run.say("main: server is listening on http://127.0.0.1:8080\n")
+    run.memory(own=3, gpus=[card(3 * n, 2 * n) for n in range(8)])
+    return simulated(run)
+
+
+def bare(name):
+    source = LogSource(str(LOGS / name))
+    source.poll()
+    return source
+
+
+STATES = {
+    "loading": lambda: simulated(founding_load(until=150)),
+    "computing": lambda: demo_at(58),
+    "failed": killed,
+    "finished": lambda: demo_at(1000),
+}
+SNAPSHOTS = [make().snapshot() for make in (*STATES.values(), eight_cards)] + [
+    bare(name).snapshot() for name in ("kld.pipe.log", "quantize.pipe.log", "bench.pipe.log", "fail-nan-perplexity.pipe.log", "vllm-shards.log")
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("size", ["40x8", "60x30", "80x24", "200x50", "80x24-ascii"])
+def test_snapshot(snap_compare, monkeypatch, state, size):
+    monkeypatch.setenv("TEXTUAL_THEME", "modeltop")
+    app = ModeltopApp(lambda: RunPage(STATES[state]()), ascii_only="ascii" in size)
+    assert snap_compare(app, terminal_size=tuple(map(int, re.findall(r"\d+", size))))
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(range(len(SNAPSHOTS))),
+    st.integers(8, 260),
+    st.integers(3, 80),
+    st.booleans(),
+    st.sampled_from([None, *layout.PANELS]),
+)
+def test_every_part_fills_its_place_exactly_at_any_size(which, width, height, ascii_only, zoomed):
+    pen, snapshot = Pen(ascii_only), SNAPSHOTS[which]
+    notice = banner.banner(pen, snapshot, width, layout.banner_room(width, height), can_arm=True)
+    lines = [(line, width) for line in (banner.header(pen, snapshot, "", width), *notice)]
+    places = layout.arrange(width, 0, max(height - 2 - len(notice), 0), zoomed)
+    for name in places.keys() & layout.PANELS:
+        drawn = layout.draw_panel(
+            pen, name, snapshot, places[name].width, places[name].height, cursor=2 if height % 2 else None
+        )
+        assert len(drawn) <= max(places[name].height, 1)
+        lines += [(line, places[name].width) for line in drawn]
+    assert all(width_of(line) == wanted for line, wanted in lines)
+    assert not ascii_only or all(text.isascii() for line, _ in lines for text, _ in line)
+    if width >= 40 and height >= 8 and not zoomed:
+        assert places.keys() >= layout.PANELS.keys()
+    if width >= 80 and height >= 24 and not zoomed:
+        assert len({places[name].y for name in layout.PANELS}) == 1
+
+
+@given(st.integers(1, 80), st.sampled_from([
+    "needs about 121 GiB, 113 GiB available; runs out in about 4 min", "12.1662 ± 0.16829", "chunk 144 / 209",
+    "DS4_CUDA_WEIGHT_ARENA_CHUNK_MB=256: or 1792 MiB", "DeepSeek-V4-Flash-284B-IQ2_M.gguf 92.51 GiB", "모델 12345 개",
+]))  # fmt: skip
+def test_no_figure_is_cut_into_another(width, text):
+    shown = "".join(part for part, _ in Pen().fit([(text, "text")], width))
+    figures = re.findall(r"\d+(?:\.\d+)?", shown)
+    assert figures == re.findall(r"\d+(?:\.\d+)?", text)[: len(figures)] and not re.search(r"\d…", shown)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([0, 5, 90, 20_000, 40_000]), min_size=1, max_size=12), st.integers(1, 60))
+def test_the_logs_rows_are_the_same_forwards_and_backwards(lengths, count):
+    text = "\n".join("".join(f"{line}.{n}," for n in range(length // 6)) for line, length in enumerate(lengths)) + "end"
+    log = simulated(type("Run", (), {"log": text.encode(), "analysis": None, "run": None})).log
+    rows = LogRows(log, len(text), 70, Pen())
+    every = rows.after(0, 0, 10**6)
+    assert "".join(row.text for row in every) == text.replace("\n", "")
+    assert rows.before(len(text), 0, count) == every[-count:]
+    middle = len(every) // 2
+    assert rows.before(every[middle].start, every[middle].number, count) == every[max(middle - count, 0) : middle]
+    log.close()
+
+
+def press(app, *keys):
+    async def script(pilot):
+        await pilot.press(*keys)
+        app.exit(app.return_value)
+
+    result = app.run(headless=True, auto_pilot=script, size=(100, 30))
+    assert app.failure is None
+    return result
+
+
+def test_the_will_not_fit_banner_offers_a_key_that_arms_the_guard(monkeypatch):
+    asked, run = [], founding_load(until=150)
+    monkeypatch.setattr(run_page.record, "ask", lambda folder, request: asked.append(request))
+    monkeypatch.setattr(RunPage, "_folder", "a folder")
+    page = RunPage(simulated(run))
+    assert page.can_arm
+    press(ModeltopApp(lambda: page), "g")
+    assert asked == [f"guard-{121 * GIB * 3 // 100}"]
+    run.add(f.GuardArmed(GIB))
+    assert not RunPage(simulated(run)).can_arm
+
+
+def test_the_picker_gives_the_chosen_process():
+    entries = [
+        Entry("live", "a", "one", "", "running"),
+        Entry("process", "77", "two", ""),
+        Entry("past", "b", "three", "", "failed"),
+    ]
+    assert press(ModeltopApp(lambda: Picker(lambda: entries)), "down", "enter") == entries[1]
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_no_key_breaks_the_screen(state):
+    keys = "z z z z 1 2 3 escape c left right shift+left o o escape v down q ? pagedown q l up g G / x enter n N e q t t t [ ] + - space s g"
+    press(ModeltopApp(lambda: RunPage(STATES[state]())), *keys.split())

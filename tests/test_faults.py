@@ -1,0 +1,382 @@
+"""In each of these the job finishes unharmed, and the record opens and tells the truth."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulation import Simulation
+from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
+
+from modeltop import facts as f
+from modeltop.analysis.fold import Analysis
+from modeltop.probes import process
+from modeltop.reports import as_json
+from modeltop.store import allocation, checkpoint, record
+from modeltop.store.logfile import LogFile
+from modeltop.store.reader import RecordSource
+from modeltop.store.replay import Replay
+from modeltop.store.samples import SampleWriter
+from modeltop.units import GIB, MIB
+
+KEPT = ROOT / "tests/records/format-1"
+
+
+def read(folder):
+    with contextlib.closing(RecordSource(str(folder))) as source:
+        source.poll()
+        return json.loads(as_json.dumps(as_json.report(source.snapshot(), source.view().jobs())))
+
+
+def kill_recorder(modeltop, number=signal.SIGKILL):
+    pid = modeltop.samples("recorder")[-1]["pid"]
+    os.kill(pid, number)
+    until(lambda: not is_running(pid))
+
+
+def held_imatrix(modeltop, script="exec {job}", options=()):
+    """A real job, stopped in mid-stream until the test continues it."""
+    run = modeltop.detached("bash", "-c", script.format(job=shlex.join(scoring(250))), options=options)
+    pid = until(lambda: modeltop.samples("process"))[0]["pid"]
+    until(lambda: b"[3]" in (modeltop.record() / "output.log").read_bytes())
+    os.kill(pid, signal.SIGSTOP)
+    return run, pid
+
+
+def assert_whole(modeltop, run):
+    assert modeltop("wait", run).returncode == 0
+    report = modeltop.report(run)
+    assert [point["chunk"] for point in report["ppl"]["points"]] == list(range(1, 251)) and len(report["steps"]) == 1
+    return report
+
+
+@pytest.mark.parametrize("victims", ["viewer", "recorder", "both"])
+@pytest.mark.parametrize("script", ["exec {job}", "{job} >own.log 2>&1; true"], ids=["direct", "own log"])
+def test_sigkill_of_the_monitor(modeltop, llama, victims, script):
+    run, pid = held_imatrix(modeltop, script, ["--on-event", "cat >>events"])
+    if victims != "recorder":
+        viewer = modeltop.start("modeltop", "attach", pid, stdout=subprocess.PIPE)
+        viewer.stdout.readline()
+        viewer.kill()
+        viewer.wait()
+    if victims != "viewer":
+        kill_recorder(modeltop)
+        assert "recorder is gone" in modeltop("list").stdout and "recorder is gone" in modeltop("report").stdout
+        assert modeltop("rm", run).returncode == 1
+    os.kill(pid, signal.SIGCONT)
+    report = assert_whole(modeltop, run)
+    assert any("recorder had died" in gap for gap in report["gaps"]) == (victims != "viewer")
+    until(lambda: (llama / "events").exists() and (llama / "events").read_text().count('"event": "ended"') == 1)
+
+
+def test_a_job_that_ends_while_no_recorder_lives(modeltop, llama):
+    run, pid = held_imatrix(modeltop)
+    kill_recorder(modeltop)
+    os.kill(pid, signal.SIGCONT)
+    until(lambda: not is_running(pid))
+    assert ending(modeltop.report()) == ("succeeded", None)
+    assert_whole(modeltop, run)
+
+
+def test_a_job_killed_unwatched_has_not_succeeded(modeltop, llama):
+    run, pid = held_imatrix(modeltop)
+    kill_recorder(modeltop)
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not is_running(pid))
+    assert ending(modeltop.report()) == ("incomplete", None)
+    assert modeltop("wait", run).returncode == 1 and ending(modeltop.report()) == ("unknown", None)
+
+
+def test_sigterm_leaves_a_last_sample_and_the_job(modeltop):
+    run = modeltop.detached("sh", "-c", UNTIL_GO)
+    kill_recorder(modeltop, signal.SIGTERM)
+    assert json.loads((modeltop.record() / "samples.jsonl").read_text().splitlines()[-1])["kind"] == "memory"
+    assert ending(modeltop.report(run)) == ("running", None)
+
+
+def test_commands_racing_to_take_over_start_one_recorder(modeltop):
+    run = modeltop.detached("sh", "-c", UNTIL_GO)
+    kill_recorder(modeltop)
+    racers = [modeltop.start("modeltop", "wait", run) for _ in range(5)]
+    until(lambda: len(modeltop.samples("recorder")) > 1)
+    modeltop.go()
+    assert len({racer.wait(60) for racer in racers}) == 1
+    assert (len(modeltop.samples("recorder")), len(modeltop.samples("end"))) == (2, 1)
+
+
+def rewrite_run(modeltop, **changes):
+    path = modeltop.record() / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_a_reused_pid_is_never_signalled(modeltop):
+    run = modeltop.detached("sh", "-c", UNTIL_GO)
+    kill_recorder(modeltop)
+    stranger = modeltop.start("sleep", 600)
+    rewrite_run(modeltop, pid=stranger.pid, birth=process.stat(stranger.pid).birth - 5)
+    assert "ended already" in modeltop("stop", "--force", run).stderr
+    process.send_signal(stranger.pid, 1.0, signal.SIGKILL)
+    assert stranger.poll() is None and ending(modeltop.report()) == ("unknown", None)
+    modeltop.go()
+
+
+def test_a_changed_boot_means_that_the_machine_went_down(modeltop):
+    run = modeltop.detached("sh", "-c", UNTIL_GO)
+    kill_recorder(modeltop)
+    rewrite_run(modeltop, boot="an earlier one")
+    assert modeltop("wait", run).returncode == 1
+    verdict = modeltop.report()["verdict"]
+    assert "machine went down" in verdict["summary"] and "was available in its last seconds" in verdict["evidence"][0]
+
+
+def test_a_copy_of_a_live_run_is_incomplete_and_gets_no_recorder(modeltop, tmp_path):
+    modeltop.detached("sh", "-c", UNTIL_GO)
+    copy = shutil.copytree(modeltop.record(), tmp_path / "copy", ignore=shutil.ignore_patterns("*.new"))
+    assert modeltop("view", copy).stdout.startswith("INCOMPLETE")
+    assert (copy / "samples.jsonl").read_text().count('"recorder"') == 1
+
+
+def test_a_jump_of_the_wall_clock_changes_no_duration(modeltop, tmp_path):
+    jumping = "import itertools, time\nreal, jumps = time.time, itertools.count()\ntime.time = lambda: real() + 86400 * (next(jumps) % 3 - 1)"
+    (tmp_path / "sitecustomize.py").write_text(jumping)
+    done = modeltop("run", "--", "sh", "-c", "echo a; sleep 0.2; echo b", env={"PYTHONPATH": str(tmp_path)})
+    times = [json.loads(line).get("t", 0) for line in (modeltop.record() / "samples.jsonl").read_text().splitlines()]
+    assert done.returncode == 0 and times == sorted(times) and 0.2 <= modeltop.report()["seconds"] < 3600
+
+
+def test_a_record_of_format_1_opens_whole():
+    expected, report = json.loads((KEPT.parent / "format-1.json").read_text()), read(KEPT)
+    for key in ("run", "seconds", "model", "memory", "progress", "ppl", "imatrix"):
+        assert report[key] == expected[key] or all(report[key][name] == value for name, value in expected[key].items())
+    assert ending(report) == ending(expected) and [ending(step) for step in report["steps"]] == [
+        ending(step) for step in expected["steps"]
+    ]
+
+
+@settings(max_examples=120)
+@given(
+    st.sampled_from(["run.json", "samples.jsonl", "output.log", "checkpoint.json"]),
+    st.floats(0, 0.995),
+    st.booleans(),
+    st.booleans(),
+)
+def test_a_file_cut_at_any_byte(tmp_path_factory, name, keep, zeros, cached):
+    folder = shutil.copytree(ROOT / "src/modeltop/demo", tmp_path_factory.mktemp("cut") / "run")
+    if cached or name == "checkpoint.json":
+        with contextlib.closing(RecordSource(str(folder))) as source:
+            source.advance(20, float("inf"))
+            checkpoint.save(str(folder), source.analysis)
+    whole, data = read(folder), (folder / name).read_bytes()
+    kept = data[: int(len(data) * keep)]
+    (folder / name).write_bytes(kept.ljust(len(data) * zeros, b"\0"))
+    report = read(folder)
+    assert report["run"]["command"] == whole["run"]["command"]
+    assert report["ppl"]["points"] == whole["ppl"]["points"][: len(report["ppl"]["points"])]
+    assert report["verdict"]["outcome"] == "succeeded"
+    if name == "run.json" or (name == "output.log" and not zeros):
+        assert report["gaps"]
+    if name != "output.log":
+        assert report["ppl"] == whole["ppl"]
+
+
+def test_one_damaged_or_newer_record_does_not_break_list(modeltop):
+    runs = [modeltop("run", "--", "true") and modeltop.record() for _ in range(3)]
+    for path in runs[0].iterdir():
+        path.write_bytes(b"\0" * 50)
+    (runs[1] / "run.json").write_text('{"format": 99}')
+    (runs[1] / "snapshot.json").unlink()
+    (modeltop.home / "runs/empty").mkdir()
+    assert [run["outcome"] for run in json.loads(modeltop("list", "--json").stdout)] == [
+        "unknown",
+        "succeeded",
+        "unknown",
+        "incomplete",
+    ]
+    assert modeltop("list").returncode == 0 and "newer modeltop" in modeltop("report", runs[1].name).stderr
+
+
+def test_kinds_and_fields_from_the_future_are_skipped(tmp_path):
+    folder = shutil.copytree(KEPT, tmp_path / "run")
+    lines = (
+        (folder / "samples.jsonl")
+        .read_text()
+        .replace('"kind":"memory",', '"kind":"memory","new":[1],')
+        .splitlines(True)
+    )
+    (folder / "samples.jsonl").write_text("".join([*lines[:5], '{"kind":"new","t":0.5}\n', *lines[5:]]))
+    assert read(folder) == read(KEPT)
+
+
+def test_the_folder_is_removed_in_mid_run(modeltop, llama):
+    run, pid = held_imatrix(modeltop)
+    shutil.rmtree(shutil.move(modeltop.record(), modeltop.home / "gone"), ignore_errors=True)
+    until((modeltop.home / "runs" / run / "run.json").exists)
+    os.kill(pid, signal.SIGCONT)
+    assert "was removed in mid-run" in assert_whole(modeltop, run)["gaps"][0]
+
+
+def test_the_whole_state_folder_is_removed_under_a_plain_run(modeltop):
+    plain = modeltop.start("modeltop", "run", "--", "sh", "-c", f"echo a; {UNTIL_GO}; echo b", stdout=subprocess.PIPE)
+    plain.stdout.readline()
+    shutil.rmtree(shutil.move(modeltop.home, modeltop.home.with_name("gone")), ignore_errors=True)
+    modeltop.go()
+    assert (plain.stdout.read(), plain.wait(60), modeltop.home.exists()) == (b"b\n", 0, False)
+
+
+def test_the_state_disk_fills(modeltop):
+    require_root()
+    modeltop.home.mkdir()
+    job = (
+        'until grep -q disk_low "$MODELTOP_HOME"/runs/*/samples.jsonl; do sleep 0.05; done; seq 2000000; touch finished'
+    )
+    script = f'mount -t tmpfs -o size=2m none "$MODELTOP_HOME" && modeltop run -- sh -c {shlex.quote(job)} >/dev/null; echo $?; modeltop report last --json'
+    out, errors = modeltop.start(
+        "unshare", "-m", "sh", "-c", script, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ).communicate()
+    status, report = out.split(b"\n", 1)
+    assert status == b"0" and (modeltop.folder / "finished").exists() and b"disk_low" in errors
+    assert ending(json.loads(report)) == ("succeeded", None) and "disk filled" in json.loads(report)["gaps"][0]
+
+
+def test_a_wrapper_that_writes_to_dev_stderr_truncates_nothing(modeltop):
+    assert (
+        modeltop("run", "--", "sh", "-c", "echo one; echo two >/dev/stderr; echo three >/dev/stdout").stdout
+        == "one\ntwo\nthree\n"
+    )
+
+
+def test_thousands_of_short_lived_children(modeltop):
+    run = modeltop.detached("bash", "-c", f"for n in $(seq 2000); do (true &); done; touch forked; {UNTIL_GO}")
+    recorder = psutil.Process(modeltop.samples("recorder")[0]["pid"])
+    until((modeltop.folder / "forked").exists)
+    until(lambda: len(recorder.children()) == 2, "the orphans were never reaped")
+    assert recorder.num_fds() < 30
+    modeltop.go()
+    assert modeltop("wait", run).returncode == 0 and modeltop.report()["steps"] == []
+
+
+def test_a_job_that_daemonises(modeltop, llama):
+    run, pid = held_imatrix(modeltop, "(setsid nohup {job} >own.log 2>&1 &)")
+    assert ending(modeltop.report()) == ("running", None)
+    os.kill(pid, signal.SIGCONT)
+    assert_whole(modeltop, run)
+
+
+def test_twenty_runs_at_once(modeltop):
+    runs = [
+        modeltop.start("modeltop", "run", "--", "sh", "-c", f"echo {n}; exit {n}", stdout=subprocess.PIPE)
+        for n in range(20)
+    ]
+    assert [(run.communicate()[0], run.returncode) for run in runs] == [(b"%d\n" % n, n) for n in range(20)]
+    assert len({run["id"] for run in json.loads(modeltop("list", "--json").stdout)}) == 20
+
+
+def test_five_viewers_on_one_run(modeltop, llama, tmux):
+    run, pid = held_imatrix(modeltop)
+    tmux.open(f"modeltop view {run}", 80, 24)
+    for _ in range(4):
+        tmux("new-window", f"env PATH={shlex.quote(os.environ['PATH'])} modeltop view {run}")
+        tmux.shows("Perplexity")
+    os.kill(pid, signal.SIGCONT)
+    final = f"{assert_whole(modeltop, run)['ppl']['final']:.4f}"
+    for window in range(5):
+        tmux("select-window", "-t", window)
+        tmux.shows("succeeded", final)
+
+
+def test_fifty_megabytes_under_max_log(modeltop):
+    text = (LOGS / "imatrix-nseq4.pipe.log").read_text()
+    noisy = "import re, sys\nfor part in re.split(r'(?<=,)(?=\\[)', open(sys.argv[1]).read()): print(part + 'a line of noise that says nothing\\n' * 36000)"
+    run = modeltop.detached(sys.executable, "-c", noisy, LOGS / "imatrix-nseq4.pipe.log", options=["--max-log", "1M"])
+    assert modeltop("wait", run).returncode == 0
+    report, kept = modeltop.report(), (modeltop.record() / "output.log").read_text()
+    assert [point["chunk"] for point in report["ppl"]["points"]] == list(range(1, 43))
+    assert (report["ppl"]["final"], report["gaps"]) == (271.8038, [])
+    assert sum(path.stat().st_size for path in modeltop.record().iterdir()) < 1.3 * MIB
+    assert (
+        kept.startswith(text[:300])
+        and "[20]" not in kept
+        and "bytes were dropped here" in kept
+        and kept.endswith("nothing\n\n")
+    )
+
+
+@pytest.mark.parametrize("can_collapse", [True, False])
+def test_positions_outlive_dropping_the_middle(tmp_path, monkeypatch, can_collapse):
+    if not can_collapse:
+        monkeypatch.setattr(allocation, "collapse", lambda *_: False)
+    log, written = LogFile.of_record(str(tmp_path), 65536, os.O_RDWR | os.O_CREAT), b""
+    for number in range(5):
+        with open(tmp_path / "output.log", "ab") as file:
+            written += (more := b"".join(b"%d.%d\n" % (number, n) for n in range(20_000)))
+            file.write(more)
+        log.drop_until(log.excess())
+        if number == 4:
+            log.close_hole()
+        start, tail = log.read(20_000, MIB)
+        assert (log.size, tail, log.read(5, 99)[1]) == (
+            len(written),
+            written[start:],
+            written[5:104],
+        ) and start > 20_000
+        assert log.read_shown(log.shown_offset(start + 7), 50) == written[start + 7 : start + 57]
+    assert (tmp_path / "output.log").stat().st_size <= 65536
+
+
+def written(folder, simulation):
+    folder.mkdir()
+    record.write_run(str(folder), simulation.run)
+    (folder / "output.log").write_bytes(simulation.log)
+    writer = SampleWriter(str(folder), simulation.run)
+    for sample in simulation.samples:
+        writer.add(sample)
+    return writer
+
+
+def test_thinning_keeps_peaks_and_facts_and_a_live_readers_place(tmp_path):
+    run = Simulation(("llama-server",))
+    for second in range(6000):
+        run.memory(own=90 if second == 1234 else 10 + second % 7, others=50 * (second == 2345) + 60 * (second == 2346))
+        if second == 3000:
+            run.add(f.GuardArmed(GIB))
+    writer, before = written(tmp_path / "run", run), read(tmp_path / "run")
+    reader = RecordSource(str(tmp_path / "run"))
+    reader.advance(5000, float("inf"))
+    size = writer.size
+    writer.rewrite(slots=20)
+    assert writer.size < size * 0.3 and read(tmp_path / "run")["memory"] == before["memory"]
+    assert (
+        before["memory"]["peak_process_bytes"] == 90 * GIB and '"guard"' in (tmp_path / "run/samples.jsonl").read_text()
+    )
+    writer.add(f.Sample(7000, 0, f.Ended("finished", 3)))
+    reader.poll()
+    assert reader.snapshot().job.verdict.exit_code == 3
+
+
+@pytest.mark.parametrize("moment", [0.5, 5, 30])
+def test_a_checkpoint_at_any_moment_changes_nothing(tmp_path, moment):
+    folder = shutil.copytree(ROOT / "src/modeltop/demo", tmp_path / "run")
+    whole, source = read(folder), RecordSource(str(folder))
+    source.advance(moment, float("inf"))
+    checkpoint.save(str(folder), source.analysis)
+    assert checkpoint.load(str(folder), False) == source.analysis != Analysis() and read(folder) == whole
+
+
+def test_scrubbing_back_shows_what_was_shown_then():
+    replay, seen = Replay(RecordSource(str(ROOT / "src/modeltop/demo"))), {}
+    replay.paused = True
+    for position in (3, 20, 50, 20, 3, 1000, 50):
+        replay.seek(position)
+        replay.poll()
+        job = replay.snapshot().job
+        figures = (job.phase, job.load.done, list(job.ppl.points), job.memory)
+        assert seen.setdefault(position, figures) == figures
+    assert [seen[position][0] for position in (3, 20, 1000)] == ["loading", "computing", "done"]

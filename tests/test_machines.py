@@ -1,0 +1,216 @@
+"""GPUs, cgroups and systemd. The real pynvml runs over a stand-in library; the rest reads files in the real formats."""
+
+import os
+import sys
+
+import pytest
+from support import UNTIL_GO, ending, until
+
+from modeltop.probes import systemd
+from modeltop.probes.amd import Amd
+from modeltop.probes.apple import Apple
+from modeltop.probes.host import HostProbe
+from modeltop.probes.system import shares_pids_with_kernel
+from modeltop.units import GIB, MIB
+
+
+def on_gpu(modeltop, nvml, amount=5 * GIB, **variables):
+    """A job that holds this much of the first card."""
+    env = nvml | variables | {"NVML_PROCESS": str(modeltop.folder / "gpu")}
+    return modeltop.detached("sh", "-c", f"echo $$ {amount} >gpu; {UNTIL_GO}", env=env)
+
+
+def last_gpus(modeltop, condition):
+    return until(
+        lambda: (gpus := modeltop.samples("memory")[-1].get("gpus")) and condition(gpus[0]) and gpus,
+        lambda: modeltop.samples("memory")[-1],
+    )
+
+
+@pytest.mark.parametrize("cards", ["discrete", "two"])
+def test_discrete_cards(modeltop, nvml, cards):
+    on_gpu(modeltop, nvml, NVML_CARDS=cards)
+    gpus = last_gpus(modeltop, lambda gpu: gpu.get("run"))
+    assert gpus[0] == {"name": "NVIDIA GeForce RTX 4090", "total": 24 * GIB, "used": 6 * GIB, "run": 5 * GIB,
+                       "utilization": 97, "watts": 310, "celsius": 64}  # fmt: skip
+    memory = modeltop.report()["memory"]
+    peaks = [(24 * GIB, 5 * GIB), (48 * GIB, 0 if shares_pids_with_kernel() else None)][: 1 + (cards == "two")]
+    assert [(gpu["total_bytes"], gpu["peak_process_bytes"]) for gpu in memory["gpus"]] == peaks
+    assert memory["peak_process_bytes"] < GIB
+
+
+@pytest.mark.parametrize("answer", ["unsupported", "zero", "ram"])
+def test_a_gb10_is_one_pool_with_nvmls_share(modeltop, nvml, answer):
+    on_gpu(modeltop, nvml, NVML_CARDS="gb10", NVML_GB10=answer)
+    memory = modeltop.report_when(lambda report: (report["memory"]["peak_process_bytes"] or 0) > 5 * GIB)["memory"]
+    assert [(gpu["unified"], gpu["total_bytes"]) for gpu in memory["gpus"]] == [(True, memory["host_total_bytes"])]
+
+
+@pytest.mark.parametrize(
+    ("failure", "lost"),
+    [("PowerUsage=3", {"watts"}), ("Temperature=26", {"celsius"}), ("Utilization=21", {"utilization"}),
+     ("MemoryInfo_v2=25", set()), ("MemoryInfo=4", {"total", "used"}), ("MemoryInfo=15", {"total", "used"}),
+     ("Processes_v3=13", set()), ("Processes=10", {"run"}), ("GetName=999", set()),
+     ("HandleByIndex=15", {"total", "used", "run", "utilization", "watts", "celsius"})],
+)  # fmt: skip
+def test_one_failing_call_leaves_the_rest(modeltop, nvml, failure, lost):
+    on_gpu(modeltop, nvml, NVML_FAIL=failure)
+    gpus = last_gpus(modeltop, lambda gpu: "run" in lost or gpu.get("run"))
+    assert {"total", "used", "run", "utilization", "watts", "celsius"} - gpus[0].keys() == lost
+
+
+@pytest.mark.parametrize(
+    ("code", "said"), [(9, "Driver Not Loaded"), (18, "mismatch"), (4, "Permissions"), (17, "operating system")]
+)
+def test_a_driver_that_does_not_start_is_explained(modeltop, nvml, code, said):
+    assert said in modeltop("doctor", env=nvml | {"NVML_FAIL": f"Init={code}"}).stdout
+    on_gpu(modeltop, nvml, NVML_FAIL=f"Init={code}")
+    report = modeltop.report_when(lambda report: report["unmeasured"].get("gpu"))
+    assert report["memory"]["gpus"] == [] and report["memory"]["peak_process_bytes"]
+
+
+def test_a_share_that_the_driver_does_not_tell_is_unknown(modeltop, nvml):
+    on_gpu(modeltop, nvml, amount=-1)
+    assert (
+        "run"
+        not in last_gpus(modeltop, lambda gpu: "each process" in modeltop.report()["unmeasured"].get("gpu", ""))[0]
+    )
+
+
+def test_a_hung_driver_does_not_stop_the_sampling(modeltop, nvml):
+    run = on_gpu(modeltop, nvml, NVML_FAIL="PowerUsage=-1")
+    modeltop.report_when(lambda report: "not answering" in report["unmeasured"].get("gpu", ""))
+    assert len(modeltop.samples("memory")) >= 3
+    modeltop.go()
+    assert modeltop("wait", run).returncode == 0
+
+
+def test_doctor_names_the_gpu_or_says_why_there_is_none(modeltop, nvml):
+    assert "NVIDIA GB10: unified with RAM" in modeltop("doctor", env=nvml | {"NVML_CARDS": "gb10"}).stdout
+    assert "GPU" in modeltop("doctor").stdout
+
+
+def tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return str(root)
+
+
+def amd_machine(root, vram, gtt):
+    device = "sys/devices/0000:c5:00.0"
+    fdinfo = "drm-driver:\tamdgpu\ndrm-client-id:\t{}\ndrm-pdev:\t0000:c5:00.0\n{}"
+    tree(root, {
+        f"{device}/mem_info_vram_total": vram, f"{device}/mem_info_vram_used": 300 * MIB, f"{device}/gpu_busy_percent": 88,
+        f"{device}/mem_info_gtt_total": gtt, f"{device}/mem_info_gtt_used": 9 * GIB,
+        f"{device}/hwmon/hwmon3/power1_average": 95_000_000, f"{device}/hwmon/hwmon3/temp1_input": 61_000,
+        "proc/7/fdinfo/4": fdinfo.format(12, "drm-memory-vram:\t102400 KiB\ndrm-memory-gtt: \t4194304 KiB"),
+        "proc/7/fdinfo/5": fdinfo.format(12, "drm-memory-vram:\t102400 KiB\ndrm-memory-gtt: \t4194304 KiB"),
+        "proc/7/fdinfo/6": fdinfo.format(13, "drm-resident-vram:\t100 MiB\ndrm-resident-gtt:\t2048 MiB"),
+    })  # fmt: skip
+    for folder in ("sys/class/drm/card1", "sys/class/drm/card1-DP-1", "proc/7/fd"):
+        (root / folder).mkdir(parents=True)
+    (root / "sys/class/drm/card1/device").symlink_to(root / device)
+    for number in "456":
+        (root / "proc/7/fd" / number).symlink_to("/dev/dri/renderD128")
+    return Amd(str(root))
+
+
+def test_an_amd_card(tmp_path):
+    machine = amd_machine(tmp_path, 24 * GIB, 32 * GIB)
+    (gpu,) = machine.read({7}, 64 * GIB)
+    assert (gpu.unified, gpu.total, gpu.used, gpu.run) == (False, 24 * GIB, 300 * MIB, 200 * MIB)
+    assert (gpu.utilization, gpu.watts, gpu.celsius) == (88, 95, 61) and machine.read({8}, 64 * GIB)[0].run is None
+
+
+def test_strix_halos_gtt_is_part_of_ram(tmp_path):
+    (gpu,) = amd_machine(tmp_path, 512 * MIB, 120 * GIB).read({7}, 124 * GIB)
+    assert (gpu.unified, gpu.total, gpu.limit, gpu.used, gpu.run) == (True, None, 120 * GIB, 9 * GIB, 6 * GIB)
+
+
+IOREG = """+-o AGXAcceleratorG15X  <class AGXAcceleratorG15X, id 0x1000004c2, registered, matched, active>
+    {
+      "PerformanceStatistics" = {"In use system memory (driver)"=0,"Alloc system memory"=151000000000,"Device Utilization %"=73,"In use system memory"=86000000000}
+      "model" = "Apple M3 Max"
+    }
+"""
+
+
+@pytest.mark.parametrize(("setting", "limit"), [("120000\n", 120000 * MIB), ("0\n", int(128 * GIB * 0.84))])
+def test_apple_silicon(setting, limit):
+    (gpu,) = Apple(lambda *command: IOREG if command[0] == "ioreg" else setting).read({7}, 128 * GIB)
+    assert (gpu.name, gpu.unified, gpu.used, gpu.utilization, gpu.limit) == (
+        "Apple M3 Max",
+        True,
+        86 * 10**9,
+        73,
+        limit,
+    )
+
+
+MEMINFO = {"proc/meminfo": "MemTotal: 67108864 kB\nMemFree: 1048576 kB\nMemAvailable: 50331648 kB\nCached: 9 kB\nSwapTotal: 2048 kB\nSwapFree: 1024 kB",
+           "proc/vmstat": "pswpin 1\npswpout 2", "proc/pressure/memory": "some avg10=12.50 avg60=0.00"}  # fmt: skip
+CGROUPS = {
+    2: {"proc/7/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/memory.max": "max", "sys/fs/cgroup/a/memory.max": 8 * GIB,
+        "sys/fs/cgroup/a/memory.current": 6 * GIB, "sys/fs/cgroup/a/memory.stat": f"anon 1\ninactive_file {GIB}\nactive_file {2 * GIB}"},
+    1: {"proc/7/cgroup": "4:memory:/docker/abc\n0::/", "sys/fs/cgroup/memory/memory.limit_in_bytes": 8 * GIB,
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": 6 * GIB, "sys/fs/cgroup/memory/memory.stat": f"total_inactive_file {3 * GIB}"},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("version", CGROUPS)
+def test_a_cgroups_limit_is_the_ceiling(tmp_path, version):
+    probe = HostProbe(tree(tmp_path, MEMINFO | CGROUPS[version]))
+    host = probe.read()
+    assert (host.total, host.available, host.swap_used, host.pressure) == (64 * GIB, 48 * GIB, MIB, 12.5)
+    probe.follow(7)
+    assert (probe.read().total, probe.read().available, probe.read().ceiling) == (8 * GIB, 5 * GIB, "cgroup memory")
+
+
+@pytest.mark.parametrize(
+    ("main", "drop_in", "kills"),
+    [("#KillUserProcesses=no", "", False), ("#KillUserProcesses=yes", "", True), ("KillUserProcesses=yes", "", True),
+     ("KillUserProcesses=yes", "KillUserProcesses=no", False), ("KillUserProcesses=yes", "KillExcludeUsers=root ada", False)],
+)  # fmt: skip
+def test_whether_logind_kills_at_logout(tmp_path, main, drop_in, kills):
+    files = {"run/systemd/system/x": "", "etc/systemd/logind.conf": main, "etc/systemd/logind.conf.d/a.conf": drop_in}
+    assert systemd.kills_at_logout("ada", tree(tmp_path, files)) == kills
+
+
+@pytest.mark.parametrize("accepts", [True, False])
+def test_a_scope_is_used_only_where_systemd_accepts_it(modeltop, tmp_path, accepts):
+    script = '#!/bin/sh\necho "$@" >>"$XDG_RUNTIME_DIR/asked"\n' + (
+        'shift 7; exec "$@"' if accepts else "echo no >&2; exit 1"
+    )
+    runtime = tree(tmp_path / "run", {"systemd/private": "", "systemd-run": script})
+    os.chmod(f"{runtime}/systemd-run", 0o755)
+    done = modeltop(
+        "run", "--", "echo", "ran", env={"XDG_RUNTIME_DIR": runtime, "PATH": f"{runtime}:{os.environ['PATH']}"}
+    )
+    assert (done.stdout, done.returncode) == ("ran\n", 0) and "no\n" not in done.stderr
+    if not (tmp_path / "run/asked").exists():
+        pytest.skip("the tests run under a memory limit, which a scope would escape")
+    asked = (tmp_path / "run/asked").read_text()
+    assert "--user --scope" in asked and "OOMPolicy=continue" in asked and ("modeltop.recorder" in asked) == accepts
+
+
+def test_the_guard_stops_only_its_own_job(modeltop):
+    """A floor of everything stands in for a full machine: real exhaustion is in test_out_of_memory."""
+    bystander = modeltop.start("sleep", 600)
+    done = modeltop("run", "--", "sleep", "600", env={"MODELTOP_MIN_FREE": "100%"})
+    report = modeltop.report()
+    assert (done.returncode, ending(report), report["verdict"]["stopped_by"]) == (
+        143,
+        ("failed", "out_of_memory"),
+        "guard",
+    )
+    assert bystander.poll() is None
+
+
+def test_the_guard_kills_a_job_that_ignores_it_while_it_floods_the_log(modeltop):
+    flood = "import signal, sys\nsignal.signal(15, signal.SIG_IGN)\nopen('up', 'w')\nwhile True: sys.stdout.write('[1]5.0000,x' * 9999)"
+    run = modeltop.detached(sys.executable, "-c", flood, options=["--max-log", "1M"])
+    until((modeltop.folder / "up").exists)
+    modeltop("attach", "--detach", "--min-free", "100%", modeltop.samples("run")[0]["pid"])
+    assert modeltop("wait", run).returncode == 137
+    assert [stop["signal"] for stop in modeltop.samples("stop")] == ["SIGTERM", "SIGKILL"]
