@@ -92,7 +92,11 @@ def test_a_job_killed_unwatched_has_not_succeeded(modeltop, llama):
     os.kill(pid, signal.SIGKILL)
     until(lambda: not is_running(pid))
     assert ending(modeltop.report()) == ("incomplete", None)
-    assert modeltop("wait", run).returncode == 1 and ending(modeltop.report()) == ("unknown", None)
+    # Until init reaps it, its zombie still tells how it ended.
+    assert (modeltop("wait", run).returncode, ending(modeltop.report())) in [
+        (1, ("unknown", None)),
+        (137, ("failed", "killed")),
+    ]
 
 
 def test_sigterm_leaves_a_last_sample_and_the_job(modeltop):

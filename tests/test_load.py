@@ -30,7 +30,7 @@ def test_progress_is_within_five_points_all_through_a_cold_load(modeltop, llama,
     with model.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    options = ["-fit", "off", *([] if mapped else ["--no-mmap"])]
+    options = ["-fit", "off", "-lv", "4", *([] if mapped else ["--no-mmap"])]
     run = modeltop.detached("sh", "-c", 'kill -STOP $$; exec "$@"', "sh", *scoring(1, *options, model=model))
     pid = modeltop.samples("run")[0]["pid"]
     until(lambda: " T " in Path(f"/proc/{pid}/stat").read_text())
@@ -38,11 +38,14 @@ def test_progress_is_within_five_points_all_through_a_cold_load(modeltop, llama,
 
     # A reading was taken after the last look that did not find it written, less a moment, and before the next.
     looks, compared = [(0, 0)], []
-    while not (readings := modeltop.samples("load", run)) or not readings[-1].get("finished"):
+    while b"llama_context" not in (modeltop.record() / "output.log").read_bytes():
+        readings = modeltop.samples("load", run)
         looks.append((len(readings), max(truth(pid, model, mapped), looks[-1][1])))
         if len(readings) > looks[-2][0] and 0.05 < readings[-1]["done"] / size < 0.95:
             low, high = looks[max(len(looks) - 4, 0)][1], looks[-1][1]
             compared.append((low / size, readings[-1]["done"] / size, high / size))
+    os.kill(pid, signal.SIGKILL)
+    modeltop("wait", run)
     print(compared)
     model.unlink()
     assert len(compared) >= 3 and all(low - 0.05 <= ours <= high + 0.05 for low, ours, high in compared)

@@ -62,6 +62,7 @@ class ModeltopApp(App[Any]):
     def on_mount(self) -> None:
         if self.is_headless:
             return
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())  # after Ctrl-Z the screen is blank
         signal.signal(signal.SIGHUP, signal.SIG_DFL)  # ignored, as under nohup, it would leave Textual spinning
         threading.Thread(target=_exit_on_hang_up, daemon=True).start()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):

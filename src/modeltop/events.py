@@ -181,10 +181,6 @@ class Stamp(NamedTuple):
     second_of_day: int
 
 
-class Uptime(NamedTuple):
-    seconds: float
-
-
 class FreeTable(NamedTuple):
     total: int
     free: int
@@ -196,7 +192,7 @@ class FreeTable(NamedTuple):
 Event = (
     Began | Mark | Model | Layers | Buffer | Device | LoadCounter | Dots | WorkBegan | PassTime | Chunk | OffsetRow
     | Progress | Result | Saved | Tensor | TensorSize | Quantized | Speed | Ready | Timings | Failure | Complaint
-    | Note | Death | Status | Stamp | Uptime | FreeTable
+    | Note | Death | Status | Stamp | FreeTable
 )  # fmt: skip
 
 
@@ -208,3 +204,4 @@ class Found(NamedTuple):
     text: str
     engine: str | None = None
     task: str | None = None
+    uptime: float | None = None

@@ -17,6 +17,7 @@ _ERASED = re.compile("[^\x08]\x08")
 _SECRET_NAME = r"(?:[\w-]{0,40}[-_])?(?:api[-_]?key|token|password|passwd|secret|secret[-_]?key|access[-_]?key)"
 _SECRET_FLAG = rf"(?:-hft|--{_SECRET_NAME})"
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"';&|]+)"""
+_MAY_HOLD_SECRET = re.compile("key|token|passw|secret|bearer|hf[t_]|@")
 _IS_SECRET_FLAG = re.compile(_SECRET_FLAG, re.IGNORECASE)
 _SECRETS = re.compile(
     rf"((?<![\w-]){_SECRET_FLAG}(?:=|\s+)|(?<![\w-]){_SECRET_NAME}=|\bBearer\s+){_VALUE}"
@@ -42,6 +43,8 @@ def one_line(text: str, limit: int = 400) -> str:
 
 
 def mask_secrets(text: str) -> str:
+    if not _MAY_HOLD_SECRET.search(text.lower()):
+        return text
     return _SECRETS.sub(lambda found: (found[1] or found[2] or "") + MASK, text)
 
 

@@ -1,5 +1,6 @@
 """The PPL stream, and each chunk's own PPL recovered from it."""
 
+import bisect
 import math
 from dataclasses import dataclass, field
 
@@ -38,8 +39,9 @@ class Curve:
             self.own_count += 1
             self.own_sum += nll
             self.own_squares += nll * nll
-            ranked = sorted([*self.extremes, point], key=lambda one: one.own or 0)
-            self.extremes = ranked[:_MOST_EXTREMES] + ranked[_MOST_EXTREMES:][-_MOST_EXTREMES:]
+            bisect.insort(self.extremes, point, key=lambda one: one.own or 0)
+            if len(self.extremes) > 2 * _MOST_EXTREMES:
+                del self.extremes[_MOST_EXTREMES]
 
     def _own(self, chunk: Chunk) -> tuple[float | None, int]:
         """The printed value is exp(mean NLL so far), so n ln P(n) - m ln P(m) is the NLL of the chunks after m."""

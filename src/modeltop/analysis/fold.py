@@ -14,7 +14,7 @@ from modeltop.text import file_name, one_line
 MOST_STEPS = 1000
 _MOST_STEPS_OF_A_LOG = 20
 _MOST_SAVES = 256
-_STEP_OPENERS = (e.Began, e.WorkBegan, e.Chunk, e.Tensor, e.Mark)
+_STEP_OPENERS = {e.Began, e.WorkBegan, e.Chunk, e.Tensor, e.Mark}
 
 
 @dataclass
@@ -58,14 +58,14 @@ class Analysis:
 
     def _apply(self, found: e.Found) -> None:
         step = self.steps[-1]
-        if isinstance(found.event, _STEP_OPENERS) and _opens_step(step, found):
+        if type(found.event) in _STEP_OPENERS and _opens_step(step, found):
             before, step = step, self._open_step(found.offset)
             if before.alive:  # its process was matched to the job before, which was too brief to be seen
                 step.process, step.inputs, before.process = before.process, before.inputs, None
         elif step.exit is not None and found.task == "serve" and step.task != "serve":
             step = self.current
         log_fold.apply(step, found, self.now)
-        if step.began_at is None and step.is_job:
+        if step.began_at is None and self.now is not None and step.is_job:
             step.began_at = self.now
 
     def _open_step(self, offset: int) -> Step:

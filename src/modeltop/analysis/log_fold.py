@@ -12,7 +12,7 @@ from modeltop.text import file_name, mask_secrets, one_line
 # Other programs are built on these, and print their lines too.
 LIBRARIES = ("llama.cpp", "transformers")
 _HEEDED_WHILE_QUOTING = (
-    e.Began, e.WorkBegan, e.Ready, e.Speed, e.Timings, e.Failure, e.Death, e.Status, e.Stamp, e.Uptime, e.Progress,
+    e.Began, e.WorkBegan, e.Ready, e.Speed, e.Timings, e.Failure, e.Death, e.Status, e.Stamp, e.Progress,
 )  # fmt: skip
 # llama-cli has a server inside, which speaks first.
 _CORRECTED_TASKS = (("perplexity", "kld"), ("serve", "generate"))
@@ -25,6 +25,8 @@ Handler = Callable[[Step, Any, e.Found, float | None], None]
 
 def apply(step: Step, found: e.Found, now: float | None) -> None:
     event = found.event
+    if found.uptime and found.uptime > (step.logged_seconds or 0):
+        step.logged_seconds = found.uptime
     if step.quoting and not isinstance(event, _HEEDED_WHILE_QUOTING) and not _ends_quote(step, found):
         return
     if step.engine == "ds4" and found.engine in LIBRARIES:
@@ -351,10 +353,6 @@ def _stamp(step: Step, event: e.Stamp, found: e.Found, now: float | None) -> Non
     step.last_stamp = second
 
 
-def _uptime(step: Step, event: e.Uptime, found: e.Found, now: float | None) -> None:
-    step.logged_seconds = max(step.logged_seconds or 0, event.seconds)
-
-
 def _free_table(step: Step, event: e.FreeTable, found: e.Found, now: float | None) -> None:
     if step.memory.table is None or not step.is_job:  # the last one before the job says what it had to work with
         step.memory.table = event
@@ -388,6 +386,5 @@ _HANDLERS: dict[type, Handler] = {
     e.Death: _death,
     e.Status: _status,
     e.Stamp: _stamp,
-    e.Uptime: _uptime,
     e.FreeTable: _free_table,
 }

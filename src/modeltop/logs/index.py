@@ -13,8 +13,7 @@ Candidates = tuple[tuple[Pattern, str | None], ...]
 
 _NOT_SHAPE = b"0123456789| \t\xc2\xa0\0"
 _ESCAPES = re.compile(r"\x1b\[[;?]*[A-Za-z]")
-_LONGEST_KEPT = 400
-_MOST_KEPT = 16384
+_MOST_KEPT = 2**22  # bytes, counting 100 for each entry's own
 # A line this long may be many lines that lost their newlines, so its ends mean nothing.
 _LONGEST_ANCHORED = 160
 
@@ -25,7 +24,10 @@ def shape_of(data: bytes) -> bytes:
 
 class _Index(dict[bytes, Candidates]):
     def __init__(self) -> None:
-        self._patterns = [(pattern, engine.name) for engine in ENGINES for pattern in engine.patterns]
+        self._patterns = [
+            (one, engine.name if one.shows_engine else None) for engine in ENGINES for one in engine.patterns
+        ]
+        self._kept = 0
         self._by_key: dict[str, list[int]] = {}
         self._by_loose_key: dict[str, list[int]] = {}
         for number, (pattern, _) in enumerate(self._patterns):
@@ -42,10 +44,11 @@ class _Index(dict[bytes, Candidates]):
         text = f"\n{text.strip('>')}\n"
         numbers = {number for key in filter(text.__contains__, by_key) for number in by_key[key]}
         found = tuple(self._patterns[number] for number in sorted(numbers))
-        if len(shape) <= _LONGEST_KEPT:
-            if len(self) >= _MOST_KEPT:
-                self.clear()
-            self[shape] = found
+        self._kept += len(shape) + 100
+        if self._kept > _MOST_KEPT:
+            self.clear()
+            self._kept = 0
+        self[shape] = found
         return found
 
 

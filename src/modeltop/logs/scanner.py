@@ -10,16 +10,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
 
-from modeltop.events import Complaint, Death, Dots, Event, Failure, Found, Uptime
+from modeltop.events import Complaint, Death, Dots, Failure, Found
 from modeltop.logs.index import Candidates, candidates_by_shape, shape_of
 from modeltop.text import without_escapes
 
 LONGEST_PIECE = 2**16
+_LONGEST_MESSAGE = 400  # a longer piece is taken for many messages that lost their newlines
+_GRAVE = (Failure, Death, Complaint)
 
 _TOKEN_END = re.compile(
     rb"\[\d{1,9}(?:/\d{1,9})?\][-\w.()]{3,320},"  # [12]5.1234,
-    rb"|(?:cache|mappings): \d{1,6}\.\d\d GiB"  # ds4's counters on a terminal
-    rb"|(?:it/s|s/it)\]"  # tqdm
+    rb"|ing model tensor(?:s into device cache| mappings): \d{1,6}\.\d\d GiB"  # ds4's counters on a terminal
+    rb"|it/s\]|s/it\]"  # tqdm
     rb"|converting to \w{1,16} \.\. "
 )
 # llama.cpp's --log-jsonl, and Docker's log files. Each record holds a fragment of the plain log.
@@ -78,7 +80,11 @@ class Scanner:
         lengths_before = list(accumulate(map(len, lines), initial=self.offset))
         for number in compress(count(), candidates):
             line, offset = lines[number], lengths_before[number] + number
-            if len(line) > LONGEST_PIECE or line[:1] == b"{" or _TOKEN_END.search(line):
+            if (
+                len(line) > LONGEST_PIECE
+                or line[:1] == b"{"
+                or ((b"]" in line or b"ing " in line) and _TOKEN_END.search(line))
+            ):
                 self._scan_pieces(line, offset, found, complete=True)
             else:
                 _read_piece(line, offset, candidates[number], found)
@@ -134,7 +140,7 @@ def _decoded(piece: bytes) -> str:
         text = piece.decode()
     except UnicodeDecodeError:  # most often a Western code page
         text = piece.decode(errors="surrogateescape").translate(_AS_LATIN_1)
-    if '\\n"' in text or text.lstrip()[:1] == '"':
+    if '"' in text and text.lstrip()[0] == '"':
         text = _JSON_STRING.sub(lambda part: part[1] or (chr(int(part[2], 16)) if part[2] else ""), text)
     return without_escapes(text)
 
@@ -143,23 +149,28 @@ def _read_piece(piece: bytes, offset: int, candidates: Candidates, found: list[F
     if not candidates:
         return
     text = _decoded(piece)
-    matches = [(match, pattern, engine) for pattern, engine in candidates for match in pattern.compiled.finditer(text)]
+    matches = []
+    for pattern, engine in candidates:
+        match = pattern.compiled.search(text)
+        while match:
+            matches.append((match, pattern, engine))
+            match = pattern.compiled.search(text, match.end())
     if len(matches) > 1:
         matches.sort(key=lambda entry: entry[0].start())
     for match, pattern, engine in matches:
-        start = match.start()
-        stamps = _UPTIME.findall(text, max(start - 100, 0), start + 1) if start > 12 else ()
-        events: list[Event] = pattern.events(match)
-        debug = stamps and stamps[-1][2] == "D" and len(text) < 1000
-        if events and isinstance(events[0], Failure | Death | Complaint) and (debug or _is_quoted(text, start)):
+        if not (events := pattern.events(match)):
             continue
-        shown = text if len(text) <= 400 else _message_around(text, match)
-        at = offset if len(text) <= 400 else offset + len(text[:start].encode())
-        engine = engine if pattern.shows_engine else None
+        start, shown, at = match.start(), text, offset
+        if len(text) <= _LONGEST_MESSAGE:
+            stamp = _UPTIME.search(text, 0, start + 1) if start > 12 else None
+        else:
+            stamp = next(reversed(list(_UPTIME.finditer(text, max(start - 100, 0), start + 1))), None)
+            shown, at = _message_around(text, match), offset + len(text[:start].encode())
+        if type(events[0]) in _GRAVE and ((stamp and stamp[3] == "D") or _is_quoted(text, start)):
+            continue
+        uptime = int(stamp[1]) * 60 + float(stamp[2]) if stamp else None
         for event in events:
-            found.append(Found(event, at, shown, engine, pattern.task))
-        if stamps and events:
-            found.append(Found(Uptime(int(stamps[-1][0]) * 60 + float(stamps[-1][1])), at, ""))
+            found.append(Found(event, at, shown, engine, pattern.task, uptime))
 
 
 def _message_around(text: str, match: re.Match[str]) -> str:

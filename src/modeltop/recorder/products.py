@@ -17,6 +17,10 @@ _SETTLED = 10.0
 _CLOCK_GRAIN = 0.02
 
 
+def _mark_of(file: os.stat_result) -> tuple[int, int, int] | None:
+    return (file.st_ino, file.st_mtime_ns, file.st_size) if stat.S_ISREG(file.st_mode) else None
+
+
 class Product:
     """The file is held open once seen, so that it can be checked even if a script moves it at once."""
 
@@ -33,14 +37,14 @@ class Product:
         self._name = next(iter(self._paths), "")
         self._descriptor: int | None = None
         self._seen: tuple[int, int, int] | None = None
+        self._last_read: tuple[int, int, int] | None = None
         self._damaged_since: float | None = None
 
     def _mark(self, name: str) -> tuple[int, int, int] | None:
         try:
-            file = os.stat(self._paths[name])
+            return _mark_of(os.stat(self._paths[name]))
         except OSError:
             return None
-        return (file.st_ino, file.st_mtime_ns, file.st_size) if stat.S_ISREG(file.st_mode) else None
 
     def has_changed(self) -> bool:
         """Whether there is a save to read."""
@@ -66,7 +70,8 @@ class Product:
             return
         try:
             with self._open() as file:
-                held = read_imatrix(file)
+                mark = _mark_of(os.fstat(file.fileno()))
+                held, self._last_read = read_imatrix(file), mark
         except DamagedFile as error:  # half-written, unless it stays that way
             first, self._damaged_since = self._damaged_since is None, None
             if first:
@@ -79,7 +84,9 @@ class Product:
         )
 
     def check(self) -> Iterator[f.Fact]:
-        if self.has_changed():
+        self.has_changed()
+        held = self._descriptor is not None and _mark_of(os.fstat(self._descriptor))
+        if self._task == "imatrix" and held != self._last_read:  # its name may be out of reach by now
             yield from self.read_save()
         if self._descriptor is not None:
             with self._open() as file:

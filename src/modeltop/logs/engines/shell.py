@@ -57,10 +57,10 @@ def _free_table(found: re.Match[str]) -> Events:
 ENGINE = Engine(None, (
     Pattern(".sh:|sh:|: line :|" + "|".join(_SIGNAL_BY_WORD), _job_report,
             "./quant.sh: Zeile 8: 51234 Getötet                 ./llama-imatrix -m m.gguf",
-            r"(?<=\S)[:：] ?(?:[^\s\d:]{1,12} ?\d{1,6}(?: ?[^\s\d:]{1,3})?|\d{1,6}\.? ?[^\s\d:]{1,12}) ?[:：] ?(\d{1,8}) (?=(\S.{0,60}))"),
+            r"[:：] ?(?:[^\s\d:]{1,12} ?\d{1,6}(?: ?[^\s\d:]{1,3})?|\d{1,6}\.? ?[^\s\d:]{1,12}) ?[:：] ?(\d{1,8}) (?=(\S.{0,60}))"),
     *(_word_alone(signal, words) for signal, words in SIGNAL_WORDS.items()),
     _word_alone("SIGABRT", "Abort trap"),
-    Pattern("zsh:|[]", lambda m: e.Death(_ZSH_WORDS[" ".join(m[2].split())], int(m[1]) if m[1] else None),
+    Pattern("|".join(_ZSH_WORDS), lambda m: e.Death(_ZSH_WORDS[" ".join(m[2].split())], int(m[1]) if m[1] else None),
             "zsh: killed     ./llama-cli -m a.gguf", rf"(?:zsh:|\[\d+\] (?:[+-] )?(\d{{1,8}})) ({'|'.join(_ZSH_WORDS)})\b"),
     Pattern("terminated by signal", lambda m: e.Death(m[1] or signal_name(int(m[2]))),
             "fish: Job 1, './llama-cli' terminated by signal SIGKILL (Forced quit)",
@@ -80,6 +80,6 @@ ENGINE = Engine(None, (
     Pattern("[::]", lambda m: e.Stamp(int(m[1]) * 3600 + int(m[2]) * 60 + int(m[3])), "[11:21:16] START",
             r"\[([01]\d|2[0-3]):([0-5]\d):([0-5]\d)\]"),
     Pattern(":$|：$|GiGi|MiGi|GiMi|MiMi|Gi.Gi|Gi,Gi|Mem:", _free_table, "메모리: 121 8 5 0 110 113",
-            rf"(?<=[^\W\d]|\.) ?[:：] {' '.join([_AMOUNT] * 6)}(?![\w.,]| \d+(?!\S))"),
+            rf"[:：](?<!\d[:：]) {' '.join([_AMOUNT] * 6)}(?![\w.,]| \d+(?!\S))"),
 ))
 # fmt: on
