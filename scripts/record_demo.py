@@ -24,12 +24,11 @@ def drop_from_cache(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def anonymous(fields: dict[str, object]) -> dict[str, object]:
-    kept = {key: value for key, value in fields.items() if key not in ABOUT_THE_MACHINE}
-    return kept | {"id": "demo", "label": "recording"} if "format" in kept else kept
+def copy_anonymously(record: Path, target: Path, **about_the_run: str) -> None:
+    def anonymous(fields: dict[str, object]) -> dict[str, object]:
+        kept = {key: value for key, value in fields.items() if key not in ABOUT_THE_MACHINE}
+        return kept | about_the_run if "format" in kept else kept
 
-
-def copy_anonymously(record: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     (target / "run.json").write_text(json.dumps(anonymous(json.loads((record / "run.json").read_text())), indent=1))
     samples = (anonymous(json.loads(line)) for line in (record / "samples.jsonl").read_text().splitlines())
@@ -42,7 +41,7 @@ def main(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as home:
         environment = os.environ | {"MODELTOP_HOME": home}
         subprocess.run(["modeltop", "run", "--plain", "--", *COMMAND.split()], cwd=folder, env=environment, check=True)
-        copy_anonymously(next(Path(home, "runs").iterdir()), DEMO)
+        copy_anonymously(next(Path(home, "runs").iterdir()), DEMO, id="demo", label="recording")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
 from support import ROOT, TOOLS, Modeltop, Tmux, require
 
 settings.register_profile(
@@ -15,7 +16,26 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-WORDS = "the quick model loads its weights while memory fills and every chunk of text is scored in turn".split()
+WORDS = [
+    "the",
+    "quick",
+    "model",
+    "loads",
+    "its",
+    "weights",
+    "while",
+    "memory",
+    "fills",
+    "and",
+    "every",
+    "chunk",
+    "of",
+    "text",
+    "is",
+    "scored",
+    "in",
+    "turn",
+]
 
 
 def pytest_configure():

@@ -11,6 +11,7 @@ import urllib.request
 
 import psutil
 import pytest
+
 from support import LOGS, UNTIL_GO, ending, free_port, is_running, require, require_root, scoring, server, until
 
 
@@ -140,3 +141,23 @@ def test_a_repl_under_script(modeltop, llama):
     assert modeltop.report_when(lambda report: report["tokens_per_second"]["prompt"])["verdict"]["outcome"] == "running"
     terminal.communicate(b"/exit\n")
     assert modeltop("wait", run).returncode == 0
+
+
+def test_a_servers_runners_are_followed_with_its_log_piped_to_the_screen(modeltop, llama, tmux, make_model):
+    (llama / "models").mkdir()
+    for model in (llama / "tiny.gguf", make_model("moe.gguf", "--experts", 64)):
+        shutil.copy(model, llama / "models")
+    port = free_port()
+    with open(llama / "service.log", "w") as log:
+        router = ["llama-server", "--models-dir", "models", "--models-max", 1, "--port", port, "-c", 256, "-t", 1]
+        job = modeltop.start(*router, stdout=log, stderr=log, env={"HOME": str(llama)})
+    tmux.open(f"tail -n +1 -f service.log | modeltop attach {job.pid} --log -; echo status=$?")
+    tmux.shows("● ready", "no PPL: this is a server")
+    for name, size in (("tiny", "2.02 MiB"), ("moe", "49.4 MiB")):
+        urllib.request.urlopen(f"http://127.0.0.1:{port}/models/load", f'{{"model": "{name}"}}'.encode())
+        tmux.shows("✔ loaded", size, "● ready")
+    assert len(modeltop.report()["steps"]) == 1 and modeltop.report()["model"]["path"].endswith("moe.gguf")
+    tmux.press("s")
+    tmux.shows("Stop the job?")
+    tmux.press("y")
+    tmux.shows("SUCCEEDED", "status=0")

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from support import UNTIL_GO, ending, lacking, report_of, require, require_root, scoring, until
 
 
@@ -65,12 +66,12 @@ def test_a_container_that_is_not_below_its_client_is_found_by_its_arguments(mode
     modeltop("stop", "--force", "last")
 
 
-@pytest.mark.parametrize(
-    ("complaint", "advice"),
-    [("sudo: a terminal is required to read the password; either use the -S option\nsudo: a password is required\n", "sudo modeltop run"),
-     ("the input device is not a TTY\n", "-it")],
-)  # fmt: skip
-def test_a_job_that_wants_a_terminal_is_told_the_fix(modeltop, complaint, advice):
-    done = modeltop("run", "--", "sh", "-c", 'printf %s "$0" >&2; exit 1', complaint)
-    assert "wanted a terminal" in done.stderr and advice in done.stderr
-    assert advice in report_of(complaint)["verdict"]["advice"][0]
+def test_real_sudo_is_told_the_fix(modeltop):
+    require_root()
+    require("sudo", "setpriv")
+    done = modeltop("run", "--", "setpriv", "--reuid=nobody", "--clear-groups", "--regid=0", "sudo", "true")
+    assert done.returncode == 1 and "sudo wanted a terminal" in done.stderr and "sudo modeltop run" in done.stderr
+
+
+def test_dockers_complaint_is_told_the_fix():
+    assert "-it" in report_of("the input device is not a TTY\n")["verdict"]["advice"][0]

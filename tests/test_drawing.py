@@ -6,8 +6,6 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulation import Simulation, card, founding_load
-from support import LOGS, ROOT
 
 from modeltop import facts as f
 from modeltop.analysis.view import View
@@ -24,6 +22,8 @@ from modeltop.tui.run_page import RunPage
 from modeltop.units import GIB
 from modeltop.widgets import banner, layout
 from modeltop.widgets.pen import Pen, width_of
+from simulation import Simulation, card, founding_load
+from support import LOGS, ROOT
 
 
 class Still(Source):

@@ -13,8 +13,6 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulation import Simulation
-from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
 
 from modeltop import facts as f
 from modeltop.analysis.fold import Analysis
@@ -26,6 +24,8 @@ from modeltop.store.reader import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.samples import SampleWriter
 from modeltop.units import GIB, MIB
+from simulation import Simulation
+from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
 
 KEPT = ROOT / "tests/records/format-1"
 

@@ -3,10 +3,10 @@
 import math
 
 import pytest
-from simulation import GB10, Simulation, card, founding_load
 
 from modeltop import facts as f
 from modeltop.units import GIB
+from simulation import GB10, Simulation, card, founding_load
 
 NO_MMAP = ("llama-imatrix", "-m", "m.gguf", "--no-mmap")
 
@@ -194,6 +194,7 @@ def test_a_load_that_stops_moving_stalls():
         (112.5, "SIGKILL", {"oom_counted": False}, ("failed", "out_of_memory", "likely")),
         (20, "SIGKILL", {"oom_counted": True}, ("failed", "killed", "certain")),
         (20, "SIGKILL", {"oom_counted": True, "kernel_log_read": True}, ("failed", "killed", "certain")),
+        (112.5, "SIGKILL", {"oom_counted": True, "available": 113 * GIB}, ("failed", "out_of_memory", "certain")),
         (112.5, "SIGTERM", {}, ("failed", "out_of_memory", "likely")),
         (20, "SIGTERM", {}, ("interrupted", None, "certain")),
     ],
@@ -207,6 +208,15 @@ def test_who_killed_it(held, signal, evidence, expected):
     verdict = run.job.verdict
     assert (verdict.outcome, verdict.cause, verdict.certainty) == expected
     assert ("earlyoom" in verdict.summary) == (signal == "SIGTERM" and held > 100)
+
+
+def test_a_kill_just_after_another_process_met_the_oom_killer():
+    run = Simulation()
+    run.memory(own=2, others=110.9)
+    run.end(signal="SIGKILL", oom_counted=True, available=113 * GIB)
+    assert (
+        run.job.verdict.cause == "killed" and "111 GiB of RAM was still available" in run.job.verdict.evidence[0].text
+    )
 
 
 def test_a_machine_that_went_down_shows_its_last_memory():

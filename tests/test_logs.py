@@ -6,11 +6,11 @@ import re
 import subprocess
 import sys
 import tracemalloc
+import unicodedata
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LOGS, ending, report_of, until
 
 from modeltop.analysis.causes import CAUSES
 from modeltop.events import Failure
@@ -19,6 +19,7 @@ from modeltop.logs.index import candidates_by_shape, shape_of
 from modeltop.logs.scanner import LONGEST_PIECE, Scanner
 from modeltop.logs.signal_words import SIGNAL_WORDS
 from modeltop.store.bare import LogSource
+from support import LOGS, ending, report_of, until
 
 EVERY_LOG = {path.name: path.read_bytes() for path in sorted(LOGS.iterdir())}
 PATTERNS = [pattern for engine in ENGINES for pattern in engine.patterns if pattern.gives is not None]
@@ -101,6 +102,7 @@ KEPT_AS = {
     "utf-8 mark": lambda text: text.encode("utf-8-sig"),
     "code page": lambda text: text.encode("cp1252", "replace"),
     "invalid utf-8": lambda text: b"\xff\xc3(\n" + text.encode().replace(b"\n", b"\n\xe2\x28\n", 3),
+    "decomposed letters": lambda text: unicodedata.normalize("NFD", text).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "colour": each_line("\x1b[2K\x1b[1;32m{}\x1b[0m"),
     "no newlines": lambda text: " ".join(text.split()).encode(),

@@ -4,7 +4,6 @@ import os
 import sys
 
 import pytest
-from support import UNTIL_GO, ending, until
 
 from modeltop.probes import systemd
 from modeltop.probes.amd import Amd
@@ -12,6 +11,7 @@ from modeltop.probes.apple import Apple
 from modeltop.probes.host import HostProbe
 from modeltop.probes.system import shares_pids_with_kernel
 from modeltop.units import GIB, MIB
+from support import UNTIL_GO, ending, until
 
 
 def on_gpu(modeltop, nvml, amount=5 * GIB, **variables):

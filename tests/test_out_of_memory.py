@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import TOOLS, ending
 
 pytestmark = pytest.mark.smallvm
@@ -106,3 +107,10 @@ def test_a_cgroups_limit_is_the_ceiling_and_its_kill_is_proven(in_vm, too_large)
     report, _, _, kills = in_vm(f"{limit}; modeltop run -- {job(too_large.name)} >/dev/null")
     assert (report["memory"]["host_total_bytes"], report["forecast"]["fits"], kills) == (200 * 2**20, False, 1)
     assert (ending(report), report["verdict"]["certainty"]) == (("failed", "out_of_memory"), "certain")
+
+
+@pytest.mark.parametrize("wrapper", ["", "bash -c '\"$@\"; true' -"], ids=["direct", "under a script"])
+def test_a_program_that_is_no_known_model_is_proven_too(in_vm, wrapper):
+    hog = shlex.quote("import time; time.sleep(1); x = b'x' * 2**30")
+    report, _, status, _ = in_vm(f"modeltop run -- {wrapper} {sys.executable} -c {hog}")
+    assert (ending(report), report["verdict"]["certainty"], status) == (("failed", "out_of_memory"), "certain", 137)

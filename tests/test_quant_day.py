@@ -17,13 +17,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LOGS, ROOT, ending, lacking, report_of, require, require_root, scoring, until
 
 from modeltop.gguf.binary import DamagedFile
 from modeltop.gguf.header import read_header
 from modeltop.gguf.imatrix import read_imatrix
 from modeltop.gguf.kld_base import read_kld_base
 from modeltop.gguf.model import read_model, shards
+from support import LOGS, ROOT, ending, lacking, report_of, require, require_root, scoring, until
 
 
 def llama_cpp(folder, *command):
@@ -253,12 +253,14 @@ def test_run_warns_and_starts_all_the_same(modeltop, llama):
     assert "warning: the output folder none does not exist" in done.stderr and "[12]" in done.stdout
 
 
-@pytest.mark.parametrize("batch", [512, 2048])
+@pytest.mark.parametrize("batch", [128, 1024])
 def test_the_memory_estimate_is_within_a_fifth_of_the_peak(modeltop, smol, batch):
-    command = [*smol, "-c", "512", "-b", str(batch), "--chunks", str(batch // 512)]
+    command = [*smol, "-c", "128", "-b", str(batch), "--chunks", str(batch // 128)]
     job = modeltop.start(*command)
     peak = os.wait4(job.pid, 0)[2].ru_maxrss * 1024
-    assert checked(modeltop, *command)["memory"]["needed_bytes"] == pytest.approx(peak, rel=0.2)
+    estimate = checked(modeltop, *command)["memory"]["needed_bytes"]
+    print(f"estimated {estimate / 2**20:.0f} MiB, measured {peak / 2**20:.0f} MiB")
+    assert estimate == pytest.approx(peak, rel=0.2)
 
 
 def test_compare_pairs_runs_on_the_same_chunks(modeltop, llama):

@@ -14,6 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+
 from support import ROOT, UNTIL_GO, ending, free_port, require, scoring, until
 
 

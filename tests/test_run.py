@@ -10,6 +10,7 @@ import subprocess
 
 import psutil
 import pytest
+
 from support import UNTIL_GO, ending, is_running, scoring, until
 
 

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import psutil
 import pytest
+
 from support import LOGS, UNTIL_GO, ending, is_running, scoring, until
 
 SIDE_BY_SIDE = re.compile(r"Memory .* Load .* Perplexity")
@@ -78,7 +79,7 @@ def test_leave_come_back_and_stop(modeltop, llama, tmux):
     tmux.press("s")
     tmux.shows("since the last save would be lost", "after the next save")
     tmux.press("y")
-    tmux.shows("Stopped at your request")
+    tmux.shows("You stopped it")
     assert ending(modeltop.report()) == ("interrupted", None)
 
 

@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+
 from support import ending, free_port, scoring, server
 
 # Makes the recorder meet a kernel that tells nothing of a process that is not its child.

@@ -62,11 +62,10 @@ class Dashboard(Page[None]):
         if name != "log":
             return layout.draw_panel(self.pen, name, self.snapshot, place.width, place.height, self.cursor)
         end, failed = self.source.log_end, self.snapshot.job.verdict.outcome == "failed"
-        rows = LogRows(self.source.log, end, place.width - 4, self.pen, _FLOOD).before(end, 0, place.height * 3)
+        rows = LogRows(self.source.log, end, place.width - 4, self.pen, _FLOOD).before(end, 0, place.height)
         evidence = self.evidence if failed else []
         tail = [
             (row.text, row.end - row.start < 2000 and any(row.start <= offset < row.end for offset in evidence))
             for row in rows
-            if row.text.strip(" |")
         ]
         return layout.draw_log_tail(self.pen, tail, place.width, place.height, self.snapshot.why_missing("log"))

@@ -7,7 +7,7 @@ HELP: tuple[Section, ...] = (
         ("q", "Leave. The job and its recording go on, and `modeltop view last` comes back."),
         ("s", "Stop the job, after asking. For an imatrix it says what would be lost, and can wait for the next save."),
         ("ctrl-c", "In `run`: stop the job or leave it, and end the shell's loop. Elsewhere: leave."),
-        ("g", "Arm the guard, which stops the job when 3% of memory is left."),
+        ("g", "At an alert on memory: arm the guard, which stops the job when about 3% is left."),
         ("l  /  e", "The whole log; search it; go to the verdict's evidence."),
         ("v", "The whole verdict, with its evidence, advice and every alert."),
         ("z  1 2 3", "Zoom each panel in turn, or one of them. A click does the same, and esc goes back."),

@@ -1,6 +1,6 @@
 """Reads just the rows of a log that are on the screen. It needs no index, so a log's size costs nothing."""
 
-import re
+from itertools import accumulate
 from typing import NamedTuple
 
 from modeltop.store.logfile import LogFile
@@ -9,7 +9,6 @@ from modeltop.widgets.pen import Pen, wrapped
 
 # A longer line is taken in parts that end at multiples of this, so that they are the same from either direction.
 _PART = 2**14
-_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 SEARCH_BLOCK = 2**22
 
 
@@ -24,6 +23,7 @@ class Row(NamedTuple):
 
 class LogRows:
     def __init__(self, log: LogFile, end: int, width: int, pen: Pen, hide: bytes | None = None) -> None:
+        """With `hide`, lines that hold it are left out, and blank ones too."""
         self._log, self._end, self._width, self._pen, self._hide = log, end, width, pen, hide
 
     def _lines_near(self, offset: int) -> list[tuple[int, bytes]]:
@@ -33,7 +33,10 @@ class LogRows:
         data = self._log.read_shown(start, max(min(part + 2 * _PART, self._end) - start, 0))
         first = self._boundary(data, part - start) if part else 0
         last = self._boundary(data, part + _PART - start)
-        return [(start + line.start(), line[0]) for line in _LINE.finditer(data, first, last)]
+        lines = data[first:last].split(b"\n")
+        starts = accumulate((len(line) + 1 for line in lines), initial=start + first)
+        ends = [b"\n"] * (len(lines) - 1) + [b""]
+        return [(at, line + end) for at, line, end in zip(starts, lines, ends, strict=False) if line or end]
 
     @staticmethod
     def _boundary(data: bytes, at: int) -> int:
@@ -43,7 +46,7 @@ class LogRows:
         return data.rfind(b"\n", max(at - _PART, 0), at) + 1 or at
 
     def _rows(self, start: int, line: bytes) -> list[Row]:
-        if self._hide and self._hide in line:
+        if self._hide and (self._hide in line or not line.strip(b" |\r\n")):
             return []
         redrawn = [
             text for text in map(without_escapes, line.decode(errors="replace").rstrip("\n").split("\r")) if text

@@ -198,9 +198,10 @@ class RunPage(Dashboard):
             self.redraw()
 
     def action_arm(self) -> None:
-        memory = self.snapshot.job.memory
-        if memory.host and memory.host.total and memory.guard is None:
-            self._ask(f"guard-{max(memory.host.total * 3 // 100, 100 * MIB)}")
+        host = self.snapshot.job.memory.host
+        if self.can_arm and host and host.total and host.available:
+            # Below what is left now, or arming it would be stopping the job.
+            self._ask(f"guard-{min(max(host.total * 3 // 100, 100 * MIB), host.available // 2)}")
 
     def action_log(self, start_with: str | None = None) -> None:
         from modeltop.tui.log_page import LogPage

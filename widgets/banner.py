@@ -73,9 +73,16 @@ def banner(pen: Pen, snapshot: Snapshot, width: int, most: int, can_arm: bool = 
     if job.verdict.outcome not in LIVE_OUTCOMES:
         return _verdict_banner(pen, job.verdict, width, most)
     standing = [alert for alert in reversed(job.alerts) if alert.active]
-    notices = [(alert.text, "bad" if alert.kind in _GRAVE_ALERTS else "warn") for alert in standing]
+    latest = (
+        {"will_not_fit": f"it will not fit in {job.forecast.pool}: {job.forecast.text}"}
+        if job.forecast.fits is False
+        else {}
+    )
+    notices = [
+        (latest.get(alert.kind, alert.text), "bad" if alert.kind in _GRAVE_ALERTS else "warn") for alert in standing
+    ]
     notices += [(text, "warn") for text in snapshot.gaps[-1:]]
-    if not job.ppl.length and not job.progress.done and job.phase != "serving":
+    if not (latest or job.ppl.length or job.progress.done or job.phase == "serving"):
         notices += [(text, "warn") for text in job.warnings]
     if not notices:
         return []

@@ -1,6 +1,7 @@
 """Bars and filled histories."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from modeltop.widgets.pen import Line, Pen, runs
 
@@ -42,7 +43,11 @@ def area(
     count, columns = len(values), width * 2
     spans = (values[(at := n * count // columns) : max((n + 1) * count // columns, at + 1)] for n in range(columns))
     levels = [min(max(round(merge(span) / top * height * 4), 1), height * 4) for span in spans]
-    pairs = list(zip(levels[::2], levels[1::2], strict=True))
+    return _filled(pen, tuple(zip(levels[::2], levels[1::2], strict=True)), height, role)
+
+
+@lru_cache(maxsize=8)
+def _filled(pen: Pen, pairs: tuple[tuple[int, int], ...], height: int, role: str) -> list[Line]:
     rows = []
     for row in reversed(range(height)):
         glyphs = {pair: _glyph(pen, *(min(max(level - row * 4, 0), 4) for level in pair)) for pair in set(pairs)}

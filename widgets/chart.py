@@ -42,6 +42,8 @@ class _Scale:
                     break
             return values[:: -(-len(values) // most) or 1]
         step = round_up((self.high - self.low) / most)
+        if math.floor(self.high / step) <= math.ceil(self.low / step):  # one label gives no scale
+            step = round_up(step / 3)
         return [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
@@ -77,9 +79,12 @@ def chart(
     if (columns := width - margin - 1) < 4:
         return []
 
+    place = math.log if log else float
+    bottom, lowest, rightmost = place(scale.low), rows * 4 - 1, columns * 2 - 1
+    across, up = rightmost / max(x_end - 1, 1), lowest / (place(scale.high) - bottom)
+
     def dot(x: float, y: float) -> tuple[int, int]:
-        across = min(max((x - 1) / max(x_end - 1, 1), 0), 1)
-        return round(across * (columns * 2 - 1)), rows * 4 - 1 - round(scale.share(y) * (rows * 4 - 1))
+        return min(round((x - 1) * across), rightmost) if x > 1 else 0, lowest - round((place(y) - bottom) * up)
 
     cells = [[(" ", "own")] * columns for _ in range(rows)]
     if cursor is not None:
@@ -100,7 +105,9 @@ def _plot(dots: list[tuple[int, int]], scattered: bool) -> dict[tuple[int, int],
     if not scattered:
         joined = dots[:1]
         for (x0, y0), (x1, y1) in pairwise(dots):
-            steps = max(abs(x1 - x0), abs(y1 - y0))
+            if (steps := max(abs(x1 - x0), abs(y1 - y0))) < 2:
+                joined.append((x1, y1))
+                continue
             joined += [
                 (x0 + round((x1 - x0) * n / steps), y0 + round((y1 - y0) * n / steps)) for n in range(1, steps + 1)
             ]

@@ -95,6 +95,14 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
     job, stack = snapshot.job, Stack()
     if job.load.source:
         _position(pen, stack, snapshot, width)
+    elif job.quantize.read and job.model.size and job.progress.fraction is not None:
+        fraction = job.progress.fraction
+        stack.add(
+            0,
+            pen.spread([(size_of(job.quantize.read, job.model.size), "text")], [(percent(fraction), "figure!")], width),
+        )
+        stack.add(0, bars.progress(pen, fraction, width, "load"))
+        stack.add(2, *pen.wrap("read a tensor at a time", "dim", width))
     else:
         stack.add(0, *pen.wrap(_why_nothing(snapshot), "dim", width))
         if job.model.size:

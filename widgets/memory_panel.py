@@ -55,6 +55,10 @@ def _bar(pen: Pen, pool: Pool, forecast: Forecast, width: int) -> Line:
 def _heading(pen: Pen, pool: Pool, width: int, estimated: bool = False) -> Line:
     amount = ("≈ " if estimated else "") + size_of(_used(pool), pool.total) if pool.total else "size unknown"
     name = _short_name(pool)
+    if pool.run is not None and width >= len(name) + len(amount) + 24:
+        return pen.spread(
+            [(name, "figure!"), ("  this run ", "dim"), (size(pool.run), "text")], [(amount, "text")], width
+        )
     if len(name) + len(amount) >= width:
         amount = amount.replace(" / ", "/").replace("≈ ", "≈")
     return pen.spread([(name, "figure!")], [(amount, "text")], width)
@@ -106,7 +110,9 @@ def _host(pen: Pen, stack: Stack, snapshot: Snapshot, host: Pool, width: int, ta
         why = snapshot.why_missing("share") or snapshot.why_missing("gpu") or "it has no process"
         stack.add(2, *pen.wrap(f"this run's share is unknown: {why}", "dim", width, 4))
     elif tall:
-        stack.add(3, pen.spread([("this run's peak", "dim")], [(size(host.peak), "text")], width))
+        used = percent((_used(host) or 0) / (host.total or 1))
+        peak = pen.choose(width - 9, _labelled("this run's peak", host.peak), _labelled("peak", host.peak))
+        stack.add(3, pen.spread([(f"{used} used", "dim")], peak, width))
     else:
         stack.add(2, *pen.flow([_labelled("run", host.run), _labelled("peak", host.peak)], width))
     stack.add(4, *_legend(pen, host, width, tall))

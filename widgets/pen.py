@@ -6,7 +6,9 @@ Nothing here reads markup, so text from a log stays text.
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
+from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells
 
@@ -20,16 +22,17 @@ _ASCII = str.maketrans({
     "…": "..", "°": "", "Δ": "d", "≈": "~", "╸": "=",
 })  # fmt: skip
 _TRAILING_FIGURE = re.compile(r"(?:\s+[\d/±+-][\d.,/:+-]*)+$|^[\d.,/:+-]+$")
+_cells = lru_cache(maxsize=2048)(cell_len)
 _WORDS = re.compile(r"[^\s,]*,\s*|[^\s,]+\s*|\s+")
 
 
 def width_of(line: Iterable[Span]) -> int:
-    return sum(len(text) if text.isascii() else cell_len(text) for text, _ in line)
+    return sum(map(_cells, map(itemgetter(0), line)))
 
 
 def runs(cells: Iterable[Span]) -> Line:
     """Joins neighbours of one role, which keeps the terminal's traffic low."""
-    return [("".join(text for text, _ in group), role) for role, group in groupby(cells, key=lambda cell: cell[1])]
+    return [("".join(map(itemgetter(0), group)), role) for role, group in groupby(cells, itemgetter(1))]
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,8 @@ class Pen:
         """Exactly `width` cells. What does not fit goes word by word, so no figure is cut into another."""
         kept: Line = []
         room = max(width, 0)
-        for text, role in self.line(*line):
-            if (needed := len(text) if text.isascii() else cell_len(text)) > room:
+        for text, role in self.line(*line) if self.ascii else filter(None, line):
+            if (needed := _cells(text)) > room:
                 text = self._shortened(text, room)
                 kept.append((text, role))
                 room -= cell_len(text)

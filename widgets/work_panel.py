@@ -1,7 +1,7 @@
 """The third panel, which follows the task."""
 
 from modeltop.snapshot import Job, Snapshot
-from modeltop.units import count_of, percent, size, size_of
+from modeltop.units import count_of, percent, size
 from modeltop.widgets import bars, ppl_panel
 from modeltop.widgets.pen import Line, Pen, Span, Stack
 
@@ -34,8 +34,6 @@ def _quantize(pen: Pen, job: Job, width: int, height: int) -> list[Line]:
             1, pen.spread([(f"bits per weight{so_far}", "dim")], [(f"{made.bits_per_weight:.2f}", "figure!")], width)
         )
         stack.add(1, pen.spread([(f"size{so_far}", "dim")], [(size(made.written), "text")], width))
-        read = size_of(made.read, job.model.size) if job.model.size else size(made.read)
-        stack.add(3, pen.spread([("read", "dim")], [(read, "text")], width))
         if so_far and job.model.size and made.read and made.written:
             projected = made.written * job.model.size / made.read
             stack.add(4, pen.spread([("heading for", "dim")], [(f"≈ {size(projected)}", "text")], width))

@@ -95,6 +95,14 @@ class ProcessExited:
     oom_counted: bool | None = None  # whether the kernel's count of OOM kills rose as it died
     kernel_line: str | None = None
     kernel_log_read: bool = False
+    available: int | None = None  # just after it had gone
+
+
+@dataclass(frozen=True)
+class HelperKilled:
+    """The kernel's log names another of the run's processes, such as a server's worker, as an OOM victim."""
+
+    line: str
 
 
 @dataclass(frozen=True)
@@ -197,6 +205,7 @@ class Ended:
 Fact = (
     Tick | MemoryRead | RecorderStarted | ProcessStarted | ProcessExited | HeaderRead | InputsRead | LoadRead
     | ImatrixRead | OutputChecked | Unmeasured | GuardArmed | StopAsked | Trouble | LogSkipped | Ended
+    | HelperKilled
 )  # fmt: skip
 
 KINDS: dict[str, type[Fact]] = {
@@ -205,6 +214,7 @@ KINDS: dict[str, type[Fact]] = {
     "recorder": RecorderStarted,
     "process": ProcessStarted,
     "exit": ProcessExited,
+    "helper_killed": HelperKilled,
     "header": HeaderRead,
     "inputs": InputsRead,
     "load": LoadRead,

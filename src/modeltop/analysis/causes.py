@@ -1,15 +1,9 @@
 """The causes of failure, each with the advice that fits a given run. Adding one touches only this table."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from modeltop.analysis.step import Step
 from modeltop.units import size
-
-
-class Cause(NamedTuple):
-    title: str
-    advice: Callable[[Step], list[str]]
 
 
 def _smaller_context(step: Step) -> str:
@@ -101,22 +95,22 @@ def _always(*advice: str) -> Callable[[Step], list[str]]:
     return lambda step: list(advice)
 
 
-CAUSES = {
-    "out_of_memory": Cause("out of memory", _out_of_memory),
-    "gpu_out_of_memory": Cause("out of GPU memory", _gpu_out_of_memory),
-    "killed": Cause("killed", _always("`journalctl -k` or `dmesg` shows whether the kernel ran out of memory.")),
-    "non_finite": Cause("NaN", _non_finite),
-    "bad_model_file": Cause("bad model file", _always("`modeltop check -- CMD` tests a model without loading it.")),
-    "bad_input_file": Cause("bad input file", _always()),
-    "missing_file": Cause("missing file", _always("Check the path: a relative one starts from the job's own folder.")),
-    "unsupported_model": Cause("unsupported model", _always()),
-    "too_few_tokens": Cause("too few tokens", _always("Use a longer text or a smaller -c: it needs two chunks.")),
-    "missing_imatrix": Cause("missing imatrix", _always(
+CAUSES: dict[str, Callable[[Step], list[str]]] = {
+    "out_of_memory": _out_of_memory,
+    "gpu_out_of_memory": _gpu_out_of_memory,
+    "killed": _always("`journalctl -k` or `dmesg` shows whether the kernel ran out of memory."),
+    "non_finite": _non_finite,
+    "bad_model_file": _always("`modeltop check -- CMD` tests a model without loading it."),
+    "bad_input_file": _always(),
+    "missing_file": _always("Check the path: a relative one starts from the job's own folder."),
+    "unsupported_model": _always(),
+    "too_few_tokens": _always("Use a longer text or a smaller -c: it needs two chunks."),
+    "missing_imatrix": _always(
         "Make one with llama-imatrix and pass it with --imatrix, or give the tensor more bits with --tensor-type."
-    )),
-    "output_failed": Cause("output failed", _output_failed),
-    "bad_arguments": Cause("bad arguments", _always()),
-    "timeout": Cause("timed out", _always()),
-    "crash": Cause("crashed", _crash),
-    "error": Cause("error", _always()),
-}  # fmt: skip
+    ),
+    "output_failed": _output_failed,
+    "bad_arguments": _always(),
+    "timeout": _always(),
+    "crash": _crash,
+    "error": _always(),
+}

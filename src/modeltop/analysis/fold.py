@@ -9,6 +9,7 @@ from modeltop.analysis import log_fold, watch
 from modeltop.analysis.step import Step
 from modeltop.invocation import identify
 from modeltop.logs.scanner import Scanner
+from modeltop.snapshot import Evidence
 from modeltop.text import file_name, one_line
 
 MOST_STEPS = 1000
@@ -101,9 +102,13 @@ class Analysis:
             self._trouble(fact)
         elif isinstance(fact, f.Ended):
             self._end(fact)
+        elif isinstance(fact, f.HelperKilled):
+            self.current.notes["oom_killed"] = Evidence(fact.line)
         elif not isinstance(fact, f.Tick | f.LogSkipped):
             owners = (step for step in reversed(self.steps) if step.process and step.process.pid == fact.pid)
-            if step := next(owners, None):
+            # An exit with no start is the command's own, where it was never known as a model program.
+            unowned = self.steps[-1] if isinstance(fact, f.ProcessExited) and not self.steps[-1].process else None
+            if step := next(owners, unowned):
                 _process_fact(step, fact, t, self.attached)
 
     def note_gap(self, text: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from modeltop.analysis.loading import MAPPED
+from modeltop.analysis.loading import HEADER_SHARE, MAPPED
 from modeltop.analysis.memory import unified_share
 from modeltop.analysis.series import Rate
 from modeltop.facts import MemoryRead
@@ -16,7 +16,6 @@ from modeltop.snapshot import Forecast, Load
 from modeltop.units import MIB, roughly, size
 
 _MOST_POINTS = 64
-_HEADER_SHARE = 0.01  # the first bytes read are headers, and buffers are often taken just after them
 _LEAST_SPAN = 0.04
 
 
@@ -44,6 +43,8 @@ class Track:
     growth: Rate = field(default_factory=Rate)
 
     def add(self, done: int, held: int) -> None:
+        if not self.points:
+            del self.growth.marks[:-1]
         if not self.points or done > self.points[-1][0]:
             if len(self.points) >= _MOST_POINTS:
                 # Drop the point that leaves the smallest hole, so the rest stay evenly spread.
@@ -97,7 +98,7 @@ class Forecaster:
         for key, holding in holdings.items():
             track = self.tracks.setdefault(key, Track())
             track.growth.add(t, holding.held)
-            if load.done and load.total and load.done >= load.total * _HEADER_SHARE:
+            if load.done and load.total and load.done >= load.total * HEADER_SHARE:
                 track.add(load.done, holding.held)
             others = [other for name, other in holdings.items() if name != key and not other.is_host]
             forecasts.append(_forecast(holding, others, track, load, reading, expect))
@@ -162,6 +163,8 @@ def _forecast(
         return Forecast(pool.name, False, needed, available, seconds_left, text=text)
     if needed > available:
         return Forecast(pool.name, None, needed, available, text=text + ("; it may swap" if swap else "; it is close"))
+    if pool.is_host and mapped and not expect.pins_mapping:
+        text = f"it fits: {size(load.total)} mapped, {size(available)} available"
     return Forecast(pool.name, True, needed, available, text=text)
 
 

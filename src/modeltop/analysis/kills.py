@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from modeltop.analysis.memory import unified_share
 from modeltop.analysis.step import Step
 from modeltop.snapshot import Evidence
 from modeltop.units import GIB, exact_size, size
@@ -38,9 +39,17 @@ def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
     return None
 
 
+def _had_been_relieved(step: Step) -> bool:
+    """Whether far more was free after its death than its own going explains: another process had made room."""
+    reading, after = step.memory.reading, step.exit.available if step.exit else None
+    if reading is None or not after or unified_share(reading) is None:
+        return False
+    return after - step.memory.last_held - (step.memory.last_available or 0) > reading.host.total / 5
+
+
 def was_short(step: Step) -> bool:
     reading, left = step.memory.reading, step.memory.last_available
-    if reading is None:
+    if reading is None or _had_been_relieved(step):
         return False
     return (reading.host.available if left is None else left) < min(reading.host.total / 10, 4 * GIB)
 
@@ -48,7 +57,7 @@ def was_short(step: Step) -> bool:
 def _was_short_lately(step: Step) -> bool:
     """The recorder itself stalls as memory runs out, so its last reading may be seconds old."""
     reading = step.memory.reading
-    if reading is None:
+    if reading is None or _had_been_relieved(step):
         return False
     lowest = min(available for _, available in step.memory.recent)
     return lowest < reading.host.total / 5 or step.forecaster.result.fits is False
@@ -89,9 +98,15 @@ def last_memory(step: Step) -> tuple[Evidence, ...]:
 
 
 def plenty_evidence(step: Step) -> tuple[Evidence, ...]:
-    if (left := step.memory.last_available) is None:
-        return ()
-    return (Evidence(f"{size(left)} of {step.memory.pool_name} was still available"),)
+    left = step.memory.last_available
+    if _had_been_relieved(step) and step.exit and step.exit.available:
+        left = step.exit.available - step.memory.last_held
+    evidence = [f"{size(left)} of {step.memory.pool_name} was still available"] if left is not None else []
+    if step.exit and step.exit.oom_counted:
+        evidence.append(
+            "the kernel did kill a process for memory at about that time, but nothing shows that it was this"
+        )
+    return tuple(map(Evidence, evidence))
 
 
 def forecast_evidence(step: Step) -> tuple[Evidence, ...]:

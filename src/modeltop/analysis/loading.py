@@ -8,6 +8,7 @@ from modeltop.snapshot import Load
 
 LOG_COUNTER = "log counter"
 MAPPED = "mapped pages"
+HEADER_SHARE = 0.01  # the first bytes read are headers, and buffers are often taken just after them
 
 
 @dataclass
@@ -61,9 +62,11 @@ class Loading:
 
     def note_move(self, now: float, model_size: int | None) -> bool:
         """Whether the load has moved since the last call."""
-        done = self.position(model_size).done
+        done, total = self.position(model_size)[:2]
         if done is None or self.finished or (self.rate.marks and done <= self.rate.marks[-1][1]):
             return False
+        if total and done < total * HEADER_SHARE:  # the time spent on headers says nothing of the pace to come
+            self.rate.marks.clear()
         if self.rate.marks and now > (last := self.rate.marks[-1])[0]:
             self.rates.add(now, (done - last[1]) / (now - last[0]), lambda a, b: (a + b) / 2)
         self.rate.add(now, done)

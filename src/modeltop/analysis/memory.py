@@ -18,6 +18,7 @@ class MemoryUse:
     min_available: int | None = None
     recent: list[tuple[float, int]] = field(default_factory=list)
     last_available: int | None = None  # while the job still held its memory
+    last_held: int = 0
     headroom: History = field(default_factory=History)
     shares: History = field(default_factory=History)
     swapping: Rate = field(default_factory=Rate)
@@ -28,7 +29,7 @@ class MemoryUse:
         before = self.reading.usage if self.reading else None
         available = reading.host.available
         if reading.usage and (not before or reading.usage.own * 2 >= before.own):
-            self.last_available = available
+            self.last_available, self.last_held = available, reading.usage.own + (unified_share(reading) or 0)
         self.reading = reading
         if (share := _host_share(reading)) is not None:
             self.peak = max(self.peak or 0, share, reading.usage.peak if reading.usage else 0)

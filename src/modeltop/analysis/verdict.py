@@ -49,7 +49,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
     verdict = _ending(step, setting, exit_)
     advice = list(verdict.advice)
     if verdict.cause:
-        advice += CAUSES[verdict.cause].advice(step)
+        advice += CAUSES[verdict.cause](step)
     if verdict.outcome != "succeeded" and verdict.cause not in ("non_finite", "output_failed"):
         advice = [*resume(step).advice, *advice]
     evidence = [*verdict.evidence, *exit_.evidence, *_misleading_status(step, setting, exit_, verdict)]
@@ -105,9 +105,11 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
     if failure and failure.failure.cause not in _VAGUE_CAUSES:
         return _from_log(step, failure, when)
     if stop and not (failure and not step.was_ready and not exit_.died):
-        if step.was_ready or (step.finished and step.task != "generate") or (exit_.code == 0 and step.finished):
+        # An imatrix prints its estimate before its last save, and a chat its speed after every reply.
+        done = step.finished and (exit_.code == 0 or step.task not in ("generate", "imatrix"))
+        if step.was_ready or (done and not (step.output and step.output.problem)):
             return _success(step, setting, "certain")._replace(stopped_by="user")
-        return Verdict("interrupted", f"Stopped at your request {when}.", None, "certain", stopped_by="user")
+        return Verdict("interrupted", f"You stopped it {when}.", None, "certain", stopped_by="user")
     if setting.timed_out or exit_.code == 124:
         advice = ("Give `timeout` a longer limit.",)
         return _failed("timeout", f"Its time limit ran out {when}.")._replace(advice=advice)
@@ -289,7 +291,7 @@ def _misleading_status(step: Step, setting: Setting, exit_: Exit, verdict: Verdi
         return []
     if exit_.died and step.status and step.status[0] == 0:
         said = "rc=0" if "rc=0" in step.status[1].text else "status 0"
-        text = f"{said} is the wrapper's mistake: it read $? after another command, or from the end of a pipe"
+        text = f"{said} is the wrapper's mistake: it probably read $? after another command, or from the end of a pipe"
         return [Evidence(text, step.status[1].offset)]
     if exit_.code == 0:
         return [Evidence("it exited with status 0 all the same")]

@@ -7,6 +7,7 @@ from modeltop.analysis.verdict import Setting, judge
 from modeltop.facts import Ended, ProcessExited, Run
 from modeltop.invocation import identify, is_wrapper, timeout_of, unwrap
 from modeltop.snapshot import (
+    LIVE_OUTCOMES,
     Evidence,
     Forecast,
     Imatrix,
@@ -195,9 +196,7 @@ def _after_the_last_job(
             "failed", "Stopped by the guard, between model jobs.", "out_of_memory", "certain", stopped_by="guard"
         )
     if stopped_by:
-        return Verdict(
-            "interrupted", "Stopped at your request, between model jobs.", None, "certain", stopped_by="user"
-        )
+        return Verdict("interrupted", "You stopped it between model jobs.", None, "certain", stopped_by="user")
     if ended.how != "finished":
         return Verdict("incomplete", "Its model jobs so far succeeded, but the record stops before the command's end.")
     if code and not (last.was_ready and code in (130, 143)):
@@ -283,4 +282,7 @@ def _forecast(step: Step, verdict: Verdict) -> Forecast:
         return Forecast(step.memory.pool_name, available=step.memory.table.available)
     if forecast.fits and verdict.cause in ("out_of_memory", "gpu_out_of_memory"):
         return Forecast(forecast.pool, False, None, forecast.available)
+    if forecast.text and verdict.outcome not in LIVE_OUTCOMES:  # nothing runs out any more
+        told = forecast.text.partition("; runs out")[0] if forecast.needed is not None else None
+        return forecast._replace(text=told, seconds_left=None)
     return forecast

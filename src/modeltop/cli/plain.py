@@ -37,7 +37,9 @@ class _Passage:
         return bool(data)
 
     def end_line(self) -> None:
-        if self._in_mid_line:  # the PPL stream has no newline of its own
+        if self._in_mid_line and (
+            os.isatty(1) or not os.path.samestat(os.fstat(1), os.stat(os.devnull))
+        ):  # the PPL stream has no newline of its own
             self._in_mid_line = False
             terminal.say("", to_stderr=True)
 

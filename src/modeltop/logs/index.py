@@ -1,9 +1,10 @@
 """Picks the few patterns that a line could match, without running a regex.
 
-A line's shape is the line less its digits, spaces and table rules. Long logs have few shapes, so the answer is kept for each.
+A line's shape is the line less its digits, spaces and table rules. Long logs have few, so each one's answer is kept.
 """
 
 import re
+import unicodedata
 from functools import cache
 
 from modeltop.logs.engines import ENGINES
@@ -31,7 +32,7 @@ class _Index(dict[bytes, Candidates]):
         self._by_key: dict[str, list[int]] = {}
         self._by_loose_key: dict[str, list[int]] = {}
         for number, (pattern, _) in enumerate(self._patterns):
-            for key in pattern.key.split("|"):
+            for key in {*pattern.key.split("|"), *unicodedata.normalize("NFD", pattern.key).split("|")}:
                 key = re.sub(r"^\^(?=.)(?!C$)|\$$", "\n", shape_of(key.encode()).decode("latin-1"))
                 self._by_key.setdefault(key, []).append(number)
                 self._by_loose_key.setdefault(key.strip("\n"), []).append(number)

@@ -6,6 +6,7 @@ Each cut depends only on the bytes before it, and a piece is read once it is com
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
@@ -142,7 +143,7 @@ def _decoded(piece: bytes) -> str:
         text = piece.decode(errors="surrogateescape").translate(_AS_LATIN_1)
     if '"' in text and text.lstrip()[0] == '"':
         text = _JSON_STRING.sub(lambda part: part[1] or (chr(int(part[2], 16)) if part[2] else ""), text)
-    return without_escapes(text)
+    return without_escapes(text if text.isascii() else unicodedata.normalize("NFC", text))
 
 
 def _read_piece(piece: bytes, offset: int, candidates: Candidates, found: list[Found]) -> None:

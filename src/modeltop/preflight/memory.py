@@ -39,7 +39,8 @@ def estimate(invocation: Invocation, model: Model) -> Estimate:
         kept = context * scored if context > in_batch else 0  # a chunk of many batches has its logits copied out
         logits = int((in_batch * scored + micro_batch * scored + kept) * vocabulary * 4)
     width, inner = number("{arch}.embedding_length") or 0, number("{arch}.feed_forward_length") or 0
-    compute = micro_batch * (4 * width + 3 * inner) * 4
+    # A BLAS build multiplies by an F32 copy of each matrix, and the output's is the largest.
+    compute = micro_batch * (4 * width + 3 * inner) * 4 + vocabulary * width * 4
     return Estimate(model.size, _PROGRAM + _kv_cache(invocation, model, cells) + logits + compute)
 
 

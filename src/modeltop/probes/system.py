@@ -20,6 +20,8 @@ def read_text(path: str) -> str:
         blocks = []
         while block := os.read(descriptor, 65536):
             blocks.append(block)
+            if len(block) < 2048 and len(blocks) == 1 and block.endswith(b"\n"):
+                break  # /proc fills a page before it stops short, so a second read would find nothing
         return b"".join(blocks).decode(errors="surrogateescape")
     except OSError:
         return ""

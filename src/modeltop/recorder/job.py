@@ -105,10 +105,12 @@ class JobWatch:
     def _find_load(self, family: Callable[[], list[Member]]) -> None:
         """The job's own model, or that of a runner which a server has started."""
         now = time.monotonic()
-        if now - self._looked_at < (0.9 if self._load or process.age(self.member.stat.birth) > 60 else 0):
+        members = family()
+        youngest = min((process.age(member.stat.birth) for member in members), default=0)
+        if now - self._looked_at < min(youngest / 4, 5) * (youngest > 5):  # each look reads its whole memory map
             return
         self._looked_at = now
-        for member in reversed(family()):
+        for member in reversed(members):
             own = member.pid == self.pid
             invocation = self.invocation if own else identify(member.command)
             if member.pid in self._loaders or (invocation.engine == "ollama" and not invocation.has("runner")):

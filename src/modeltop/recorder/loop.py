@@ -29,7 +29,7 @@ from modeltop.units import parse_size, signal_name
 
 _LINGER = 1.5  # for a job that its script left in the background, and that is not a model program yet
 _DRAIN = 0.3
-_OOM_COUNT_EVERY = 3.0
+_OOM_COUNT_EVERY = 5.0
 _LAST_INSPECTION = 20.0
 
 
@@ -64,6 +64,7 @@ class Recorder:
         self._kernel_log, self._oom_counts = kernel.KernelLog(), [(time.monotonic(), kernel.oom_kills())]
         self._last_exit = self._job_began = time.monotonic()
         self._behind = self._detaching = self._terminated = False
+        self._has_had_a_job = any(step.process for step in analysis.steps)
         self._direct = not is_wrapper(run.command) or is_container_client(run.command)
         self._sampler.host.follow(run.pid)
         journal.add(f.RecorderStarted(os.getpid(), took_over))
@@ -175,7 +176,8 @@ class Recorder:
                 journal.add(reading)
                 moved = True
         lead = next(reversed(self._jobs), None)
-        sampler.read(lead, self._is_loading)
+        if not sampler.read(lead, hurried=self._is_loading or time.monotonic() - self._job_began < 3):
+            return
         unmeasured = journal.analysis.current.memory.reading is None and journal.analysis.current.exit is None
         if (self._tree.members or unmeasured) and sampler.worth_keeping(moved or job_is_new or self._is_loading):
             journal.add(sampler.latest)
@@ -200,6 +202,7 @@ class Recorder:
 
     def _watch(self, member: Member) -> JobWatch:
         self._finder.take(member)
+        self._has_had_a_job = True
         job = JobWatch(member, member.command, self._inspector, member.pid != self._journal.run.pid)
         self._jobs[member.pid], self._job_began = job, time.monotonic()
         self._sampler.host.follow(member.pid)
@@ -225,29 +228,36 @@ class Recorder:
             if run.attached or process.is_readable(member.pid):
                 self._missing("log", why)
 
-    def _exits(self) -> list[f.ProcessExited]:
+    def _exits(self) -> list[f.Fact]:
         self._reap()
         ended = [job for job in self._jobs.values() if job.exit.has_ended()]
         root_ended = self._root is not None and self._root.has_ended()
         # The count rises at the kill, and a large process takes seconds to die after it.
         now = time.monotonic()
-        if ended or now - self._oom_counts[-1][0] >= _OOM_COUNT_EVERY:
+        if ended or root_ended or now - self._oom_counts[-1][0] >= _OOM_COUNT_EVERY:
             self._oom_counts = [*self._oom_counts[-2:], (now, kernel.oom_kills())]
-        kills_before, kills_now = self._oom_counts[0][1], self._oom_counts[-1][1]
-        facts = []
+        facts: list[f.Fact] = [self._exit_of(job.pid, self._status_of(job.exit)) for job in ended]
         for job in ended:
-            code, name = _told_by(self._status_of(job.exit))
-            counted = None if kills_before is None or kills_now is None else kills_now > kills_before
-            line = self._kernel_log.kill_of(job.pid)
-            facts.append(f.ProcessExited(job.pid, code, name, counted, line, self._kernel_log.readable))
             self._jobs.pop(job.pid).end()
         if self._root and root_ended:
             self._root_status = self._status_of(self._root)
+            # Only a signal needs this evidence, and a plain status is read with the rest of the log, at the end.
+            if self._direct and not self._has_had_a_job and _told_by(self._root_status)[1]:
+                facts.append(self._exit_of(self._root.pid, self._root_status))
             self._root.close()
             self._root = None
+        helpers = (self._kernel_log.kill_of(pid) for pid in self._tree.departed if pid not in self._jobs)
+        facts += [f.HelperKilled(line) for line in helpers if line]
+        self._tree.departed.clear()
         if ended or root_ended:
-            self._last_exit = time.monotonic()
+            self._last_exit = now
         return facts
+
+    def _exit_of(self, pid: int, status: int | None) -> f.ProcessExited:
+        before, after = self._oom_counts[0][1], self._oom_counts[-1][1]
+        counted = None if before is None or after is None else after > before
+        log, available = self._kernel_log, self._sampler.host.read().available
+        return f.ProcessExited(pid, *_told_by(status), counted, log.kill_of(pid), log.readable, available)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):

@@ -11,8 +11,8 @@ from modeltop.recorder.tree import Tree
 from modeltop.units import MIB
 
 _YOUNG = 600.0
-_HEARTBEAT_YOUNG, _HEARTBEAT = 2.0, 5.0
-_GPU_EVERY = 1.9
+_HEARTBEAT_YOUNG, _HEARTBEAT = 2.0, 6.0
+_STEADY_EVERY = 1.9
 
 
 class Sampler:
@@ -21,7 +21,7 @@ class Sampler:
         self.host = HostProbe()
         self._gpu_probe = GpuProbe()
         self._gpus = self._gpu_probe.read((), self.host.read().total, patience=0)
-        self._gpus_at = self._kept_at = float("-inf")
+        self._read_at = self._kept_at = float("-inf")
         self._began = time.monotonic()
         self._kept: MemoryRead | None = None
         self._lead: int | None = None
@@ -39,27 +39,34 @@ class Sampler:
 
     def room(self) -> Room | None:
         """What a job that has just started could take. None while the GPUs have not answered."""
-        host, usage, gpus = self.latest.host, self.latest.usage, self._gpu_probe.settled()
+        host, usage, gpus = self.host.read(), self.latest.usage, self._gpu_probe.settled()
         if gpus is None:
             return None
         free = sum(gpu.total - (gpu.used or 0) + (gpu.run or 0) for gpu in gpus.cards if gpu.total and not gpu.unified)
         held = (usage.own if usage else 0) + sum(gpu.run or 0 for gpu in gpus.cards if gpu.unified)
         return Room(host.available + held, host.swap_total - host.swap_used, free)
 
-    def read(self, lead: int | None, loading: bool) -> MemoryRead:
-        """`lead` is the model process, where one is known."""
+    def read(self, lead: int | None, hurried: bool) -> bool:
+        """Whether a reading was due. `lead` is the model process, where one is known."""
         now, tree = time.monotonic(), self._tree
+        if not (
+            hurried
+            or self.urgent
+            or lead != self._lead
+            or now - self._began < 3
+            or now - self._read_at >= _STEADY_EVERY
+        ):
+            return False
+        self._read_at = now
         host = self.host.read()
         if lead != self._lead:  # each step has its own peak
             self._lead, self._peak = lead, 0
         # The client's few megabytes are not the job's.
         hidden = tree.container_client is not None and lead is None
         self.share_problem = "the job runs in a container, and its process could not be told for sure" if hidden else ""
-        if loading or self.urgent or now - self._gpus_at >= _GPU_EVERY or now - self._began < 2:
-            self._gpus_at = now
-            self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
+        self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
         self.latest = MemoryRead(host, None if hidden else tree.usage(lead), self._gpus.cards)
-        return self.latest
+        return True
 
     def worth_keeping(self, busy: bool) -> bool:
         """A reading is dropped while nothing changes. A new peak always counts as a change."""

@@ -32,6 +32,7 @@ class Tree:
         self._run_id, self._adopts = run_id, adopts
         self.members: dict[int, Member] = {}
         self.helpers: set[int] = set()
+        self.departed: list[int] = []
         self._threads_at = self._container_at = float("-inf")
         for pid, birth in roots:
             if process.is_alive(pid, birth):
@@ -61,6 +62,7 @@ class Tree:
                 if not member.settled:
                     member.command = process.command(pid) or member.command  # it may have become another program
                 living[pid] = member
+        self.departed += before.keys() - living.keys()
         self.members = living  # in one step, since the guard's thread reads it
         for pid in process.children(os.getpid(), threads=1) if self._adopts else ():
             if pid not in self.helpers and pid not in self.members and not self._from_a_hook(pid):

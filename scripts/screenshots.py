@@ -1,0 +1,86 @@
+"""Makes screenshots/ again: the real screen, in real tmux, on the real records in screenshots/records."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import terminal_image
+
+ROOT = Path(__file__).resolve().parents[1]
+OUT = ROOT / "screenshots"
+WORK = Path(tempfile.mkdtemp(prefix="mt"))
+ENVIRONMENT = os.environ | {"MODELTOP_HOME": str(WORK), "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
+
+
+def tmux(*words: object) -> str:
+    command = ["tmux", "-u", "-S", WORK / "tmux", "-f", os.devnull, *words]
+    return subprocess.check_output(list(map(str, command)), env=ENVIRONMENT, text=True)
+
+
+def wait_for(text: str, target: str) -> None:
+    deadline = time.monotonic() + 60
+    while text not in (screen := tmux("capture-pane", "-p", "-t", target)):
+        if time.monotonic() > deadline:
+            raise SystemExit(f"{text!r} never showed:\n{screen}")
+        time.sleep(0.02)
+
+
+def start(name: str, command: str, columns: int, rows: int) -> None:
+    tmux("new-session", "-d", "-s", name, "-x", columns, "-y", rows, command, ";", "set", "status", "off")
+
+
+def show(name: str, command: str, size: tuple[int, int], text: str, *keys: str, then: str = "") -> None:
+    """Presses the keys once `text` shows, and takes the picture once `then` does."""
+    start(name, command, *size)
+    wait_for(text, name)
+    for key in keys:
+        tmux("send-keys", "-t", name, key)
+    wait_for(then, name)
+    time.sleep(0.5)  # for the rest of the frame
+    terminal_image.save(tmux("capture-pane", "-e", "-p", "-N", "-t", name), *size, OUT / f"{name}.png")
+    tmux("kill-session", "-t", name)
+
+
+def in_panes() -> None:
+    """tmux's own borders and status bar are seen by attaching to it from another pane."""
+    inner = f"tmux -u -S {WORK}/inner -f /dev/null"
+    panes = (
+        "set -g default-terminal tmux-256color ';' set -as terminal-features ',*:RGB' ';' "
+        "new-session -s quants -n imatrix 'modeltop view imatrix' ';' split-window -h -l 54 'modeltop view q4-kld' ';' "
+        "split-window -v -l 8 'modeltop view too-large' ';' set status-style bg=colour236,fg=colour250 ';' "
+        "set status-right '#(modeltop status imatrix) ' ';' set status-right-length 60"
+    )
+    start("tmux", f"env -u TMUX {inner} {panes}", 140, 35)
+    for text in ("saved through", "same top", "failed", "imatrix succeeded"):
+        wait_for(text, "tmux")
+    time.sleep(1)
+    terminal_image.save(tmux("capture-pane", "-e", "-p", "-N", "-t", "tmux"), 140, 35, OUT / "tmux.png")
+    subprocess.run([*inner.split(), "kill-server"], check=True)
+
+
+def main() -> None:
+    for record in (OUT / "records").iterdir():
+        shutil.copytree(record, WORK / "runs" / json.loads((record / "run.json").read_text())["id"])
+    start("keep", "sleep 600", 80, 24)
+    try:
+        show("wide", "modeltop demo --speed 1", (132, 36), "Memory", "End", *["Left"] * 6, then="0:59 / ")
+        show("loading", "modeltop demo --speed 1", (80, 24), "Memory", "Home", *["Right"] * 6, then="0:06 / ")
+        show("light", "TEXTUAL_THEME=modeltop-light modeltop view imatrix", (120, 32), "saved", "o", then="┊")
+        show("will-not-fit", "modeltop view too-large", (120, 30), "failed", "Home", *["Right"] * 17, then="0:17 / ")
+        show("verdict", "modeltop view too-large", (120, 34), "failed")
+        show("quantize", "modeltop view q4", (110, 24), "Memory", "Home", *["Right"] * 5, then="0:05 / ")
+        show("kld", "modeltop view q4-kld", (120, 34), "same top")
+        show("compare", "modeltop compare f16 q8-kld q4-kld", (132, 28), "Running PPL")
+        show("picker", "modeltop", (132, 12), "Past runs")
+        in_panes()
+    finally:
+        tmux("kill-server")
+        shutil.rmtree(WORK)
+
+
+if __name__ == "__main__":
+    main()
