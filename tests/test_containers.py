@@ -43,7 +43,7 @@ def test_the_containers_process_is_found_and_measured(modeltop, podman):
         200,
         [],
     )
-    assert report["memory"]["peak_process_bytes"] > 2**20 and "share" not in report["unmeasured"]
+    assert report["memory"]["peak_process_bytes"] > 2**20 and report["unmeasured"] == {}
 
 
 def test_a_process_that_cannot_be_told_has_an_unknown_share_and_stops_through_its_client(modeltop, podman):

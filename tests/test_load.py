@@ -41,7 +41,8 @@ def test_progress_is_within_five_points_all_through_a_cold_load(modeltop, llama,
     looks, compared = [(0, 0)], []
     while b"llama_context" not in (modeltop.record() / "output.log").read_bytes():
         readings = modeltop.samples("load", run)
-        looks.append((len(readings), max(truth(pid, model, mapped), looks[-1][1])))
+        now = truth(pid, model, mapped)  # llama.cpp also seeks to the end, to learn the size
+        looks.append((len(readings), max(now if now < size * 0.999 else 0, looks[-1][1])))
         if len(readings) > looks[-2][0] and 0.05 < readings[-1]["done"] / size < 0.95:
             low, high = looks[max(len(looks) - 4, 0)][1], looks[-1][1]
             compared.append((low / size, readings[-1]["done"] / size, high / size))

@@ -357,3 +357,10 @@ def test_an_endless_line_takes_bounded_memory(filler):
     tracemalloc.stop()
     assert peak < 3 * 2**20
     assert [one.event.number for one in scanner.feed(b" [9]5.0000,")] == [9]
+
+
+def test_a_refused_job_after_a_healthy_one_is_the_last():
+    assert ending(report_of(log("perplexity.pipe"), "error: invalid argument: --frobnicate\n")) == (
+        "failed",
+        "bad_arguments",
+    )

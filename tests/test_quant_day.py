@@ -208,7 +208,7 @@ def test_check_catches_each_case_and_passes_a_good_command(modeltop, llama, make
     llama_cpp(llama, "llama-gguf-split", "--split-max-tensors", 8, "tiny.gguf", "s")
     (llama / "s-00002-of-00003.gguf").unlink()
     llama_cpp(llama, *scoring(2, "-o", "i.gguf"))
-    deeper = make_model("deeper.gguf", "--layers", 3)
+    deeper, wider = make_model("deeper.gguf", "--layers", 3), make_model("wider.gguf", "--embd", 512)
     cases = [
         (scoring(model="none.gguf"), "missing_file", "does not exist"),
         (scoring(model="cut.gguf"), "bad_model_file", "cut short"),
@@ -221,6 +221,10 @@ def test_check_catches_each_case_and_passes_a_good_command(modeltop, llama, make
         (scoring(9, "-c", "2000000000", "-f", "/dev/zero"), "out_of_memory", "is available"),
         (["llama-quantize", "tiny.gguf", "q.gguf", "IQ2_XS"], "missing_imatrix", "needs an imatrix"),
         (["llama-quantize", "--imatrix", "i.gguf", deeper, "q.gguf", "IQ2_XS"], "missing_imatrix", "lacks 7 tensors"),
+        (["llama-quantize", "tiny.gguf", "q.gguf", "Q4_KM"], "bad_arguments", "spelt Q4_K_M"),
+        (["llama-quantize", "tiny.gguf", "./tiny.gguf", "Q4_0"], "bad_arguments", "the same file"),
+        (["llama-quantize", "--imatrix", "i.gguf", wider, "q.gguf", "Q4_0"], "bad_input_file", "for another model"),
+        (scoring(model="i.gguf"), "bad_model_file", "an imatrix, not a model"),
         (["no-such-program"], "missing_file", "not a command"),
     ]
     for command, cause, said in cases:

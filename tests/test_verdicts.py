@@ -138,6 +138,7 @@ def test_a_server_from_start_to_stop(modeltop, llama):
     report = modeltop.report_when(lambda report: report["alerts"])
     assert (ending(report), report["phase"], report["alerts"][0]["kind"]) == (("ready", None), "serving", "error")
     assert modeltop("stop", run).returncode == 0 and modeltop("wait", run).returncode == 0
+    assert modeltop("wait", run, "--until", "ready").returncode == 1
 
 
 def test_an_unknown_program_gets_load_progress_from_what_it_opens(modeltop, make_model):
@@ -148,3 +149,50 @@ def test_an_unknown_program_gets_load_progress_from_what_it_opens(modeltop, make
     assert report["load"]["fraction"] == pytest.approx(0.5, abs=0.03) and report["engine"] is None
     modeltop.go()
     assert modeltop("wait", run).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("types", "cause"),
+    [("Q4_0 IQ2_XXS Q8_0", "missing_imatrix"), ("Q4_0 Q4_KM Q8_0", "bad_arguments"), ("Q4_KM Q4_0", "bad_arguments")],
+)
+def test_one_bad_quant_in_a_loop_fails_the_run(modeltop, llama, types, cause):
+    assert (
+        modeltop(
+            "run", "--", "bash", "-c", f"for q in {types}; do llama-quantize tiny.gguf $q.gguf $q 1; done"
+        ).returncode
+        == 1
+    )
+    report = modeltop.report()
+    assert [ending(step)[1] for step in report["steps"]] == [
+        None if kind.endswith("_0") else cause for kind in types.split()
+    ]
+    assert ending(report) == ("failed", cause)
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"), [("tiny.gguf", ("succeeded", None)), ("nan.gguf", ("failed", "non_finite"))]
+)
+def test_jobs_side_by_side_get_a_verdict_and_no_mixed_figures(modeltop, llama, make_model, second, expected):
+    shutil.copy(make_model("nan.gguf", "--nan", "blk.1.attn_v.weight"), llama)
+    jobs = [shlex.join(scoring(150, tool="llama-perplexity", model=model)) for model in ("tiny.gguf", second)]
+    modeltop("run", "--", "bash", "-c", f"{jobs[0]} >a.log 2>&1 & {jobs[1]} 2>&1; wait")
+    report = modeltop.report()
+    assert ending(report) == expected and [step["ppl"]["points"] for step in report["steps"]] == [[], []]
+    assert "at the same time" in report["unmeasured"]["log"]
+
+
+def test_a_job_whose_output_is_filtered_away_has_probably_succeeded(modeltop, llama):
+    assert (
+        modeltop(
+            "run", "--", "bash", "-c", f"{shlex.join(scoring(60, tool='llama-perplexity'))} 2>&1 | tail -1"
+        ).returncode
+        == 0
+    )
+    assert modeltop.report()["run"]["name"] == "perplexity-tiny"
+
+
+def test_an_error_that_no_engine_knows_is_quoted(modeltop):
+    assert (
+        "evidence ValueError: no such layer"
+        in modeltop("run", "--", sys.executable, "-c", "exit('ValueError: no such layer')").stderr
+    )

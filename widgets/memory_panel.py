@@ -209,7 +209,7 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
     if left >= 8 and memory.shares and memory.host.peak:
         half = (left + 1) // 2
         rows.append(pen.spread([("this run", "dim")], [(size(memory.host.run), "run!")], width))
-        rows += bars.area(pen, memory.shares, memory.host.peak, width, half - 1, "run")
+        rows += bars.area(pen, memory.shares, memory.host.peak * 1.3, width, half - 1, "run")
         left -= half
     return rows + _headroom(pen, memory, memory.host, width, left)
 

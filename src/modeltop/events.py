@@ -126,6 +126,7 @@ class Quantized(NamedTuple):
     size: int | None = None
     fell_back: bool = False
     fallbacks: int | None = None
+    output: str | None = None
 
 
 class Speed(NamedTuple):

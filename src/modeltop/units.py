@@ -74,6 +74,8 @@ def clock(seconds: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.095:
+        return f"{max(seconds, 0.01):.2f} s"
     if seconds < 600:
         return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
     minutes = round(seconds / 60)

@@ -54,7 +54,7 @@ def compare(runs: Sequence[tuple[str, Job]]) -> list[Row]:
         if job.verdict.outcome != "succeeded":
             row = row._replace(note="; ".join(filter(None, (row.note, job.verdict.outcome))))
         elif row.difference and base and job.ppl.length != base.ppl.length:
-            row = row._replace(note=f"paired on {row.difference.chunks} chunks")
+            row = row._replace(note=f"ΔPPL is over the {row.difference.chunks} chunks that both have")
         rows.append(row)
     return rows
 

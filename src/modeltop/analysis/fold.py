@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from modeltop import events as e
 from modeltop import facts as f
 from modeltop.analysis import log_fold, watch
-from modeltop.analysis.step import Step
+from modeltop.analysis.step import Quantizing, Step
 from modeltop.invocation import identify
 from modeltop.logs.scanner import Scanner
-from modeltop.snapshot import Evidence
+from modeltop.snapshot import Evidence, ModelInfo
 from modeltop.text import file_name, one_line
 
 MOST_STEPS = 1000
 _MOST_STEPS_OF_A_LOG = 20
 _MOST_SAVES = 256
-_STEP_OPENERS = {e.Began, e.WorkBegan, e.Chunk, e.Tensor, e.Mark}
+_STEP_OPENERS = {e.Began, e.WorkBegan, e.Chunk, e.Tensor, e.Mark, e.Failure}
 
 
 @dataclass
@@ -59,10 +59,17 @@ class Analysis:
 
     def _apply(self, found: e.Found) -> None:
         step = self.steps[-1]
+        if step.mixed and (self.current.alive or type(found.event) is not e.Began):
+            if type(found.event) is e.Failure and found.event.lasting:  # these exit 0, so nothing else would tell
+                event = found.event._replace(what=f"in this job or one beside it, {found.event.what}")
+                log_fold.apply(step, found._replace(event=event), self.now)
+            return
         if type(found.event) in _STEP_OPENERS and _opens_step(step, found):
             before, step = step, self._open_step(found.offset)
             if before.alive:  # its process was matched to the job before, which was too brief to be seen
                 step.process, step.inputs, before.process = before.process, before.inputs, None
+                if not before.finished:
+                    step.model, before.model, before.quantizing = before.model, ModelInfo(), Quantizing()
         elif step.exit is not None and found.task == "serve" and step.task != "serve":
             step = self.current
         log_fold.apply(step, found, self.now)
@@ -129,6 +136,11 @@ class Analysis:
             step.model = step.model._replace(path=one_line(invocation.model, 1024))
         if step.task == "imatrix" and len(invocation.outputs) == 1:
             step.imatrix_path = invocation.outputs[0]
+        if step.task == "quantize" and step.quantizing.target is None:
+            step.quantizing.target, step.quantizing.output = invocation.quant_type, next(iter(invocation.outputs), None)
+        beside = [one for one in self.steps[-64:] if one.alive and one.engine and one.task != "serve"]
+        for one in beside if len(beside) > 1 else ():
+            one.share_log()
 
     def _stop_asked(self, fact: f.StopAsked) -> None:
         if fact.problem:
@@ -154,17 +166,24 @@ class Analysis:
 def _opens_step(step: Step, found: e.Found) -> bool:
     """Whether this line belongs to another job than `step`. A server's reloads do not."""
     event = found.event
-    if not step.is_job:
-        return False
+    if not step.is_job or step.mixed:
+        return step.mixed
+    if isinstance(event, e.Failure):  # a job that is refused prints nothing else
+        refused = event.cause in ("bad_arguments", "missing_file") and found.engine is not None
+        return refused and step.finished is not None and not step.quoting and not step.alive
     if step.alive:
-        again = isinstance(event, e.Began) and not event.load and event.marker in step.markers
-        return again and step.task != "serve" and bool(step.finished or step.failures)
+        starts = isinstance(event, e.Began) and not event.load and step.task != "serve"
+        return (
+            isinstance(event, e.Began)
+            and starts
+            and bool(step.failures or (step.finished and event.marker in step.markers))
+        )
     reloads = step.task in ("serve", "bench") and not (step.task == "bench" and step.finished)
     over = step.finished is not None and step.task != "generate"
     if isinstance(event, e.Began):
         if step.engine not in log_fold.LIBRARIES and found.engine != step.engine:
             return step.engine == "ds4" and found.engine is not None
-        if (event.load and reloads) or (step.process and not step.markers):
+        if (event.load and reloads) or (step.process and not step.markers and not step.failures):
             return False
         worked = step.working and (step.task != "bench" or step.finished is not None)
         failed, again = bool(step.failures or step.deaths), event.marker in step.markers
@@ -187,7 +206,7 @@ def _process_fact(step: Step, fact: f.Fact, t: float, attached: bool) -> None:
         for kind in ("stalled", "low_memory", "will_not_fit"):
             step.calm(kind)
     elif isinstance(fact, f.HeaderRead):
-        known = step.model if file_name(step.model.path or fact.path) == file_name(fact.path) else type(step.model)()
+        known = step.model if file_name(step.model.path or fact.path) == file_name(fact.path) else ModelInfo()
         name = fact.name and one_line(fact.name, 200)
         step.model = known._replace(
             path=known.path or one_line(fact.path, 1024), name=name or known.name, size=fact.size,

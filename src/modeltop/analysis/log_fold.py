@@ -265,7 +265,7 @@ def _tensor_size(step: Step, event: e.TensorSize, found: e.Found, now: float | N
 def _quantized(step: Step, event: e.Quantized, found: e.Found, now: float | None) -> None:
     tally = step.quantizing
     step.loading.began = False
-    tally.target = event.target or tally.target
+    tally.target, tally.output = event.target or tally.target, event.output or tally.output
     tally.final_size = event.size or tally.final_size
     tally.fallbacks = event.fallbacks or tally.fallbacks + event.fell_back
 
@@ -328,7 +328,8 @@ def _complaint(step: Step, event: e.Complaint, found: e.Found, now: float | None
 
 
 def _note(step: Step, event: e.Note, found: e.Found, now: float | None) -> None:
-    step.notes.setdefault(event.name, _line(found))
+    if event.name == "last_error" or event.name not in step.notes:
+        step.notes[event.name] = _line(found)
 
 
 def _death(step: Step, event: e.Death, found: e.Found, now: float | None) -> None:

@@ -29,6 +29,7 @@ class Seen(NamedTuple):
 @dataclass
 class Quantizing:
     target: str | None = None
+    output: str | None = None
     read: int = 0
     written: int = 0
     weights: int = 0
@@ -45,6 +46,7 @@ class Step:
     log_start: int = 0
     markers: list[str] = field(default_factory=list)
     quoting: bool = False
+    mixed: bool = False  # another job wrote to the log at the same time
 
     process: ProcessStarted | None = None
     exit: ProcessExited | None = None
@@ -130,6 +132,11 @@ class Step:
         for index, alert in enumerate(self.alerts):
             if alert.active and alert.kind == kind:
                 self.alerts[index] = alert._replace(active=False)
+
+    def share_log(self) -> None:
+        """Whose line is whose cannot be told, so no figure is taken from the log."""
+        self.mixed, self.curve, self.result = True, Curve(), Result()
+        self.done = self.total = self.pass_seconds = None
 
     def new_load(self) -> None:
         self.loading, self.forecaster = Loading(), Forecaster()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from modeltop.analysis import kills
 from modeltop.analysis.causes import CAUSES
+from modeltop.analysis.loading import HEADER_SHARE
 from modeltop.analysis.resume import resume
 from modeltop.analysis.step import Seen, Step
 from modeltop.events import Death
@@ -27,7 +28,7 @@ class Setting(NamedTuple):
     ended: Ended | None = None
     wrapper_code: int | None = None
     timed_out: bool = False
-    log_seen: bool = True
+    log_seen: bool = True  # all of it: a script may filter what its job prints
 
 
 class Exit(NamedTuple):
@@ -121,7 +122,11 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
     if (predicted := _predicted_failure(step, setting, exit_)) is not None:
         return predicted
     if exit_.code and not (step.was_ready and step.shut_down):
-        return _failed("error", f"It exited with status {exit_.code} {when}, and its log does not say why.")
+        if last := step.notes.get("last_error"):
+            return _failed("error", f"It exited with status {exit_.code} {when}.", last)
+        return _failed(
+            "error", f"It exited with status {exit_.code} {when}, and its log names no error that modeltop knows."
+        )
     return _without_complaint(step, setting, exit_, when)
 
 
@@ -147,9 +152,11 @@ def _failed(cause: str, summary: str, *evidence: Evidence, certainty: str = "cer
 
 def _from_log(step: Step, first: Seen, when: str) -> Verdict:
     alike = [seen for seen in step.failures if seen.failure.cause == first.failure.cause]
-    lines = [first.line, *(seen.line for seen in alike if seen.line.offset != first.line.offset)][:2]
+    lines = [first.line, *(seen.line for seen in alike if seen.failure.what != first.failure.what)][:2]
+    if first.failure.cause == "error" and "last_error" in step.notes:  # a traceback's last line is the telling one
+        lines[1:] = [step.notes["last_error"]]
     advice = [seen.failure.advice for seen in alike if seen.failure.advice]
-    lead = "It ran to the end, but" if step.finished else f"It failed {when}:"
+    lead = "It ran to the end, but" if step.finished else "It failed:" if step.curve.first_nan else f"It failed {when}:"
     certainty = "likely" if first.doubtful else "certain"
     verdict = _failed(first.failure.cause, f"{lead} {first.failure.what}.", *lines, certainty=certainty)
     return verdict._replace(advice=tuple(advice[:2]))
@@ -178,7 +185,7 @@ def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdic
 def _predicted_failure(step: Step, setting: Setting, exit_: Exit) -> Verdict | None:
     """A job that fails at once can lose its whole log. What `check` saw at its start is then the evidence."""
     finding = next((one for one in step.inputs.findings if one.cause), None) if step.inputs else None
-    silent_at_zero = exit_.code == 0 and setting.log_seen and _should_have_scored(step)
+    silent_at_zero = exit_.code == 0 and _should_have_scored(step) and not step.mixed
     if finding and finding.cause and not step.working and (exit_.code or silent_at_zero):
         summary = f"It ended before any work, probably because {finding.text}."
         return _failed(finding.cause, summary, Evidence(finding.text), certainty="likely")
@@ -202,7 +209,9 @@ def _without_complaint(step: Step, setting: Setting, exit_: Exit, when: str) -> 
     if exit_.code == 0 and setting.log_seen and _should_have_scored(step) and not step.working:
         return Verdict("unknown", "It exited with status 0 before scoring a chunk, and its log does not say why.")
     if done or (step.was_ready and step.shut_down):
-        return _success(step, setting, "certain" if step.finished or exit_.own or not step.is_job else "likely")
+        # llama-perplexity exits 0 after NaN too, so without its stream that status is not proof.
+        proven = step.finished or not step.is_job or (exit_.own and (counted_out or not _should_have_scored(step)))
+        return _success(step, setting, "certain" if proven else "likely")
     if not setting.recorded and step.ready:
         return Verdict("ready", f"Ready{f' at {step.address}' if step.address else ''}.", None, "certain")
     if not setting.recorded:
@@ -251,7 +260,7 @@ def _success(step: Step, setting: Setting, certainty: str) -> Verdict:
         written = tally.final_size or tally.written
         said = f"Finished{took}: {size(written)}, {written * 8 / tally.weights:.2f} bits per weight."
     elif step.generation_rate and step.task in ("generate", "bench"):
-        said = f"Finished{took}: {step.generation_rate:g} tokens a second."
+        said = f"Finished{took}: it generated {step.generation_rate:g} tokens a second."
     else:
         said = f"Finished{took}."
     return Verdict("succeeded", said, None, certainty, (step.finished,) if step.finished else ())
@@ -275,8 +284,9 @@ def _when(step: Step, setting: Setting) -> str:
         doing = "after the load"
     elif phase == "loading":
         doing = "while loading"
-        if done := step.loading.position(step.model.size).done:
-            after.append(exact_size(done))
+        load = step.loading.position(step.model.size)
+        if load.done and (load.fraction is None or load.fraction >= HEADER_SHARE):
+            after.append(exact_size(load.done))
     elif phase == "starting":
         if not step.is_job and after:
             return f"after {after[0]}"

@@ -24,6 +24,7 @@ from modeltop.text import file_name, one_line
 from modeltop.units import signal_number
 
 _MOST_ALERTS = 100
+_MIXED = "jobs ran at the same time, and their lines cannot be told apart: give each its own `modeltop run`"
 
 
 class View:
@@ -52,7 +53,7 @@ class View:
             len(steps),
             self._live,
             None if stop is None or not self._live else "stopping" if stop.signal else "stopping after the next save",
-            tuple(analysis.unmeasured.items()),
+            tuple((analysis.unmeasured | ({"log": _MIXED} if step.mixed else {})).items()),
             tuple(analysis.gaps),
         )
 
@@ -96,7 +97,7 @@ class View:
             ended if concerned else None,
             ended.code if ended and (step.process.wrappers if step.process else not ended.direct) else None,
             self._timed_out(step, last),
-            "log" not in analysis.unmeasured,
+            step.process is not None and not step.process.wrappers and "log" not in analysis.unmeasured,
         )
         verdict = judge(step, setting)
         own = step.exit
@@ -130,14 +131,16 @@ class View:
         steps, stop = self._analysis.steps, self._analysis.stop
         verdicts = [self._verdict(step) for step in steps]
         standing: list[Verdict] = []
-        redone: set[tuple[str | None, str | None]] = set()
-        for number, step, verdict in reversed(list(zip(range(1, len(steps) + 1), steps, verdicts, strict=True))):
-            work = (step.task, step.model.path and file_name(step.model.path))
+        forgiven = []
+        for number, (step, verdict) in enumerate(zip(steps, verdicts, strict=True), 1):
             if verdict.outcome == "succeeded":
-                redone.add(work)
-            elif work not in redone and (work[1] or not any(task == step.task for task, _ in redone)):
+                continue
+            later = zip(steps[number:], verdicts[number:], strict=True)
+            if any(end.outcome == "succeeded" and _repeats(again, step) for again, end in later):
+                forgiven.append(Evidence(f"step {number} was done again after this: {verdict.summary}"))
+            else:
                 lead = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""
-                standing.insert(0, verdict._replace(summary=lead + verdict.summary))
+                standing.append(verdict._replace(summary=lead + verdict.summary))
         verdict = next((one for one in standing if one.outcome == "failed"), standing[0] if standing else verdicts[-1])
         ended = self._ended
         code = _shell_status(ended)
@@ -145,7 +148,7 @@ class View:
         if verdict.outcome == "succeeded" and verdict.stopped_by is None and (wrapped or (code and not steps[-1].exit)):
             verdict = _after_the_last_job(verdict, ended, code, stop.by if stop and stop.signal else None, steps[-1])
         gaps = tuple(Evidence(gap) for gap in self._analysis.gaps)
-        return verdict._replace(exit_code=code, evidence=verdict.evidence + gaps)
+        return verdict._replace(exit_code=code, evidence=(*verdict.evidence, *forgiven[-5:], *gaps))
 
     def _job(self, step: Step) -> Job:
         analysis, verdict = self._analysis, self._verdict(step)
@@ -183,6 +186,15 @@ class View:
         )
 
 
+def _repeats(later: Step, step: Step) -> bool:
+    """The same task on the same model. Another type into another file is another quant, not a second try."""
+    models = {file_name(one.model.path) for one in (later, step) if one.model.path}
+    if later.task != step.task or len(models) > 1:
+        return False
+    ours, theirs = later.quantizing, step.quantizing
+    return step.task != "quantize" or ours.target == theirs.target or ours.output == theirs.output
+
+
 def _shell_status(end: Ended | ProcessExited) -> int | None:
     return 128 + (signal_number(end.signal) or 0) if end.signal else end.code
 
@@ -209,7 +221,7 @@ def default_name(command: tuple[str, ...], step: Step | None = None) -> str:
     """Such as imatrix-smol-f16."""
     invocation = identify(unwrap(command))
     task = invocation.task or (step and step.task) or invocation.program
-    model = invocation.model or (step and step.model.path)
+    model = (None if is_wrapper(unwrap(command)) else invocation.model) or (step and step.model.path)
     stem = file_name(model).removesuffix(".gguf").removesuffix(".safetensors") if model else ""
     return one_line("-".join(part for part in (task, stem) if part), 80).replace(" ", "-") or "run"
 
@@ -270,7 +282,7 @@ def _quantize(step: Step) -> Quantize:
         return Quantize()
     tally = step.quantizing
     written = tally.final_size or tally.written
-    target = tally.target or (step.invocation.quant_type if step.invocation else None)
+    target = tally.target
     return Quantize(
         target, tally.read, written, written * 8 / tally.weights if tally.weights else None, tally.fallbacks
     )

@@ -69,6 +69,9 @@ def wait(run: str, until_ready: bool, timeout: float | None) -> int:
     say(verdict_text(verdict), to_stderr=True)
     if verdict.outcome == "ready" and until_ready:
         return 0
+    if until_ready and verdict.outcome == "succeeded" and snapshot.job.task == "serve":
+        note(f"{run} has stopped, so it is not ready")
+        return 1
     return (verdict.exit_code or 1) if snapshot.live and verdict.outcome != "succeeded" else exit_status(source)
 
 

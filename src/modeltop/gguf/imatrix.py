@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from modeltop.gguf.binary import DamagedFile, Fields
@@ -19,6 +19,7 @@ class Imatrix:
     claimed: int
     counts: dict[str, tuple[float, ...]]
     chunk_size: int | None = None
+    widths: dict[str, int] = field(default_factory=dict)
 
     @property
     def complete(self) -> float:
@@ -66,7 +67,10 @@ def _from_gguf(file: BinaryIO) -> Imatrix:
             counts[tensor.name.removesuffix(".counts")] = fields.unpack(f"{tensor.size // 4}f")
     if not counts or not all(math.isfinite(count) and count >= 0 for some in counts.values() for count in some):
         raise DamagedFile("holds no usable counts")
-    return Imatrix(claimed, counts, chunk_size)
+    widths = {
+        t.name.removesuffix(".in_sum2"): t.shape[0] for t in header.tensors if t.name.endswith(".in_sum2") and t.shape
+    }
+    return Imatrix(claimed, counts, chunk_size, widths)
 
 
 def _from_dat(file: BinaryIO) -> Imatrix:

@@ -21,6 +21,10 @@ from modeltop.units import count_of, size
 T = TypeVar("T")
 
 _NEEDS_IMATRIX = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "IQ3_XXS", "Q2_K_S")
+_TYPES = (
+    *_NEEDS_IMATRIX, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K",
+    "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ3_XS", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
+)  # fmt: skip
 _TYPE_NUMBERS = {"19": "IQ2_XXS", "20": "IQ2_XS", "21": "Q2_K_S", "23": "IQ3_XXS", "24": "IQ1_S", "28": "IQ2_S",
                  "29": "IQ2_M", "31": "IQ1_M"}  # fmt: skip
 _QUANTIZED_WEIGHTS = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ffn_(up|down|gate)(_exps|_shexp)?)\.weight")
@@ -95,7 +99,10 @@ class Preflight:
         if located != every[0]:
             self._fail("bad_arguments", f"the model must be given by its first shard, {os.path.basename(every[0])}")
         try:
-            self.model = read_model(located)
+            model = read_model(located)
+            if model.header.metadata.get("general.type") == "imatrix":
+                raise DamagedFile("is an imatrix, not a model")
+            self.model = model
         except OSError as error:
             self._fail("missing_file", f"the model {path} cannot be opened: {reason(error)}")
         except DamagedFile as error:
@@ -157,7 +164,17 @@ class Preflight:
             if base and self.model and self.model.vocabulary not in (None, base.vocabulary):
                 self._fail("bad_input_file", f"the KLD base {invocation.kld_base} is for another vocabulary")
         elif invocation.task == "quantize":
+            self._quantize_arguments()
             self._imatrix_for_quantize()
+
+    def _quantize_arguments(self) -> None:
+        invocation, kind = self.invocation, self.invocation.quant_type or ""
+        # Forks add types, so only a known one that is misspelt is an error.
+        if kind not in _TYPES and (meant := [one for one in _TYPES if one.replace("_", "") == kind.replace("_", "")]):
+            self._fail("bad_arguments", f"{kind} is not a type: it is spelt {meant[0]}")
+        paths = [self.place(path) for path in (invocation.model, *invocation.outputs) if path]
+        if len(paths) == 2 and len({os.path.realpath(path or str(n)) for n, path in enumerate(paths)}) == 1:
+            self._fail("bad_arguments", "the input and the output are the same file")
 
     def _imatrix_for_quantize(self) -> None:
         kind = _TYPE_NUMBERS.get(self.invocation.quant_type or "", self.invocation.quant_type)
@@ -168,6 +185,10 @@ class Preflight:
             return
         if (imatrix := self._read("imatrix", path, read_imatrix)) is None or self.model is None:
             return
+        for tensor in self.model.tensors:
+            if tensor.shape and imatrix.widths.get(tensor.name, tensor.shape[0]) != tensor.shape[0]:
+                self._fail("bad_input_file", f"the imatrix {path} is for another model: {tensor.name} differs")
+                return
         lacking = [
             t.name for t in self.model.tensors if _QUANTIZED_WEIGHTS.fullmatch(t.name) and t.name not in imatrix.counts
         ]

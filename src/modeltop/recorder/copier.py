@@ -53,6 +53,7 @@ class Copier:
         if len(self._followers) >= _MOST_FILES:
             self._followers.pop(0).close()
         self._followers.append(Follower(place.path, descriptor, _start_of_job(descriptor, birth, place.appends)))
+        self._save_positions()
         return None
 
     def follow_removed_log(self, descriptor: int, position: int) -> None:
@@ -76,8 +77,8 @@ class Copier:
 
     def _save_positions(self) -> None:
         places = [[one.path, os.fstat(one.descriptor).st_ino, one.position] for one in self._followers if one.path]
-        with contextlib.suppress(OSError), open(self._path(_POSITIONS), "w", opener=home.private) as file:
-            json.dump(places, file)
+        with contextlib.suppress(OSError):
+            home.replace_file(self._path(_POSITIONS), json.dumps(places).encode())
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -150,6 +150,8 @@ class Recorder:
         self._take_told()
         for fact in exits:
             journal.add(fact)
+            if isinstance(fact, f.ProcessExited) and (job := self._jobs.pop(fact.pid, None)):
+                job.end()
         if log_size > journal.analysis.scanner.position:
             journal.add(f.Tick(), log_size)
         self._behind = not caught_up or log_size > journal.analysis.scanner.position
@@ -223,7 +225,7 @@ class Recorder:
             f.ProcessStarted(member.pid, member.stat.birth, began, command, job.folder, environment, wrappers, limit)
         )
         job.begin(None if run.attached else self._sampler.room())
-        if not member.contained and (run.log_source is None or not run.attached):
+        if self._tree.container_client is None and (run.log_source is None or not run.attached):
             why = self.copier.follow_process(member.pid, member.stat.birth)
             if run.attached or process.is_readable(member.pid):
                 self._missing("log", why)
@@ -237,8 +239,6 @@ class Recorder:
         if ended or root_ended or now - self._oom_counts[-1][0] >= _OOM_COUNT_EVERY:
             self._oom_counts = [*self._oom_counts[-2:], (now, kernel.oom_kills())]
         facts: list[f.Fact] = [self._exit_of(job.pid, self._status_of(job.exit)) for job in ended]
-        for job in ended:
-            self._jobs.pop(job.pid).end()
         if self._root and root_ended:
             self._root_status = self._status_of(self._root)
             # Only a signal needs this evidence, and a plain status is read with the rest of the log, at the end.
@@ -304,7 +304,8 @@ class Recorder:
             quiet = time.monotonic() - max(self._last_exit, self._job_began)
             seconds = 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
         else:
-            seconds = 0.25 if self._sampler.urgent or since_job < 3 else 1.0
+            hurried = self._sampler.urgent or since_job < 3 or self._journal.analysis.stop is not None
+            seconds = 0.2 if hurried else 1.0
         handles = [watch.handle for watch in (self._root, *(job.exit for job in self._jobs.values())) if watch]
         waiter = select.poll()
         for descriptor in (self._wake, *(handle for handle in handles if handle is not None)):

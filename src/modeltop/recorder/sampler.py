@@ -25,6 +25,7 @@ class Sampler:
         self._began = time.monotonic()
         self._kept: MemoryRead | None = None
         self._lead: int | None = None
+        self._has_had_lead = False
         self._peak = 0
         self.latest = MemoryRead(self.host.read())
         self.share_problem = ""
@@ -62,7 +63,8 @@ class Sampler:
         if lead != self._lead:  # each step has its own peak
             self._lead, self._peak = lead, 0
         # The client's few megabytes are not the job's.
-        hidden = tree.container_client is not None and lead is None
+        self._has_had_lead |= lead is not None
+        hidden = tree.container_client is not None and not self._has_had_lead
         self.share_problem = "the job runs in a container, and its process could not be told for sure" if hidden else ""
         self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
         self.latest = MemoryRead(host, None if hidden else tree.usage(lead), self._gpus.cards)

@@ -126,9 +126,9 @@ _WORK = (
 )
 
 _QUANTIZE = (
-    Pattern(": quantizing '", lambda m: [e.Model(path=m[1]), e.Quantized(target=m[2])],
+    Pattern(": quantizing '", lambda m: [e.Model(path=m[1]), e.Quantized(target=m[3], output=m[2])],
             "main: quantizing 'a.gguf' to 'b.gguf' as Q4_K_M using 2 threads",
-            r": quantizing '(.{1,1024}?)' to '.{1,1024}?' as (\w+)", "quantize"),
+            r": quantizing '(.{1,1024}?)' to '(.{1,1024}?)' as (\w+)", "quantize"),
     Pattern("[/]", _tensor, "[  36/ 272] blk.3.ffn_gate.weight - [   576,   1536,      1,      1], type =    f16, ",
             rf"\[ ?({COUNT})/ ?({COUNT})\] \S{{1,200}} - \[?([\d\sx,]{{1,60}})\]?, type =", "quantize"),
     Pattern("iB -> .|MB -> .", lambda m: e.TensorSize(in_bytes(m[1], "M"), in_bytes(m[2], "M")),
@@ -245,6 +245,12 @@ _FAILURES = (
             "Fetch the real file with `git lfs pull`.", regex=r"invalid magic characters:? '?vers"),
     failure("invalid magic|bad magic|unknown (magic, version)|invalid split file:", "bad_model_file",
             "the model file is not a GGUF that this build reads", "gguf_init_from_file: invalid magic number 67676a74"),
+    failure("unknown model architecture: ''", "bad_model_file", "the file is a GGUF, but no model",
+            "error loading model architecture: unknown model architecture: ''", "It may be an imatrix: check what -m names."),
+    failure("input and output files are the same", "bad_arguments", "its input and output are the same file",
+            "main: error: input and output files are the same: 'a.gguf'", task="quantize"),
+    failure(": invalid ftype", "bad_arguments", "it does not know the type {0}", "main: invalid ftype 'Q4_KM'",
+            regex=r": invalid ftype (\S{1,80})", task="quantize"),
     failure("illegal split file", "bad_arguments", "the model was not given by its first shard",
             "error loading model: illegal split file idx: 1", "Pass the shard that ends in -00001-of-N.gguf."),
     failure("failed to open", "missing_file", "{0}{1} could not be opened",
@@ -264,15 +270,15 @@ _FAILURES = (
             "the imatrix is damaged, or not for this model", "load_imatrix: failed reading number of values for entry 3"),
     failure("unknown model architecture|unknown pre-tokenizer type|unsupported model architecture", "unsupported_model",
             "this build does not know the {0} {1}", "error loading model architecture: unknown model architecture: 'deci'",
-            _NEWER_BUILD, regex=r"(?:unknown|unsupported) (?:model )?(architecture|pre-tokenizer)(?: type)?: ('[^']{0,60}')?"),
+            _NEWER_BUILD, regex=r"(?:unknown|unsupported) (?:model )?(architecture|pre-tokenizer)(?: type)?: (?!\s*'')('[^']{1,60}')?"),
     failure("wrong number of tensors|missing tensor '|has wrong shape|has invalid ggml type|key not found in model"
             "|' not found", "unsupported_model", "the model's tensors are not what this build expects",
             "error loading model: done_getting_tensors: wrong number of tensors; expected 292, got 291", _NEWER_BUILD,
             regex=r"wrong number of tensors|missing tensor '|has wrong shape|has invalid ggml type"
                   r"|error loading model.{0,60}(?:key not found in model|tensor '\S{1,100}' not found)"),
-    failure("error: invalid argument:|error: unknown argument:|error: invalid parameter|: invalid ftype", "bad_arguments",
+    failure("error: invalid argument:|error: unknown argument:|error: invalid parameter", "bad_arguments",
             "it does not accept {0}", "error: invalid argument: --frobnicate",
-            regex=r"(?:(?<!CUDA\s)error: (?:invalid|unknown) (?:argument|parameter for argument):|: invalid ftype) (\S{1,80})"),
+            regex=r"(?<!CUDA\s)error: (?:invalid|unknown) (?:argument|parameter for argument): (\S{1,80})"),
     failure("error while handling argument", "bad_arguments", "it does not accept the value of {0}",
             'error while handling argument "-c": stoi', regex=r'error while handling argument "(\S{1,80})": (?!.*failed to open)'),
     failure("requantizing from type", "bad_arguments", "the input is already quantized",

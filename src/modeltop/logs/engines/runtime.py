@@ -19,6 +19,7 @@ ENGINE = Engine(None, (
     failure("free(): invalid|double free or corruption|munmap_chunk(): invalid|exception: access violation"
             "|SIGSEGV: segmentation violation", "crash", "it corrupted its own memory", "free(): invalid pointer"),
     failure("Traceback (most recent call last)", "error", "Python raised an exception", "Traceback (most recent call last):"),
+    Pattern("rror:|RROR:", e.Note("last_error"), "ValueError: no such layer", r"(?:rror|RROR): \S"),
     Pattern("KeyboardInterrupt", e.Death("SIGINT"), "KeyboardInterrupt"),
     failure("error while loading shared libraries|Library not loaded:", "missing_file", "the library {0} is missing",
             "./llama-cli: error while loading shared libraries: libllama.so: cannot open shared object file",
