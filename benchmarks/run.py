@@ -1,6 +1,6 @@
 """Measures modeltop beside its peers, in one run, and prints the table of docs/performance.md.
 
-python benchmarks/run.py [screen] [records] [logs] [slowdown]
+python benchmarks/run.py [screen] [records] [logs] [slowdown] [flood]
 """
 
 import contextlib
@@ -246,11 +246,26 @@ def slowdown() -> Iterator[Row]:
     )
 
 
+def flood() -> Iterator[Row]:
+    """By the job's own clock: 3 GB of short lines, which is three times --max-log."""
+    job = 'start=$(date +%s%N); yes a line of output | head -c 3G; echo $(($(date +%s%N) - start)) >"$0"'
+
+    def job_seconds(*command: object) -> float:
+        timed(*command)
+        return int((WORK / "took").read_text()) / 1e9
+
+    plain = f'sh -c "$0" {WORK}/took | tee {WORK}/flood.log >/dev/null; rm {WORK}/flood.log'
+    recorded = f'modeltop wait "$(modeltop run --detach -- sh -c "$0" {WORK}/took)"; modeltop rm last'
+    pairs = [(job_seconds("sh", "-c", recorded, job), job_seconds("sh", "-c", plain, job)) for _ in range(3)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    yield ratio("a job that prints 3 GB as fast as it can", ours, theirs, "s", "through `tee`", 1.1)
+
+
 def main(names: list[str]) -> None:
     os.environ["MODELTOP_HOME"] = str(WORK / "home")
     print("| measure | modeltop | beside | ratio (target) | met |\n|---|---|---|---|---|")
     try:
-        for part in (screen, records, logs, slowdown):
+        for part in (screen, records, logs, slowdown, flood):
             for *cells, met in part() if part.__name__ in names or not names else ():
                 print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |", flush=True)
     finally:

@@ -60,10 +60,7 @@ class Analysis:
     def _apply(self, found: e.Found) -> None:
         step = self.steps[-1]
         if step.mixed and (self.current.alive or type(found.event) is not e.Began):
-            if type(found.event) is e.Failure and found.event.lasting:  # these exit 0, so nothing else would tell
-                event = found.event._replace(what=f"in this job or one beside it, {found.event.what}")
-                log_fold.apply(step, found._replace(event=event), self.now)
-            return
+            return _apply_to_mixed(step, found, self.now)
         if type(found.event) in _STEP_OPENERS and _opens_step(step, found):
             before, step = step, self._open_step(found.offset)
             if before.alive:  # its process was matched to the job before, which was too brief to be seen
@@ -75,6 +72,7 @@ class Analysis:
         log_fold.apply(step, found, self.now)
         if step.began_at is None and self.now is not None and step.is_job:
             step.began_at = self.now
+        return None
 
     def _open_step(self, offset: int) -> Step:
         before = self.steps[-1]
@@ -161,6 +159,17 @@ class Analysis:
                 self._apply(found)
             self.scanner.skip_to(self.scanner.position)
         self.ended = fact
+
+
+def _apply_to_mixed(step: Step, found: e.Found, now: float | None) -> None:
+    """Only the failures that a job exits 0 after, since nothing else would tell of them."""
+    event = found.event
+    if isinstance(event, e.Chunk) and event.ppl is None:
+        event = e.Failure("non_finite", "the PPL is not a number", lasting=True)
+    if isinstance(event, e.Failure) and event.lasting:
+        log_fold.apply(
+            step, found._replace(event=event._replace(what=f"in this job or one beside it, {event.what}")), now
+        )
 
 
 def _opens_step(step: Step, found: e.Found) -> bool:

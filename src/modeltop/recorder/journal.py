@@ -19,7 +19,7 @@ from modeltop.units import MIB, size
 LARGEST_SAMPLES = 12 * MIB
 _THINNED_SLOTS = 1000
 _PARSE_BUDGET = 0.1
-_LONGEST_BACKLOG = 15.0  # seconds of reading
+_LONGEST_BACKLOG = 8.0  # seconds of reading
 _TIME_TO_PASS_ON = 0.5  # what --plain gets, to copy output before it is dropped
 _LAST_WORDS = 2**16
 _SUMMARY_EVERY = 3.9
@@ -88,12 +88,17 @@ class Journal:
                 listing.write_cache(self.folder, summarize(self.view().snapshot()), self._samples.size)
         with contextlib.suppress(OSError):
             self._bound_log()
-            if not urgent and now - self._checkpoint_at >= _CHECKPOINT_GAP and self._checkpoint_due:
+            if not urgent and now - self._checkpoint_at >= self._checkpoint_gap and self._checkpoint_due:
                 self._checkpoint()
             if not urgent and self._samples.size > self._thin_at:
                 self._thin_at = self._samples.size + LARGEST_SAMPLES // 2
                 self._samples.rewrite(_THINNED_SLOTS)
                 self._thin_at = max(LARGEST_SAMPLES, self._samples.size * 3 // 2)
+
+    @property
+    def _checkpoint_gap(self) -> float:
+        """Shorter in a flood, so that a viewer need not read all that the recorder has."""
+        return 2.0 if self.analysis.scanner.position - self._checkpoint_position > 4 * MIB else _CHECKPOINT_GAP
 
     @property
     def _checkpoint_due(self) -> bool:
@@ -107,7 +112,7 @@ class Journal:
 
     def _bound_log(self) -> None:
         length, position = self.log.size, self.analysis.scanner.position
-        if self._read_seconds > 1 and length - position > _LONGEST_BACKLOG * self._read_bytes / self._read_seconds:
+        if self._read_seconds > 0.25 and length - position > _LONGEST_BACKLOG * self._read_bytes / self._read_seconds:
             self.add(f.LogSkipped(), length - _LAST_WORDS)
             skipped = f.Trouble("", "output came faster than it could be read, and some was skipped", gap=True)
             self.tell_once(skipped, "flood")

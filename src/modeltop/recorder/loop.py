@@ -64,6 +64,7 @@ class Recorder:
         self._kernel_log, self._oom_counts = kernel.KernelLog(), [(time.monotonic(), kernel.oom_kills())]
         self._last_exit = self._job_began = time.monotonic()
         self._behind = self._detaching = self._terminated = False
+        self._log_size = 0
         self._has_had_a_job = any(step.process for step in analysis.steps)
         self._direct = not is_wrapper(run.command) or is_container_client(run.command)
         self._sampler.host.follow(run.pid)
@@ -145,7 +146,7 @@ class Recorder:
         tree.refresh()
         new_jobs = self._finder.new_jobs(journal.analysis.steps[-1])
         caught_up = not (self._behind and journal.log.size > journal.analysis.scanner.position) and self.copier.copy()
-        log_size = journal.log.size
+        self._log_size = log_size = journal.log.size
         exits = self._exits()
         self._take_told()
         for fact in exits:
@@ -297,7 +298,7 @@ class Recorder:
     def _sleep(self) -> None:
         since_job = time.monotonic() - self._job_began
         if self._behind:
-            seconds = 0.1  # a flood gets half a core at most
+            seconds = 0.1 if self._journal.log.size == self._log_size else 0.9  # a flood gets a tenth of a core
         elif self._is_loading or (self._jobs and self._journal.analysis.current.phase == "starting" and since_job < 5):
             seconds = 0.1 if since_job < 5 else 0.25 if since_job < 120 else 0.5
         elif not self._jobs:  # a job that starts and ends between two looks is known only by its log

@@ -16,6 +16,7 @@ from modeltop.store import allocation, home
 
 BLOCK = 4096
 SMALLEST_MAX = 16 * BLOCK
+_MOST_COLLAPSED = 2**25
 _NOTE = "\n[modeltop: {} bytes were dropped here to stay under --max-log; the log goes on at byte {}]"
 _NOTE_PATTERN = re.compile(rb"\n\[modeltop: (\d+) bytes were dropped here .{1,60} at byte (\d+)\]")
 
@@ -114,7 +115,8 @@ class LogFile:
             dropped = resumes + gap.end - gap.resumes - self._head
             if resumes <= max(seam, gap.resumes):
                 return
-            if allocation.collapse(self.descriptor, seam, resumes - seam):
+            # A collapse writes the rest out first, and holds the job up meanwhile.
+            if self._length - resumes <= _MOST_COLLAPSED and allocation.collapse(self.descriptor, seam, resumes - seam):
                 self._note(dropped, seam)
             elif allocation.punch(self.descriptor, seam, resumes - seam):
                 self._note(dropped, resumes)
