@@ -41,7 +41,8 @@ class _Index(dict[bytes, Candidates]):
         text = shape.decode("latin-1")
         if "\x1b" in text:
             text = _ESCAPES.sub("", text)
-        by_key = self._by_key if len(text) <= _LONGEST_ANCHORED else self._by_loose_key
+        one_message = len(text) <= _LONGEST_ANCHORED or text.count('":') * 2 > text.count(":")  # or one JSON value
+        by_key = self._by_key if one_message and len(text) <= 20 * _LONGEST_ANCHORED else self._by_loose_key
         text = f"\n{text.strip('>')}\n"
         numbers = {number for key in filter(text.__contains__, by_key) for number in by_key[key]}
         found = tuple(self._patterns[number] for number in sorted(numbers))

@@ -141,7 +141,7 @@ def _decoded(piece: bytes) -> str:
         text = piece.decode()
     except UnicodeDecodeError:  # most often a Western code page
         text = piece.decode(errors="surrogateescape").translate(_AS_LATIN_1)
-    if '"' in text and (text.lstrip()[0] == '"' or '\\n"' in text):
+    if '"' in text and (text.lstrip()[0] == '"' or text.rstrip(", ").endswith('\\n"')):
         text = _JSON_STRING.sub(lambda part: part[1] or (chr(int(part[2], 16)) if part[2] else ""), text)
     return without_escapes(text if text.isascii() else unicodedata.normalize("NFC", text))
 

@@ -15,7 +15,7 @@ from modeltop.units import MIB
 
 _POSITIONS = "following.json"
 _LONGEST_SEARCH = 64 * MIB
-_MOST_BLOCKS = 64
+_MOST_BLOCKS = 256
 _MOST_FILES = 32
 
 

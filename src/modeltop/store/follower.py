@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from modeltop.logs.decoding import Decoder
 
-BLOCK = 2**18
+BLOCK = 2**16
 _REMEMBERED = 64
 
 

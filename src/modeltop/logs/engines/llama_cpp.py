@@ -85,8 +85,13 @@ _LOAD = (
             "load_tensors:        CUDA0 model buffer size = 18508.35 MiB",
             rf": ([A-Z][\w.:\[\]]{{1,40}}) (?:(model|KV|RS|compute|output) )?buffer size = ({NUMBER}) Mi?B"),
     Pattern("........", lambda m: e.Dots(len(m[1])), "." * 40, r"(\.(?<![\w.]\.)\.{7,99})(?!\.)", shows_engine=False),
-    Pattern("llama_context: n_ctx|with_model: n_ctx|from_model: n_ctx|constructing llama_context|kv self size"
-            "|warming up the model|initializing slots", e.LOADED, "llama_context: n_ctx         = 256"),
+    *(Pattern(key, e.LOADED, sample) for key, sample in (
+        ("llama_context: n_ctx", "llama_context: n_ctx         = 256"),
+        ("_model: n_ctx", "llama_new_context_with_model: n_ctx      = 512"),
+        ("kv self size", "llama_init_from_file: kv self size  =  256.00 MB"),
+        ("warming up the model", "common_init_from_params: warming up the model with an empty run"),
+        ("initializing slots", "srv    load_model: initializing slots, n_slots = 4"),
+    )),
 )
 
 _WORK = (
