@@ -100,8 +100,10 @@ def files(modeltop, make_model):
 
 
 @pytest.fixture
-def llama(files):
-    require("llama-imatrix")
+def llama(modeltop, files, made_once):
+    require("llama-imatrix", "cc")
+    library = made_once("linger.so", "cc", "-shared", "-fPIC", "-o", "linger.so", TOOLS / "linger.c")
+    modeltop.env["LD_PRELOAD"] = str(shutil.copy(library, files.parent))
     return files
 
 

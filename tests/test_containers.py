@@ -24,6 +24,7 @@ def podman(llama, tmp_path):
     engine = ["podman", "--root", str(tmp_path / "store"), "--runroot", runtime, "--tmpdir", f"{runtime}/t", "--storage-driver", "vfs",
               "--runtime", "runc", "--cgroup-manager", "cgroupfs", "--events-backend", "none"]  # fmt: skip
     mounts = [word for folder in {"/usr", str(prefix)} for word in ("-v", f"{folder}:{folder}:ro")]
+    mounts += ["-v", f"{tmp_path}/linger.so:/linger.so:ro", "-e", "LD_PRELOAD=/linger.so"]
     command = [*engine, "run", "--rm", "--network", "none", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=4096:4096",
                *mounts, "-v", f"{llama}:/data", "-w", "/data", "-e", f"PATH={prefix}/bin:/usr/bin", "--rootfs", str(root)]  # fmt: skip
     if (tried := subprocess.run([*command, "true"], capture_output=True, text=True)).returncode:

@@ -18,7 +18,7 @@ from modeltop import facts as f
 from modeltop.analysis.fold import Analysis
 from modeltop.probes import process
 from modeltop.reports import as_json
-from modeltop.store import allocation, checkpoint, record
+from modeltop.store import allocation, checkpoint, home, record
 from modeltop.store.logfile import LogFile
 from modeltop.store.reader import RecordSource
 from modeltop.store.replay import Replay
@@ -39,7 +39,7 @@ def read(folder):
 def kill_recorder(modeltop, number=signal.SIGKILL):
     pid = modeltop.samples("recorder")[-1]["pid"]
     os.kill(pid, number)
-    until(lambda: not is_running(pid))
+    until(lambda: not home.has_recorder(str(modeltop.record())))  # its last thread can outlive its first
 
 
 def held_imatrix(modeltop, script="exec {job}", options=()):

@@ -56,7 +56,7 @@ def ssh(modeltop, tmp_path):
 
 
 def in_folder(folder, command):
-    return ["env", "-C", str(folder), shutil.which(command[0]), *command[1:]]
+    return ["env", "-C", str(folder), f"LD_PRELOAD={folder.parent}/linger.so", shutil.which(command[0]), *command[1:]]
 
 
 def test_a_killed_ssh_client_loses_nothing(modeltop, llama, ssh):
