@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tracemalloc
 import unicodedata
+from collections import defaultdict
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -16,7 +18,9 @@ from modeltop.analysis.causes import CAUSES
 from modeltop.events import Failure
 from modeltop.logs.engines import ENGINES
 from modeltop.logs.index import candidates_by_shape, shape_of
-from modeltop.logs.scanner import LONGEST_PIECE, Scanner
+from modeltop.logs.pieces import LONGEST_PIECE
+from modeltop.logs.plans import SEARCH
+from modeltop.logs.scanner import Scanner
 from modeltop.logs.signal_words import SIGNAL_WORDS
 from modeltop.store.bare import LogSource
 from support import LOGS, ending, report_of, until
@@ -40,7 +44,12 @@ def figures(report):
 @pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.sample[:50])
 def test_each_pattern_reads_its_sample(pattern):
     assert pattern in [one for one, _ in candidates_by_shape()[shape_of(pattern.sample.encode())]], "its key misses"
-    expected = [event for match in pattern.compiled.finditer(pattern.sample) for event in pattern.events(match)]
+    assert b',"' not in shape_of(pattern.key.encode()), "a line of JSON is looked up a field at a time"
+    expected = [
+        event
+        for match in pattern.compiled.finditer(pattern.sample)
+        for event in pattern.events_at(pattern.sample, match.start())
+    ]
     found = [one.event for one in Scanner().feed(pattern.sample.encode() + b"\n")]
     assert expected and all(event in found for event in expected)
     assert all(event.cause in CAUSES for event in expected if isinstance(event, Failure))
@@ -68,6 +77,16 @@ def test_splitting_a_log_anywhere_changes_nothing(name, data):
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)), max_size=8)))
     parts = [whole[start:end] for start, end in zip([0, *cuts], [*cuts, len(whole)], strict=True)]
     assert report_of(*parts) == report_of(whole)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from([*sorted(EVERY_LOG), "samples"]), st.permutations(b"0123456789") | st.just(b"0123456789"))
+def test_a_lines_remembered_plan_finds_what_a_search_does(name, digits):
+    text = EVERY_LOG.get(name) or "".join(f"{pattern.sample}\n" for pattern in PATTERNS).encode()
+    text = text.translate(bytes.maketrans(b"0123456789", bytes(digits)))
+    planned = Scanner().feed(text)
+    with mock.patch("modeltop.logs.scanner.plans_by_outline", lambda: defaultdict(lambda: SEARCH)):
+        assert Scanner().feed(text) == planned
 
 
 @pytest.mark.parametrize("name", ["imatrix.pty.log", "kld.pipe.log", "ds4-terminal-counters.log", "vllm-shards.log"])

@@ -31,7 +31,8 @@ def without_escapes(text: str) -> str:
     """Drops escape codes and control characters, and keeps newlines and tabs."""
     if text.isprintable():
         return text
-    text = _ESCAPES.sub("", text)
+    if (text := _ESCAPES.sub("", text)).isprintable():
+        return text
     if "\x08" in text:
         text = _ERASED.sub("", text)
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", text))
@@ -58,4 +59,4 @@ def mask_command(command: Sequence[str]) -> tuple[str, ...]:
 
 def file_name(path: str) -> str:
     """The last part of a path from any platform."""
-    return re.split(r"[/\\]", path)[-1]
+    return path.rpartition("/")[2].rpartition("\\")[2]

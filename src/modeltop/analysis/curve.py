@@ -3,6 +3,7 @@
 import bisect
 import math
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from modeltop.events import Chunk
 from modeltop.snapshot import Band, Point
@@ -11,6 +12,7 @@ MOST_POINTS = 200_000
 _MOST_BANDS = 512
 _MOST_EXTREMES = 6
 _OUTLIER_SIGMAS = 2.5
+_OWN = attrgetter("own")
 _HALF_LAST_DIGIT = 0.00005
 _WORST_ROUNDING = 0.05  # nats: beyond this a chunk's own value is averaged with its neighbours'
 
@@ -39,7 +41,7 @@ class Curve:
             self.own_count += 1
             self.own_sum += nll
             self.own_squares += nll * nll
-            bisect.insort(self.extremes, point, key=lambda one: one.own or 0)
+            bisect.insort(self.extremes, point, key=_OWN)
             if len(self.extremes) > 2 * _MOST_EXTREMES:
                 del self.extremes[_MOST_EXTREMES]
 

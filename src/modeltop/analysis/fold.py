@@ -58,10 +58,10 @@ class Analysis:
         return ended
 
     def _apply(self, found: e.Found) -> None:
-        step = self.steps[-1]
-        if step.mixed and (self.current.alive or type(found.event) is not e.Began):
+        step, kind = self.steps[-1], type(found.event)
+        if step.mixed and (self.current.alive or kind is not e.Began):
             return _apply_to_mixed(step, found, self.now)
-        if type(found.event) in _STEP_OPENERS and _opens_step(step, found):
+        if kind in _STEP_OPENERS and _opens_step(step, found):
             before, step = step, self._open_step(found.offset)
             if before.alive:  # its process was matched to the job before, which was too brief to be seen
                 step.process, step.inputs, before.process = before.process, before.inputs, None
@@ -70,7 +70,7 @@ class Analysis:
         elif step.exit is not None and found.task == "serve" and step.task != "serve":
             step = self.current
         log_fold.apply(step, found, self.now)
-        if step.began_at is None and self.now is not None and step.is_job:
+        if self.now is not None and step.began_at is None and step.is_job:
             step.began_at = self.now
         return None
 
@@ -175,8 +175,10 @@ def _apply_to_mixed(step: Step, found: e.Found, now: float | None) -> None:
 def _opens_step(step: Step, found: e.Found) -> bool:
     """Whether this line belongs to another job than `step`. A server's reloads do not."""
     event = found.event
-    if not step.is_job or step.mixed:
+    if step.mixed or not step.is_job:
         return step.mixed
+    if (isinstance(event, e.Chunk) and event.number != 1) or (isinstance(event, e.Mark) and step.finished is None):
+        return False  # most of a log's events
     if isinstance(event, e.Failure):  # a job that is refused prints nothing else
         refused = event.cause in ("bad_arguments", "missing_file") and found.engine is not None
         return refused and step.finished is not None and not step.quoting and not step.alive
@@ -202,7 +204,7 @@ def _opens_step(step: Step, found: e.Found) -> bool:
     if isinstance(event, e.WorkBegan):
         return step.work_announced and step.task != "generate" and not (reloads or step.quoting)
     if isinstance(event, e.Chunk):
-        return event.number == 1 and bool(step.curve.points)
+        return bool(step.curve.points)
     if isinstance(event, e.Tensor):
         return event.number == 1 and bool(step.done) and not step.quoting
     # A quiet build's first telling line may be the one that starts its work.

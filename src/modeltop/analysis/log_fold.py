@@ -24,19 +24,20 @@ Handler = Callable[[Step, Any, e.Found, float | None], None]
 
 
 def apply(step: Step, found: e.Found, now: float | None) -> None:
-    event = found.event
-    if found.uptime and found.uptime > (step.logged_seconds or 0):
-        step.logged_seconds = found.uptime
+    event, _, _, engine, task, uptime = found
+    if uptime and uptime > (step.logged_seconds or 0):
+        step.logged_seconds = uptime
     if step.quoting and not isinstance(event, _HEEDED_WHILE_QUOTING) and not _ends_quote(step, found):
         return
-    if step.engine == "ds4" and found.engine in LIBRARIES:
-        return  # ds4 is built on neither, so its model wrote this
-    if found.engine and (step.engine is None or (step.engine in LIBRARIES and found.engine not in LIBRARIES)):
-        step.engine = step.engine if step.quoting else found.engine
-    if found.task and step.task is None:
-        step.task = found.task
-    elif (step.task, found.task) in _CORRECTED_TASKS and not step.process and not step.address:
-        step.task, step.ready, step.was_ready = found.task, False, False
+    if engine and engine != step.engine:
+        if step.engine == "ds4" and engine in LIBRARIES:
+            return  # ds4 is built on neither, so its model wrote this
+        if not step.quoting and (step.engine is None or (step.engine in LIBRARIES and engine not in LIBRARIES)):
+            step.engine = engine
+    if task and step.task is None:
+        step.task = task
+    elif task and (step.task, task) in _CORRECTED_TASKS and not step.process and not step.address:
+        step.task, step.ready, step.was_ready = task, False, False
     _HANDLERS[type(event)](step, event, found, now)
 
 
@@ -83,8 +84,7 @@ def _began(step: Step, event: e.Began, found: e.Found, now: float | None) -> Non
         if (step.loading.finished or step.was_ready) and (step.task in ("serve", "bench") or not step.working):
             step.new_load()
             step.ready = step.quoting = False
-    if event.marker not in step.markers:
-        step.markers.append(event.marker)
+    step.mark(event.marker)
 
 
 def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
@@ -93,8 +93,8 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
     elif event == e.DRY_LOAD_ENDED:
         step.markers = [marker for marker in step.markers if marker != "load"]
         step.loading.finished, step.loading.buffers, step.loading.dots = False, {}, 0
-        step.markers.append("dry load ended")
-    elif event == e.LOADED and not _in_dry_load(step):
+        step.mark("dry load ended")
+    elif event == e.LOADED and not step.loading.finished and not _in_dry_load(step):
         step.loading.finish(now)
     elif event == e.QUOTING:
         step.quoting = True
@@ -108,9 +108,10 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
 
 def _in_dry_load(step: Step) -> bool:
     """--fit first loads the model without its weights, which shows as buffers of no size."""
-    buffers = step.loading.buffers
-    weights = [size for key, size in buffers.items() if key.endswith(" weights")]
-    return "fit" in step.markers and bool(weights) and not any(weights)
+    if "fit" not in step.markers:
+        return False
+    weights = [size for key, size in step.loading.buffers.items() if key.endswith(" weights")]
+    return bool(weights) and not any(weights)
 
 
 def _finish(step: Step, found: e.Found, now: float | None) -> None:
@@ -141,7 +142,7 @@ def _model(step: Step, event: e.Model, found: e.Found, now: float | None) -> Non
         return
     if event.path and model.path and file_name(event.path) != file_name(model.path):
         if step.process and step.task not in ("serve", "bench") and step.invocation and step.invocation.model:
-            step.markers.append("second model")  # a draft model or a projector: the command names the main one
+            step.mark("second model")  # a draft model or a projector: the command names the main one
             return
         model = ModelInfo()
     elif "second model" in step.markers:
@@ -167,7 +168,7 @@ def _buffer(step: Step, event: e.Buffer, found: e.Found, now: float | None) -> N
         buffers[key] = max(before, event.size) if event.kind == "compute" else before + event.size
     if event.kind == "weights" and step.task != "quantize":
         step.loading.begin(now)
-    elif event.size and not _in_dry_load(step):
+    elif event.size and not step.loading.finished and not _in_dry_load(step):
         step.loading.finish(now)
 
 

@@ -122,6 +122,10 @@ class Step:
             return "computing"
         return "loading" if self.loading.began else "starting"
 
+    def mark(self, marker: str) -> None:
+        if marker not in self.markers:
+            self.markers.append(marker)
+
     def alert(self, t: float | None, kind: str, text: str) -> None:
         """Does nothing while an alert of this kind stands."""
         if not any(alert.kind == kind and alert.active for alert in self.alerts):

@@ -17,7 +17,7 @@ VALUE = rf"(?:-?\d{{1,310}}\.\d{{1,12}}|{_NOT_FINITE})"
 # The sign itself, or what a wrong code page made of it.
 PLUS_MINUS = r"[^\s\d]{1,6}"
 # Free text ends with its line, or where a log without newlines goes on with the next message.
-END = r"(?=\s*(?:\|\s*)?$| \d+\.\d\d\.\d{3}\.\d{3} | [a-z][a-z\d]*_\w+ ?:| (?:main|load|ds4) ?: )"
+END = r"(?=\s*(?:\|\s*)?$| \d+\.\d\d\.\d{3}\.\d{3} | [a-z][a-z\d]*_\w+ ?:| (?:main|load|ds\d) ?: )"
 
 
 @dataclass
@@ -41,8 +41,16 @@ class Pattern:
         source = self.regex or "|".join(re.escape(key).replace("\\ ", " ") for key in self.key.split("|"))
         return re.compile(source.replace(" ?", r"\s*").replace(" ", r"\s+"))
 
-    def events(self, found: re.Match[str]) -> list[Event]:
-        given = self.gives(found) if callable(self.gives) else self.gives
+    @cached_property
+    def names_digits(self) -> bool:
+        """Whether it can tell one digit from another. A count of repeats does not."""
+        return any(map(str.isdigit, re.sub(r"\{[\d,]+\}", "", self.compiled.pattern)))
+
+    def events_at(self, text: str, start: int) -> list[Event]:
+        given = self.gives
+        if callable(given):
+            found = self.compiled.match(text, start)
+            given = given(found) if found else None
         return [] if given is None else given if isinstance(given, list) else [given]
 
 

@@ -23,7 +23,7 @@ def _work(found: re.Match[str]) -> Events:
 
 def _work_pattern(name: str, sample: str) -> Pattern:
     details = rf"(?:, n_ctx=({COUNT}), batch_size={COUNT}, n_seq=({COUNT})|,| with)"
-    regex = rf"{name}(?:_v2)?: (?:computing|calculating perplexity) over ({COUNT}) chunks{details}"
+    regex = rf"{name}(?:_v\d)?: (?:computing|calculating perplexity) over ({COUNT}) chunks{details}"
     return Pattern(f"{name}: computing over|{name}: calculating|{name}_v2: calc", _work, sample, regex, _TASKS[name])
 
 
