@@ -77,6 +77,19 @@ def test_sigkill_of_the_monitor(modeltop, llama, victims, script):
     until(lambda: (llama / "events").exists() and (llama / "events").read_text().count('"event": "ended"') == 1)
 
 
+def test_a_recorder_killed_again_and_again_copies_each_byte_once(modeltop, llama):
+    run, pid = held_imatrix(modeltop, "{job} >own.log 2>&1; true")
+    for round in range(4):
+        kill_recorder(modeltop)
+        if round == 2:  # only the job's own descriptor reaches it now
+            (llama / "own.log").rename(llama / "moved.log")
+        assert modeltop("wait", run, "--timeout", "0.01").returncode == 124
+    assert len(modeltop.samples("recorder")) == 5
+    os.kill(pid, signal.SIGCONT)
+    assert_whole(modeltop, run)
+    assert (modeltop.record() / "output.log").read_bytes() == (llama / "moved.log").read_bytes()
+
+
 def test_a_job_that_ends_while_no_recorder_lives(modeltop, llama):
     run, pid = held_imatrix(modeltop)
     kill_recorder(modeltop)
@@ -296,6 +309,20 @@ def test_five_viewers_on_one_run(modeltop, llama, tmux):
         tmux.shows("succeeded", final)
 
 
+def test_the_keys_answer_while_the_job_floods_the_log(modeltop, tmux):
+    tmux.open("modeltop run --max-log 4M -- yes '[1]5.0000, a line of output'", 100, 30)
+    tmux.shows("Memory", "a line of output")
+    until(lambda: any("faster than it could be read" in one["text"] for one in modeltop.samples("trouble")))
+    tmux.press("?")
+    tmux.shows("Help")
+    tmux.press("Escape")
+    tmux.shows("s stop job")
+    tmux.press("s")
+    tmux.shows("Stop the job?")
+    tmux.press("y")
+    tmux.shows("INTERRUPTED")
+
+
 def test_fifty_megabytes_under_max_log(modeltop):
     text = (LOGS / "imatrix-nseq4.pipe.log").read_text()
     noisy = "import re, sys\nfor part in re.split(r'(?<=,)(?=\\[)', open(sys.argv[1]).read()): print(part + 'a line of noise that says nothing\\n' * 36000)"
@@ -324,7 +351,7 @@ def test_positions_outlive_dropping_the_middle(tmp_path, monkeypatch, can_collap
             file.write(more)
         log.drop_until(log.excess())
         if number == 4:
-            log.close_hole()
+            log.close_hole(str(tmp_path / "output.log"))
         start, tail = log.read(20_000, MIB)
         assert (log.size, tail, log.read(5, 99)[1]) == (
             len(written),

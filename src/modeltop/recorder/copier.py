@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import time
+import zlib
+from typing import NamedTuple
 
 from modeltop.analysis.fold import Analysis
 from modeltop.errors import reason
@@ -19,17 +21,54 @@ _MOST_BLOCKS = 256
 _MOST_FILES = 32
 
 
+class _Place(NamedTuple):
+    """How far a file has been copied. While a block is under way, the rest says how to tell whether it arrived."""
+
+    path: str
+    inode: int
+    position: int
+    handle: str = ""
+    next_position: int = 0
+    log_size: int = 0
+    length: int = 0
+    checksum: int = 0
+
+
 class Copier:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._followers: list[Follower] = []
+        self._places: dict[Follower, _Place] = {}
         self.never_follow: tuple[int, ...] = ()
-        with contextlib.suppress(OSError, ValueError, TypeError), open(self._path(_POSITIONS)) as file:
-            for path, inode, position in json.load(file):  # where the recorder before this one had got to
-                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-                self._followers.append(
-                    Follower(path, descriptor, position if os.fstat(descriptor).st_ino == inode else 0)
-                )
+
+    def resume(self) -> list[str]:
+        """Goes on from where the recorder before this one had got to. Returns the files that cannot be had."""
+        try:
+            with open(self._path(_POSITIONS)) as file:
+                places = [_Place(*fields) for fields in json.load(file)]
+        except (OSError, ValueError, TypeError):
+            return []
+        lost = [place.path for place in places if not self._reopen(place)]
+        self._save_places()
+        return lost
+
+    def _reopen(self, place: _Place) -> bool:
+        name = next((name for name in (place.path, place.handle) if _inode_of(name) == place.inode), None)
+        try:
+            descriptor = os.open(name or place.path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        position, landed = place.position, self._journal.log.read(place.log_size, place.length)[1]
+        if landed and zlib.crc32(landed) == place.checksum:
+            position = place.next_position
+        elif landed == os.pread(descriptor, len(landed), position):  # the write was cut short
+            position += len(landed)
+        self._follow(Follower(place.path, descriptor, position if name else 0), place.handle)
+        return True
+
+    def _follow(self, follower: Follower, handle: str) -> None:
+        self._followers.append(follower)
+        self._places[follower] = _Place(follower.path, os.fstat(follower.descriptor).st_ino, follower.position, handle)
 
     def _path(self, name: str) -> str:
         return os.path.join(self._journal.folder, name)
@@ -51,9 +90,11 @@ class Copier:
             os.close(descriptor)
             return None
         if len(self._followers) >= _MOST_FILES:
-            self._followers.pop(0).close()
-        self._followers.append(Follower(place.path, descriptor, _start_of_job(descriptor, birth, place.appends)))
-        self._save_positions()
+            oldest = self._followers.pop(0)
+            self._places.pop(oldest, None)
+            oldest.close()
+        self._follow(Follower(place.path, descriptor, _start_of_job(descriptor, birth, place.appends)), place.handle)
+        self._save_places()
         return None
 
     def follow_removed_log(self, descriptor: int, position: int) -> None:
@@ -61,28 +102,49 @@ class Copier:
 
     def copy(self) -> bool:
         """False where there is more to copy."""
-        caught_up, copied = True, False
+        caught_up = True
         for follower in self._followers:
             for _ in range(_MOST_BLOCKS):
                 if not (blocks := list(follower.read())):
                     break
-                copied = True
-                with contextlib.suppress(OSError), open(self._path(home.OUTPUT), "ab") as log:
-                    log.writelines(blocks)
+                self._append(follower, b"".join(blocks))
             else:
                 caught_up = False
-        if copied:
-            self._save_positions()
         return caught_up
 
-    def _save_positions(self) -> None:
-        places = [[one.path, os.fstat(one.descriptor).st_ino, one.position] for one in self._followers if one.path]
+    def _append(self, follower: Follower, data: bytes) -> None:
+        """Noted before and after, so that a kill at any moment neither loses the block nor has it copied twice."""
+        if before := self._places.get(follower):
+            inode = os.fstat(follower.descriptor).st_ino
+            start = 0 if inode != before.inode or follower.position < before.position else before.position
+            under_way = (follower.position, self._journal.log.size, len(data), zlib.crc32(data))
+            self._places[follower] = _Place(follower.path, inode, start, before.handle, *under_way)
+            self._save_places()
+        with contextlib.suppress(OSError), open(self._path(home.OUTPUT), "ab") as log:
+            log.write(data)
+        if before:
+            self._places[follower] = _Place(follower.path, inode, follower.position, before.handle)
+            self._save_places()
+
+    def _save_places(self) -> None:
+        """In place and in one write, since replacing a file makes ext4 flush it. Spaces cover what was there."""
         with contextlib.suppress(OSError):
-            home.replace_file(self._path(_POSITIONS), json.dumps(places).encode())
+            descriptor = home.private(self._path(_POSITIONS), os.O_WRONLY | os.O_CREAT)
+            try:
+                os.write(descriptor, json.dumps([*self._places.values()]).encode().ljust(os.fstat(descriptor).st_size))
+            finally:
+                os.close(descriptor)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._path(_POSITIONS))
+
+
+def _inode_of(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 def _start_of_job(descriptor: int, birth: float, appends: bool) -> int:

@@ -168,7 +168,7 @@ class Journal:
                 self._droppable = self._next_droppable = self.log.size
                 self._bound_log()
             if writers_gone:
-                self.log.close_hole()
+                self.log.close_hole(os.path.join(self.folder, home.OUTPUT))
         self.add(ended)
         self._samples.release_reserve()
         with contextlib.suppress(OSError):

@@ -22,7 +22,7 @@ from modeltop.recorder.hooks import Hooks
 from modeltop.recorder.job import Inspector, JobWatch
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.sampler import Sampler
-from modeltop.recorder.tree import Member, Tree
+from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
 from modeltop.store import record
 from modeltop.text import mask_command, mask_secrets
 from modeltop.units import parse_size, signal_name
@@ -102,6 +102,10 @@ class Recorder:
 
     def _resume(self) -> None:
         analysis = self._journal.analysis
+        for path in self.copier.resume():
+            self._journal.add(
+                f.Trouble("", f"the job's log {path} has gone, and its later lines are missing", gap=True)
+            )
         for step in [step for step in analysis.steps if step.alive]:
             assert step.process
             if member := self._tree.members.get(step.process.pid):

@@ -54,10 +54,19 @@ class Product:
                     return self._damaged_since is not None and time.monotonic() - self._damaged_since > _SETTLED
                 if self._seen is None or mark[0] != self._seen[0]:
                     with contextlib.suppress(OSError):
-                        self._name, self._descriptor = name, os.open(self._paths[name], os.O_RDONLY)
+                        self._hold(name)
                 self._seen, self._damaged_since = mark, None
                 return self._task == "imatrix"
         return False
+
+    def _hold(self, name: str) -> None:
+        """A replaced file must be let go, or its room on the disk would stay taken."""
+        self._name, descriptor = name, os.open(self._paths[name], os.O_RDONLY)
+        if self._descriptor is None:
+            self._descriptor = descriptor
+        else:  # under the same number, since the inspector's thread may be about to use it
+            os.dup2(descriptor, self._descriptor, inheritable=False)
+            os.close(descriptor)
 
     def _open(self) -> BinaryIO:
         assert self._descriptor is not None

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from collections.abc import Iterable
 
 LOCK = "recorder.lock"
 RUN = "run.json"
@@ -56,12 +57,12 @@ def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def replace_file(path: str, data: bytes, sync: bool = False) -> None:
+def replace_file(path: str, data: bytes | Iterable[bytes], sync: bool = False) -> None:
     """A reader sees the old file or the new one, never a part."""
     draft = f"{path}.{os.getpid()}.new"
     try:
         with open(draft, "wb", opener=private) as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())

@@ -10,6 +10,7 @@ import fcntl
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from modeltop.store import allocation, home
@@ -17,6 +18,7 @@ from modeltop.store import allocation, home
 BLOCK = 4096
 SMALLEST_MAX = 16 * BLOCK
 _MOST_COLLAPSED = 2**25
+_COPIED = 2**20
 _NOTE = "\n[modeltop: {} bytes were dropped here to stay under --max-log; the log goes on at byte {}]"
 _NOTE_PATTERN = re.compile(rb"\n\[modeltop: (\d+) bytes were dropped here .{1,60} at byte (\d+)\]")
 
@@ -115,29 +117,32 @@ class LogFile:
             dropped = resumes + gap.end - gap.resumes - self._head
             if resumes <= max(seam, gap.resumes):
                 return
-            # A collapse writes the rest out first, and holds the job up meanwhile.
-            if self._length - resumes <= _MOST_COLLAPSED and allocation.collapse(self.descriptor, seam, resumes - seam):
-                self._note(dropped, seam)
-            elif allocation.punch(self.descriptor, seam, resumes - seam):
-                self._note(dropped, resumes)
+            # A kill may come between any two of these steps, so each leaves a note that is true.
+            self._note(self._head, dropped, resumes)
+            if self._length - resumes <= _MOST_COLLAPSED:  # it writes the rest out first, and holds the job up
+                self._note(resumes - BLOCK, dropped, seam)
+                if allocation.collapse(self.descriptor, self._head, resumes - seam):
+                    return
+            allocation.punch(self.descriptor, seam, resumes - seam)
         finally:
             fcntl.flock(self.descriptor, fcntl.LOCK_UN)
 
-    def _note(self, dropped: int, resumes: int) -> None:
-        assert self._head
-        os.pwrite(self.descriptor, _NOTE.format(dropped, resumes).encode().ljust(BLOCK - 1) + b"\n", self._head)
+    def _note(self, at: int, dropped: int, resumes: int) -> None:
+        os.pwrite(self.descriptor, _note_block(dropped, resumes), at)
 
-    def close_hole(self) -> None:
-        """Once nothing appends any more, a file that could only have a hole punched in it is made short too."""
+    def close_hole(self, path: str) -> None:
+        """Once nothing appends any more, a file with a hole punched in it is replaced by a short one."""
         gap = self.gap
         if gap.resumes <= (seam := gap.start + BLOCK):
             return
-        fcntl.flock(self.descriptor, fcntl.LOCK_EX)
-        try:
-            moved = 0
-            while block := os.pread(self.descriptor, 256 * BLOCK, gap.resumes + moved):
-                moved += os.pwrite(self.descriptor, block, seam + moved)
-            os.ftruncate(self.descriptor, seam + moved)
-            self._note(gap.end - gap.start, seam)
-        finally:
-            fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+        note = _note_block(gap.end - gap.start, seam)
+        home.replace_file(path, chain(self._blocks(0, gap.start), [note], self._blocks(gap.resumes, self._length)))
+        replaced, self.descriptor = self.descriptor, os.open(path, os.O_RDWR)
+        os.close(replaced)
+
+    def _blocks(self, start: int, end: int) -> Iterator[bytes]:
+        return (os.pread(self.descriptor, min(_COPIED, end - at), at) for at in range(start, end, _COPIED))
+
+
+def _note_block(dropped: int, resumes: int) -> bytes:
+    return _NOTE.format(dropped, resumes).encode().ljust(BLOCK - 1) + b"\n"
