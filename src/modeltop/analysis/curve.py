@@ -27,15 +27,20 @@ class Curve:
     own_count: int = 0
     own_sum: float = 0.0
     own_squares: float = 0.0
+    overflowed: bool = False  # the last point then stands for all that came past the limit
 
     def add(self, chunk: Chunk) -> None:
-        if (self.points and chunk.number <= self.points[-1].chunk) or len(self.points) >= MOST_POINTS:
+        if self.points and chunk.number <= self.points[-1].chunk:
             return
         if chunk.ppl is None and self.first_nan is None:
             self.first_nan = chunk.number
         point = Point(chunk.number, chunk.ppl, *self._own(chunk), chunk.kld, chunk.same_top)
-        self._band(point)
-        self.points.append(point)
+        if len(self.points) < MOST_POINTS:
+            self._band(point)
+            self.points.append(point)
+        else:
+            self.points[-1], self.overflowed = point, True
+            self.bands[-1] = _merged(self.bands[-1], Band(point, point.own, point.own))
         if point.own:
             nll = math.log(point.own)
             self.own_count += 1

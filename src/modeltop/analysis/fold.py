@@ -13,7 +13,7 @@ from modeltop.snapshot import Evidence, ModelInfo
 from modeltop.text import file_name, one_line
 
 MOST_STEPS = 1000
-_MOST_STEPS_OF_A_LOG = 20
+_MOST_STEPS_OF_A_LOG = 100
 _MOST_SAVES = 256
 _STEP_OPENERS = {e.Began, e.WorkBegan, e.Chunk, e.Tensor, e.Mark, e.Failure}
 

@@ -1,5 +1,6 @@
 """Builds the Snapshot of an Analysis: each step's figures, and the verdict of the whole run."""
 
+from modeltop.analysis.curve import MOST_POINTS
 from modeltop.analysis.fold import Analysis
 from modeltop.analysis.resume import resume, saved_chunks
 from modeltop.analysis.step import Step
@@ -55,7 +56,18 @@ class View:
             None if stop is None or not self._live else "stopping" if stop.signal else "stopping after the next save",
             tuple((analysis.unmeasured | ({"log": _MIXED} if step.mixed else {})).items()),
             tuple(analysis.gaps),
+            self._truncations(),
         )
+
+    def _truncations(self) -> tuple[str, ...]:
+        steps, gaps = self._analysis.steps, []
+        if steps[-1].number > len(steps):
+            gaps.append(f"only {len(steps):,} of {steps[-1].number:,} steps are kept")
+        if any(step.curve.overflowed for step in steps):
+            gaps.append(f"only the first {MOST_POINTS - 1:,} PPL points and the newest are kept")
+        if sum(step.alert_count for step in steps) > _MOST_ALERTS:
+            gaps.append(f"only the newest {_MOST_ALERTS} alerts are kept")
+        return tuple(gaps)
 
     def jobs(self) -> list[Job]:
         return [self._job(step) for step in self._job_steps()]
@@ -147,7 +159,7 @@ class View:
         wrapped = steps[-1].process.wrappers if steps[-1].process else not self._run or is_wrapper(self._run.command)
         if verdict.outcome == "succeeded" and verdict.stopped_by is None and (wrapped or (code and not steps[-1].exit)):
             verdict = _after_the_last_job(verdict, ended, code, stop.by if stop and stop.signal else None, steps[-1])
-        gaps = tuple(Evidence(gap) for gap in self._analysis.gaps)
+        gaps = tuple(Evidence(gap) for gap in (*self._analysis.gaps, *self._truncations()))
         return verdict._replace(exit_code=code, evidence=(*verdict.evidence, *forgiven[-5:], *gaps))
 
     def _job(self, step: Step) -> Job:

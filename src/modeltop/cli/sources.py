@@ -25,7 +25,9 @@ def read(target: lookup.Target, revive: bool = False) -> Source:
 def print_report(source: Source, in_json: bool = False) -> None:
     snapshot = source.snapshot()
     steps = source.view().jobs() if source.step is None else [snapshot.job]
-    say(as_json.dumps(as_json.report(snapshot, steps), indent=2) if in_json else as_text.report(snapshot, steps))
+    for part in as_json.indented(as_json.report(snapshot, steps)) if in_json else [as_text.report(snapshot, steps)]:
+        say(part, end="")
+    say("")
 
 
 def named_jobs(word: str) -> list[tuple[str, Job]]:

@@ -54,12 +54,12 @@ def is_interactive() -> bool:
         return sys.stdin.isatty()
 
 
-def say(text: str, to_stderr: bool = False) -> None:
+def say(text: str, to_stderr: bool = False, end: str = "\n") -> None:
     stream = sys.stderr if to_stderr else sys.stdout
     if not text.isascii() and ascii_only():
         text = text.replace("±", "+/-").replace("Δ", "d")
     try:
-        print(text, file=stream, flush=True)
+        print(text, file=stream, end=end, flush=True)
     except BrokenPipeError:
         if not to_stderr:
             raise ClosedOutput from None

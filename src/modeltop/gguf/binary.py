@@ -6,6 +6,7 @@ import struct
 from typing import Any, BinaryIO
 
 LONGEST_STRING = 2**24
+MOST_READ = 2**27  # the largest real headers have a tenth of this
 
 
 class DamagedFile(Exception):
@@ -25,7 +26,13 @@ class Fields:
     def __init__(self, file: BinaryIO, order: str = "<") -> None:
         self.file, self.order = file, order
         self.size = file.seek(0, os.SEEK_END)
+        self._read = 0
         file.seek(0)
+
+    def count_read(self, length: int) -> None:
+        self._read += length
+        if self._read > MOST_READ:
+            raise DamagedFile(f"has a header of more than {MOST_READ >> 20} MiB")
 
     def need(self, length: int) -> None:
         if not 0 <= length <= self.size - self.file.tell():
@@ -33,6 +40,7 @@ class Fields:
 
     def take(self, length: int) -> bytes:
         self.need(length)
+        self.count_read(length)
         if len(data := self.file.read(length)) < length:
             raise DamagedFile("is cut short or corrupt")
         return data

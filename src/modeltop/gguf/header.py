@@ -13,6 +13,7 @@ MOST_STRINGS = 8_000_000
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _LONGEST_KEPT_ARRAY = 1024
+_MOST_KEPT_KEYS = 1000
 # For each tensor type: the weights in a block, and the block's bytes.
 _BLOCKS = {
     0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 40),
@@ -75,7 +76,11 @@ def read_header(file: BinaryIO) -> Header:
     fields.need(tensor_count * 24 + entry_count * 13)
     if max(tensor_count, entry_count) > MOST_ENTRIES:
         raise DamagedFile(f"claims more than {MOST_ENTRIES:,} tensors or keys")
-    metadata = {fields.string(): _value(fields) for _ in range(entry_count)}
+    metadata: dict[str, Value] = {}
+    for _ in range(entry_count):
+        key, value = fields.string()[:256], _value(fields)
+        if len(metadata) < _MOST_KEPT_KEYS:
+            metadata[key] = value
     entries = [_tensor_entry(fields) for _ in range(tensor_count)]
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment < 1:
@@ -127,6 +132,7 @@ def _skip_strings(fields: Fields, count: int) -> None:
             count -= 1
         fields.file.seek(-len(block), 1)
         fields.skip(at)
+        fields.count_read(at)
 
 
 def _tensor_entry(fields: Fields) -> Tensor:

@@ -9,6 +9,7 @@ from modeltop.gguf.binary import DamagedFile, Fields
 from modeltop.gguf.header import MOST_ENTRIES, read_header
 
 _MOST_EXPERTS = 2**16
+_MOST_COUNTS = 1_000_000
 _THINNEST = 5
 
 
@@ -59,6 +60,8 @@ def _from_gguf(file: BinaryIO) -> Imatrix:
     if claimed is None or not chunk_size or chunk_size < 0:
         raise DamagedFile("is not an imatrix")
     fields, counts = Fields(file), {}
+    if sum(tensor.size for tensor in header.tensors if tensor.name.endswith(".counts")) > 4 * _MOST_COUNTS:
+        raise DamagedFile(f"claims more than {_MOST_COUNTS:,} counts")
     for tensor in header.tensors:
         if tensor.name.endswith(".counts"):
             if tensor.kind != 0 or not 0 < tensor.size <= 4 * _MOST_EXPERTS:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from modeltop.gguf.binary import DamagedFile, open_regular
-from modeltop.gguf.header import Header, Tensor, read_header
+from modeltop.gguf.header import MOST_ENTRIES, Header, Tensor, read_header
 
 _SHARD = re.compile(r"(?s)(.*[-_])(\d{5})(-of-)(\d{5,6})(\.gguf|\.safetensors)")
 _REPACKED_BY_DS4 = (10, 16)  # Q2_K and IQ2_XXS
@@ -54,13 +54,18 @@ def size_on_disk(path: str) -> int:
 
 def read_model(path: str) -> Model:
     """Raises OSError or DamagedFile, whose `filename` is the shard at fault."""
-    headers = []
+    first, tensors = None, list[Tensor]()
     for shard in shards(path):
         try:
             with open_regular(shard) as file:
-                headers.append(read_header(file))
-            headers[-1].require_whole()
+                header = read_header(file)
+            header.require_whole()
+            first = first or header
+            tensors += header.tensors
+            if len(tensors) > MOST_ENTRIES:
+                raise DamagedFile(f"brings the model to more than {MOST_ENTRIES:,} tensors")
         except DamagedFile as error:
             error.filename = shard
             raise
-    return Model(headers[0], tuple(tensor for header in headers for tensor in header.tensors))
+    assert first
+    return Model(first, tuple(tensors))

@@ -188,6 +188,9 @@ class Recorder:
         unmeasured = journal.analysis.current.memory.reading is None and journal.analysis.current.exit is None
         if (self._tree.members or unmeasured) and sampler.worth_keeping(moved or job_is_new or self._is_loading):
             journal.add(sampler.latest)
+        if self._tree.overflowed:
+            crowded = f"the run had more than {MOST_MEMBERS:,} processes at once, and the rest were not measured"
+            journal.tell_once(f.Trouble("", crowded, gap=True), "crowded")
         self._missing("gpu", sampler.gpu_problem)
         if self._tree.members:
             self._missing("share", sampler.share_problem)

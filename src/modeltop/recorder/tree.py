@@ -11,7 +11,7 @@ from modeltop.invocation import is_container_client
 from modeltop.probes import discover, process
 
 HOOK_VARIABLE = "MODELTOP_RUN"
-_MOST_MEMBERS = 2000
+MOST_MEMBERS = 2000
 _THREADS_EVERY = 10.0
 
 
@@ -33,6 +33,7 @@ class Tree:
         self.members: dict[int, Member] = {}
         self.helpers: set[int] = set()
         self.departed: list[int] = []
+        self.overflowed = False
         self._threads_at = self._container_at = float("-inf")
         for pid, birth in roots:
             if process.is_alive(pid, birth):
@@ -44,12 +45,10 @@ class Tree:
                     self._admit(pid)
 
     def _admit(self, pid: int, contained: bool = False) -> Member | None:
-        if (
-            pid in self.members
-            or len(self.members) >= _MOST_MEMBERS
-            or (found := process.stat(pid)) is None
-            or found.dead
-        ):
+        if pid in self.members or (found := process.stat(pid)) is None or found.dead:
+            return None
+        if len(self.members) >= MOST_MEMBERS:
+            self.overflowed = True
             return None
         self.members[pid] = member = Member(pid, found, process.command(pid), contained)
         return member
@@ -123,9 +122,21 @@ class Tree:
             parts[lead].peak if lead in parts else 0,
         )
 
+    def _past_the_limit(self) -> list[Member]:
+        """Too many to measure, but a stop must reach them too."""
+        known, found = {*self.members, *self.helpers}, []
+        parents = deque([*self.members, *[os.getpid()] * self._adopts])
+        while parents:
+            for pid in process.children(parents.popleft()):
+                if pid not in known and (stat := process.stat(pid)) and not self._from_a_hook(pid):
+                    known.add(pid)
+                    parents.append(pid)
+                    found.append(Member(pid, stat, ()))
+        return found
+
     def signal(self, number: int, only: list[Member] | None = None) -> str | None:
         """Wrappers first, so that none starts its next job. Returns why nothing could be sent, if so."""
-        members = only or list(self.members.values())
+        members = only or [*self.members.values(), *(self._past_the_limit() if number and self.overflowed else ())]
         # A container's client passes signals on, but cannot pass on SIGKILL.
         targets = [member for member in members if not member.contained or number == signal.SIGKILL]
         refused = 0

@@ -1,7 +1,8 @@
 """`report --json`. This is a public contract: add fields and values, change none."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from modeltop.snapshot import Job, Snapshot
@@ -16,13 +17,20 @@ def report(snapshot: Snapshot, steps: Sequence[Job]) -> Json:
         "run": run_object(snapshot),
         **job_object(snapshot.job),
         "steps": [job_object(step) for step in steps],
-        "gaps": list(snapshot.gaps),
+        "gaps": [*snapshot.gaps, *snapshot.truncations],
         "unmeasured": dict(snapshot.unmeasured),
     }
 
 
-def dumps(value: object, indent: int | None = None) -> str:
-    return json.dumps(value, allow_nan=False, indent=indent)
+def dumps(value: object) -> str:
+    return json.dumps(value, allow_nan=False)
+
+
+def indented(value: object) -> Iterator[str]:
+    """In parts, since a long curve would take many times its size in memory."""
+    tokens = json.JSONEncoder(allow_nan=False, indent=2).iterencode(value)
+    while part := "".join(islice(tokens, 4096)):
+        yield part
 
 
 def run_object(snapshot: Snapshot) -> Json | None:

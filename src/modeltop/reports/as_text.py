@@ -14,8 +14,8 @@ _MOST_STEPS = 20
 def report(snapshot: Snapshot, steps: Sequence[Job]) -> str:
     rows = [*_about(snapshot), *_figures(snapshot.job)]
     rows += [("missing", why) for _, why in snapshot.unmeasured if why and _ != "gpu"]
-    if snapshot.live:
-        rows += [("gap", gap) for gap in snapshot.gaps]
+    if snapshot.live or not snapshot.run:  # an ended run has them in its evidence
+        rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations)]
     if len(steps) > 1 and snapshot.run:
         numbered = list(enumerate(steps, 1))[-_MOST_STEPS:]
         rows += [(f"step {n}", f"{s.task or s.program}: {s.verdict.outcome}. {s.verdict.summary}") for n, s in numbered]

@@ -17,6 +17,7 @@ from modeltop.store.logfile import LogFile
 from modeltop.store.source import Source, deadline_for
 from modeltop.text import file_name
 
+LARGEST_COPY = 2**30
 _QUIET_MEANS_OVER = 120.0
 
 
@@ -102,12 +103,21 @@ class LogSource(Source):
         if self._copy is None and (self._file is None or decoder.changes_bytes):
             with tempfile.TemporaryFile() as copy:
                 self._copy = os.dup(copy.fileno())
-            self._show(LogFile(self._copy, base=position))
+            self._show(LogFile(self._copy, LARGEST_COPY, base=position))
         if self._copy is not None:
-            os.write(self._copy, data)
+            self._add_to_copy(self._copy, data)
         elif self._file and self._file.restarts != self._shows_restart:
             self._shows_restart = self._file.restarts
             self._show(LogFile(os.dup(self._file.descriptor), base=position))
+
+    def _add_to_copy(self, copy: int, data: bytes) -> None:
+        """The figures do not depend on the copy, so a full disk only costs the log's text."""
+        try:
+            os.pwrite(copy, data, os.fstat(copy).st_size)
+            if (excess := self.log.excess()) is not None:
+                self.log.drop_until(excess)
+        except OSError as error:
+            self.analysis.note_gap(f"the log cannot be kept in {tempfile.gettempdir()} to be shown: {reason(error)}")
 
     def _show(self, log: LogFile) -> None:
         self.log.close()

@@ -1,0 +1,192 @@
+"""Past each limit on input comes a refusal or a marked truncation, within a cap on memory and CPU time."""
+
+import contextlib
+import gzip
+import json
+import os
+import struct
+import subprocess
+
+import pytest
+
+from modeltop import codec
+from modeltop import facts as f
+from modeltop.analysis.fold import Analysis
+from modeltop.analysis.view import View
+from modeltop.logs.engines import ENGINES
+from modeltop.reports import as_json
+from modeltop.store import bare
+from modeltop.units import GIB, MIB
+from simulation import PID, Simulation
+from support import LOGS, UNTIL_GO, ending, require, until
+
+BEGAN = "compute_imatrix: computing over 300000 chunks with batch_size 512\n"
+
+
+@pytest.fixture
+def capped(modeltop):
+    """The kernel refuses memory past 192 MiB, and kills after a minute of CPU."""
+    require("prlimit")
+
+    def run(*words):
+        command = ["prlimit", f"--data={192 * MIB}", "--cpu=60", "modeltop", *words]
+        process = modeltop.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        out, errors = process.communicate()
+        assert process.returncode in (0, 1) and not errors, errors
+        return out
+
+    return run
+
+
+def test_a_line_longer_than_the_memory_allowed(modeltop, capped):
+    with gzip.open(modeltop.folder / "log", "wb", compresslevel=1) as log:
+        log.writelines([BEGAN.encode(), *[b"0123456789 " * 2**17] * 160, b"[1]5.0000,"])
+    assert json.loads(capped("report", "log", "--json"))["progress"]["done"] == 1
+
+
+def test_more_points_than_are_kept(modeltop, capped):
+    stream = "".join(f"[{n}]5.0000," for n in range(1, 250_000))
+    (modeltop.folder / "log").write_text(f"{BEGAN}{stream}[250000]nan,")
+    text = capped("report", "log")
+    assert "NaN at chunk 250000" in text and "250000 of 300000" in text and "only the first 199,999 PPL points" in text
+
+
+def test_the_json_of_the_longest_curve(modeltop, capped):
+    (modeltop.folder / "log").write_text(BEGAN + "".join(f"[{n}]5.0000," for n in range(1, 210_001)))
+    report = json.loads(capped("report", "log", "--json"))
+    assert [point["chunk"] for point in report["ppl"]["points"]] == [*range(1, 200_000), 210_000] and report["gaps"]
+
+
+def test_more_jobs_in_a_log_than_are_kept(modeltop, capped):
+    (modeltop.folder / "log").write_bytes((LOGS / "imatrix-v4.pipe.log").read_bytes() * 300)
+    report = json.loads(capped("report", "log", "--json"))
+    assert (ending(report), len(report["steps"])) == (("succeeded", None), 100)
+    assert report["gaps"] == ["only 100 of 300 steps are kept"]
+
+
+def report_of_simulation(run):
+    view = View(run.analysis, run.run, False)
+    return as_json.report(view.snapshot(), view.jobs())
+
+
+def test_a_failure_outlives_more_steps_than_are_kept():
+    run = Simulation(("llama-perplexity", "-m", "first.gguf"))
+    run.add(f.ProcessExited(PID, 1))
+    for pid in range(1, 1100):
+        run.add(f.ProcessStarted(pid, 1.0, run.t, ("llama-perplexity", "-m", "other.gguf")))
+        run.say("Final estimate: PPL = 12.1662 +/- 0.16829\n")
+        run.add(f.ProcessExited(pid, 0))
+    run.add(f.Ended("finished", 0))
+    report = report_of_simulation(run)
+    assert (ending(report)[0], report["gaps"]) == ("failed", ["only 1,000 of 1,100 steps are kept"])
+
+
+def test_more_alerts_than_are_kept():
+    run = Simulation(("llama-server",))
+    run.say("main: server is listening on http://127.0.0.1:8080\n")
+    for number in range(150):
+        run.say(f"srv send_error: task id = 4, error: number {number}\nsrv update_slots: all slots are idle\n")
+    report = report_of_simulation(run)
+    assert (len(report["alerts"]), report["gaps"]) == (100, ["only the newest 100 alerts are kept"])
+    assert report["alerts"][-1]["text"].endswith("number 149")
+
+
+def test_more_processes_than_are_measured(modeltop):
+    run = modeltop.detached("sh", "-c", f"for n in $(seq 2050); do sleep 600 & done; touch forked; {UNTIL_GO}")
+    until((modeltop.folder / "forked").exists)
+    modeltop.report_when(lambda report: "more than 2,000 processes" in "".join(report["gaps"]))
+    session = modeltop.samples("run")[0]["pid"]
+    assert modeltop("stop", run).returncode == 0
+
+    def left():
+        pids = []
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as stat:
+                pids += [pid] * (os.getsid(pid) == session and ") Z " not in stat.read())
+        return pids
+
+    assert left() == []
+
+
+@pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name or engine.patterns[0].key[:10])
+@pytest.mark.parametrize("live", [False, True], ids=["bare", "live"])
+def test_no_repeated_message_makes_the_state_grow(engine, live):
+    for pattern in engine.patterns:
+        analysis = Simulation(("llama-cli", "-m", "other.gguf")).analysis if live else Analysis()
+        sizes = []
+        for _ in range(2):
+            analysis.read(f"{pattern.sample}\n".encode() * 300)
+            sizes.append(len(json.dumps(codec.encode(analysis.steps[-1]))))
+        assert sizes[1] < sizes[0] + 100, pattern.sample
+
+
+def test_the_copy_of_a_log_on_the_screen_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(bare, "LARGEST_COPY", MIB)
+    (tmp_path / "log").write_bytes(gzip.compress(BEGAN.encode() + b"a line\n" * MIB + b"[1]5.0000,"))
+    with contextlib.closing(bare.LogSource(str(tmp_path / "log"), follow=True)) as source:
+        source.poll()
+        shown = source.log.read_shown(0, source.log_end)
+        assert os.fstat(source.log.descriptor).st_blocks * 512 < 1.3 * MIB and source.snapshot().job.progress.done == 1
+    assert shown.startswith(BEGAN.encode()) and b"bytes were dropped here" in shown and shown.endswith(b"[1]5.0000,")
+
+
+def string(text):
+    return struct.pack("<Q", len(text)) + text
+
+
+def start(tensors, keys):
+    return b"GGUF" + struct.pack("<IQQ", 3, tensors, keys)
+
+
+def strings(count):
+    """A list of empty ones."""
+    return [string(b"list") + struct.pack("<IIQ", 9, 8, count), count * 8]
+
+
+def long_key(number):
+    return [struct.pack("<Q", 16 * MIB) + b"%8d" % number, 16 * MIB - 8, struct.pack("<IB", 0, 0)]
+
+
+def numbers(number):
+    return [string(b"%d" % number) + struct.pack("<IIQ", 9, 6, 1024), 4096]
+
+
+def counts(number):
+    """All of them on the same bytes."""
+    return string(b"%d.counts" % number) + struct.pack("<IQIQ", 1, 2**16, 0, 0)
+
+
+def write_sparse(path, parts):
+    """A number stands for that many zeros."""
+    with open(path, "wb") as file:
+        for part in [*parts, GIB]:
+            file.seek(part, os.SEEK_CUR) if isinstance(part, int) else file.write(part)
+        file.truncate()
+
+
+def flat(lists):
+    return [part for parts in lists for part in parts]
+
+
+HEADERS = {
+    "tensors": (lambda: [start(200_001, 0)], "more than 200,000 tensors or keys"),
+    "a long string": (lambda: [start(0, 1), struct.pack("<Q", 17 * MIB)], "corrupt"),
+    "a long list": (lambda: [start(0, 1), *strings(8_000_001)], "more than 8,000,000 strings"),
+    "many long lists": (lambda: [start(0, 500), *strings(8_000_000) * 500], "more than 128 MiB"),
+    "many long keys": (lambda: [start(0, 500), *flat(map(long_key, range(500)))], "more than 128 MiB"),
+    "many numbers": (lambda: [start(0, 40_000), *flat(map(numbers, range(40_000)))], "more than 128 MiB"),
+}
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_a_header_past_a_limit_is_refused(modeltop, capped, name):
+    parts, refusal = HEADERS[name]
+    write_sparse(modeltop.folder / "m.gguf", parts())
+    assert refusal in capped("check", "--", "llama-cli", "-m", "m.gguf")
+
+
+def test_an_imatrix_with_too_many_counts_is_refused(modeltop, capped):
+    sizes = [string(b"imatrix.chunk_" + name) + struct.pack("<II", 4, 1) for name in (b"count", b"size")]
+    write_sparse(modeltop.folder / "i.gguf", [start(5000, 2), *sizes, *map(counts, range(5000))])
+    told = capped("check", "--", "llama-quantize", "--imatrix", "i.gguf", "m.gguf", "Q4_0")
+    assert "more than 1,000,000 counts" in told
