@@ -13,7 +13,7 @@ from modeltop.events import Dots, Found
 from modeltop.logs import pieces
 from modeltop.logs.index import candidates_by_shape, shape_of
 from modeltop.logs.pieces import LONGEST_PIECE
-from modeltop.logs.plans import SEARCH, outline_of, plans_by_outline
+from modeltop.logs.plans import SEARCH, Plan, outline_of, plans_by_outline
 
 # llama.cpp's --log-jsonl, and Docker's log files. Each record holds a fragment of the plain log.
 _JSON_RECORD = re.compile(rb'\{ ?"(?:type": ?"log"|log": ?"|level": ?"[a-z]+", ?"msg")')
@@ -63,14 +63,11 @@ class Scanner:
         lengths_before = list(accumulate(map(len, outlines), initial=0))
         for number in compress(count(), plans):
             plan, at = plans[number], lengths_before[number] + number
+            line = block[at : at + len(outlines[number])]
             if plan is SEARCH:
-                self._scan_pieces(block[at : at + len(outlines[number])], self.offset + at, found, complete=True)
-                continue
-            for start, end, hits, is_plain in plan:
-                piece = block[at + start : at + end]
-                pieces.read(
-                    piece.decode() if is_plain else pieces.decoded(piece), hits, self.offset + at + start, found
-                )
+                self._scan_pieces(line, self.offset + at, found, complete=True)
+            else:
+                _follow(plan, line, self.offset + at, found)
 
     def _scan_pieces(self, line: bytes, offset: int, found: list[Found], complete: bool) -> int:
         """Reads the pieces of one line, and returns how much of it they took."""
@@ -82,10 +79,7 @@ class Scanner:
                 return len(line)
         start = 0
         for end in pieces.cuts(line, complete):
-            piece = line[start:end]
-            if candidates := candidates_by_shape()[shape_of(piece)]:
-                text = pieces.decoded(piece)
-                pieces.read(text, pieces.locate(text, candidates), offset + start, found)
+            _read_piece(line[start:end], offset + start, found)
             start = end
         return start
 
@@ -93,6 +87,20 @@ class Scanner:
         inner = Scanner(pending=self.unwrapped)
         found.extend(one._replace(offset=offset) for one in inner.feed(message))
         self.unwrapped = inner.pending
+
+
+def _follow(plan: Plan, line: bytes, offset: int, found: list[Found]) -> None:
+    for start, end, hits, is_plain in plan:
+        piece = line[start:end]
+        pieces.read(piece.decode() if is_plain else pieces.decoded(piece), hits, offset + start, found)
+
+
+def _read_piece(piece: bytes, offset: int, found: list[Found]) -> None:
+    if (plan := plans_by_outline()[outline_of(piece)]) is not SEARCH:
+        _follow(plan, piece, offset, found)
+    elif candidates := candidates_by_shape()[shape_of(piece)]:
+        text = pieces.decoded(piece)
+        pieces.read(text, pieces.locate(text, candidates), offset, found)
 
 
 def _message_in(record: bytes) -> bytes | None:
