@@ -119,6 +119,15 @@ def test_the_terminal_is_restored(modeltop, tmux, way_out):
         tmux.shows("same top")
 
 
+def test_a_byte_that_is_no_utf8_and_a_lone_escape(modeltop, tmux):
+    tmux.open(f"modeltop view {LOGS / 'kld.pipe.log'}")
+    tmux.shows("KLD")
+    tmux.press("-H", "e9", "3f")  # as a Latin-1 terminal sends é, then ?
+    tmux.shows("Help")
+    tmux.press("Escape")
+    tmux.shows("q quit")
+
+
 def test_a_terminal_that_stops_reading_leaves_no_gap(modeltop):
     ours, theirs = pty.openpty()
     chatty = "while [ ! -e go ]; do date +%N; sleep 0.2; done"

@@ -16,6 +16,7 @@ from textual.screen import Screen
 
 from modeltop.text import one_line
 from modeltop.tui import themes
+from modeltop.tui.driver import QuietDriver
 from modeltop.widgets.palette import Palette
 from modeltop.widgets.pen import Pen
 
@@ -31,7 +32,7 @@ class ModeltopApp(App[Any]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process", priority=True), ("t", "next_theme")]
 
     def __init__(self, first_screen: Callable[[], Screen[Any]], ascii_only: bool = False) -> None:
-        super().__init__()
+        super().__init__(driver_class=QuietDriver)
         self._first_screen = first_screen
         self.pen = Pen(ascii_only)
         self.ended_by: int | None = None
@@ -79,7 +80,7 @@ class ModeltopApp(App[Any]):
         super()._handle_exception(error)
         self._exit_renderables.clear()
 
-    def call_in(self, seconds: float, callback: Callable[[], None]) -> None:
+    def call_in(self, seconds: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
         """Straight on the event loop: one of Textual's timers costs several times as much for each tick."""
 
         def guarded() -> None:
@@ -89,7 +90,7 @@ class ModeltopApp(App[Any]):
             except Exception as error:
                 self._handle_exception(error)
 
-        asyncio.get_running_loop().call_later(seconds, guarded)
+        return asyncio.get_running_loop().call_later(seconds, guarded)
 
     def _send(self, codes: str) -> None:
         if self._driver and not self.is_headless:

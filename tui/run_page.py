@@ -1,6 +1,7 @@
 """A run's screen, and what its keys do."""
 
 import time
+from asyncio import TimerHandle
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
@@ -71,6 +72,7 @@ class RunPage(Dashboard):
         self._drawn_state: object = None
         self._drawn_at = 0.0
         self._trouble = ""
+        self._next_poll: TimerHandle | None = None
 
     def on_mount(self) -> None:
         self._poll()
@@ -88,11 +90,21 @@ class RunPage(Dashboard):
             self._update(caught_up)
         if caught_up and self._close_at_end and not self.snapshot.live:
             return self.app.exit(Leaving(self._interrupted))
-        quick = (
-            self.snapshot.job.phase in ("starting", "loading") or self.snapshot.stopping or isinstance(source, Replay)
-        )
-        self.app.call_in(0.002 if not caught_up else 0.125 if quick and ticking else 0.5, self._poll)
-        return None
+        return self._poll_in(self._pause() if caught_up else 0.002)
+
+    def _pause(self) -> float:
+        snapshot, job = self.snapshot, self.snapshot.job
+        changing = snapshot.live and (job.phase in ("starting", "loading") or snapshot.stopping)
+        if changing or isinstance(self.source, Replay):
+            return 0.125
+        # The recorder writes once a second, unless something is wrong.
+        steady = (job.seconds or 0) > 5 and not any(alert.active for alert in job.alerts)
+        return 1.0 if steady or not snapshot.live else 0.5
+
+    def _poll_in(self, seconds: float) -> None:
+        if self._next_poll:
+            self._next_poll.cancel()
+        self._next_poll = self.app.call_in(seconds, self._poll)
 
     def _update(self, announce: bool = False) -> None:
         self.snapshot = self.source.snapshot()
@@ -193,6 +205,7 @@ class RunPage(Dashboard):
         try:
             if folder := self._folder:
                 record.ask(folder, request)
+                self._poll_in(0.1)
         except UserError as error:
             self._trouble = str(error)
             self.redraw()
@@ -253,6 +266,7 @@ class RunPage(Dashboard):
         if isinstance(self.source, RecordSource | LogSource) and not self._folder:
             self.source = Replay(self.source)
             self.source.seek(self.source.length)
+            self._poll_in(0.125)
         return self.source if isinstance(self.source, Replay) else None
 
     def action_move(self, by: int, far: bool = False) -> None:
