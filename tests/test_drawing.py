@@ -2,6 +2,7 @@
 
 import os
 import re
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -20,7 +21,8 @@ from modeltop.tui.log_rows import LogRows
 from modeltop.tui.picker import Picker
 from modeltop.tui.run_page import RunPage
 from modeltop.units import GIB
-from modeltop.widgets import banner, layout
+from modeltop.widgets import banner, canvas, layout
+from modeltop.widgets.chart import chart
 from modeltop.widgets.pen import Pen, width_of
 from simulation import Simulation, card, founding_load
 from support import LOGS, ROOT
@@ -182,3 +184,14 @@ def test_the_picker_gives_the_chosen_process():
 def test_no_key_breaks_the_screen(state):
     keys = "z z z z 1 2 3 escape c left right shift+left o o escape v down q ? pagedown q l up g G / x enter n N e q t t t [ ] + - space s g"
     press(ModeltopApp(lambda: RunPage(STATES[state]())), *keys.split())
+
+
+@settings(max_examples=150)
+@given(st.lists(st.none() | st.floats(0.1, 1e4), max_size=90), st.booleans(), st.none() | st.integers(1, 90))
+def test_a_chart_drawn_in_two_parts_is_the_one_drawn_whole(values, log, cursor):
+    points = tuple(enumerate(values, 1))
+    series = (canvas.Series(points[::-1], "own", scattered=True), canvas.Series(points, "work"))
+    in_parts = chart(Pen(), series, 90, 50, 14, log, cursor)
+    with mock.patch.object(canvas, "_SETTLED_STEP", 1000):
+        assert chart(Pen(), series, 90, 50, 14, log, cursor) == in_parts
+    assert bool(in_parts) == any(values)

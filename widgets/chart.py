@@ -4,23 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 
-from modeltop.widgets.pen import Line, Pen, runs
-
-_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
-Points = tuple[tuple[float, float], ...]
-
-
-@dataclass(frozen=True)
-class Series:
-    """Joined by lines, unless it is `scattered`. With a `mark`, each point is that one glyph."""
-
-    points: Points
-    role: str
-    scattered: bool = False
-    mark: str | None = None
-    ascii_glyph: str = "*"
+from modeltop.widgets import canvas
+from modeltop.widgets.canvas import Series
+from modeltop.widgets.pen import Line, Pen
 
 
 @dataclass(frozen=True)
@@ -62,62 +49,29 @@ def _scale_for(values: Sequence[float], log: bool) -> _Scale:
     return _Scale(low - margin, high + margin, False)
 
 
-@lru_cache(maxsize=4)
 def chart(
     pen: Pen, series: tuple[Series, ...], x_end: float, width: int, height: int, log: bool, cursor: float | None = None
 ) -> list[Line]:
     """Later series are drawn over earlier ones. x runs from 1 to `x_end`."""
-    least, most = (1e-100, 1e100) if log else (-1e100, 1e100)
-    shown = [[(x, y) for x, y in one.points if least < y < most] for one in series]
-    if not any(shown) or height < 2 or width < 12:
+    if height < 2 or width < 12 or not (values := canvas.extremes(series, log)):
         return []
     rows = height - 2 if height >= 7 else height - 1 if height >= 4 else height
-    scale = _scale_for([y for points in shown for _, y in points], log)
+    scale = _scale_for(values, log)
     ticks = scale.ticks(max(rows // 2, 2)) or [scale.low, scale.high]
     labels = {(rows * 4 - 1 - round(scale.share(tick) * (rows * 4 - 1))) // 4: f"{tick:.5g}" for tick in ticks}
     margin = max(map(len, labels.values()))
     if (columns := width - margin - 1) < 4:
         return []
-
-    place = math.log if log else float
-    bottom, lowest, rightmost = place(scale.low), rows * 4 - 1, columns * 2 - 1
-    across, up = rightmost / max(x_end - 1, 1), lowest / (place(scale.high) - bottom)
-
-    def dot(x: float, y: float) -> tuple[int, int]:
-        return min(round((x - 1) * across), rightmost) if x > 1 else 0, lowest - round((place(y) - bottom) * up)
-
-    cells = [[(" ", "own")] * columns for _ in range(rows)]
-    if cursor is not None:
-        for cell_row in cells:
-            cell_row[dot(cursor, scale.low)[0] // 2] = (pen.plain("┊"), "accent")
-    for one, points in zip(series, shown, strict=True):
-        for (column, row), bits in _plot([dot(*point) for point in points], one.scattered or bool(one.mark)).items():
-            glyph = pen.plain(one.mark) if one.mark else one.ascii_glyph if pen.ascii else chr(0x2800 + bits)
-            cells[row][column] = (glyph, one.role)
+    grid = canvas.Grid(columns, rows, x_end, scale.low, scale.high, log)
+    tick, rule = pen.line(("┤", "faint"), ("│", "faint"))
     lines = [
-        pen.line((labels.get(n, "").rjust(margin), "dim"), ("┤" if n in labels else "│", "faint"), *runs(cells[n]))
-        for n in range(rows)
+        [(labels.get(n, "").rjust(margin), "dim"), tick if n in labels else rule, *row]
+        for n, row in enumerate(canvas.plot(pen, series, grid, cursor))
     ]
     return lines + _x_axis(pen, x_end, margin, columns)[-(height - rows) :] if height > rows else lines
 
 
-def _plot(dots: list[tuple[int, int]], scattered: bool) -> dict[tuple[int, int], int]:
-    if not scattered:
-        joined = dots[:1]
-        for (x0, y0), (x1, y1) in pairwise(dots):
-            if (steps := max(abs(x1 - x0), abs(y1 - y0))) < 2:
-                joined.append((x1, y1))
-                continue
-            joined += [
-                (x0 + round((x1 - x0) * n / steps), y0 + round((y1 - y0) * n / steps)) for n in range(1, steps + 1)
-            ]
-        dots = joined
-    cells: dict[tuple[int, int], int] = {}
-    for x, y in dots:
-        cells[x >> 1, y >> 2] = cells.get((x >> 1, y >> 2), 0) | _DOTS[y & 3][x & 1]
-    return cells
-
-
+@lru_cache(maxsize=4)
 def _x_axis(pen: Pen, x_end: float, margin: int, columns: int) -> list[Line]:
     step = max(round_up(x_end / max(columns // 10, 1)), 1)
     rule, text = ["─"] * columns, [" "] * columns

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from modeltop.snapshot import Perplexity
-from modeltop.widgets.chart import Series, chart
+from modeltop.widgets.canvas import Series
+from modeltop.widgets.chart import chart
 from modeltop.widgets.pen import Line, Pen
 from modeltop.widgets.ppl_panel import point_at
 

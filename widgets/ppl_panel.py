@@ -1,11 +1,13 @@
 """The third panel for imatrix, perplexity and KLD runs."""
 
 import bisect
+from itertools import chain
 
 from modeltop.snapshot import Job, Perplexity, Point, Snapshot
 from modeltop.units import clock, count_of, percent
 from modeltop.widgets import bars
-from modeltop.widgets.chart import Series, chart, round_up
+from modeltop.widgets.canvas import Points, Series
+from modeltop.widgets.chart import chart, round_up
 from modeltop.widgets.pen import Line, Pen, Span, Stack
 
 _LEAST_CHART = 4
@@ -112,19 +114,25 @@ def x_end(ppl: Perplexity, total: int | None) -> float:
 
 def _charts(pen: Pen, job: Job, width: int, height: int, cursor: int | None) -> list[Line]:
     ppl = job.ppl
-    end, lasts = x_end(ppl, job.progress.total), [band.last for band in ppl.bands]
+    end = x_end(ppl, job.progress.total)
+    # By columns, since a loop over the bands would make a frame cost more as the run goes on.
+    lasts, lows, highs = zip(*ppl.bands, strict=True)
+    figures = dict(zip(Point._fields, zip(*lasts, strict=True), strict=True))
+
+    def points(values: tuple[float | None, ...]) -> Points:
+        return tuple(zip(figures["chunk"], values, strict=True))
+
     if job.task == "kld":
-        kld = Series(tuple((p.chunk, p.kld) for p in lasts if p.kld is not None), "work")
-        same = Series(tuple((p.chunk, p.same_top) for p in lasts if p.same_top is not None), "load")
+        kld, same = Series(points(figures["kld"]), "work"), Series(points(figures["same_top"]), "load")
         lower = height // 2 if height >= 2 * _LEAST_CHART else 0
         return chart(pen, (kld,), end, width, height - lower, False, cursor) + chart(
             pen, (same,), end, width, lower, False, cursor
         )
-    own = tuple((band.last.chunk, value) for band in ppl.bands for value in {band.low, band.high} if value)
+    own = points(lows) if lows == highs else tuple(chain.from_iterable(zip(points(lows), points(highs), strict=True)))
     marked = [(p.chunk, p.own, p.own > (p.running or 0)) for p in ppl.outliers if p.own]
     series = (
         Series(own, "own", scattered=True, ascii_glyph="."),
-        Series(tuple((p.chunk, p.running) for p in lasts if p.running), "work!"),
+        Series(points(figures["running"]), "work!"),
         Series(tuple((x, y) for x, y, high in marked if high), "warn", mark="▲"),
         Series(tuple((x, y) for x, y, high in marked if not high), "load", mark="▼"),
     )
