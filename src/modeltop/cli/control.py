@@ -30,18 +30,19 @@ def exit_status(source: RecordSource) -> int:
 
 def _wait_for(source: RecordSource, done: Callable[[Snapshot], bool], timeout: float | None = None) -> bool:
     """Until the run is over or `done`. False where time ran out."""
-    began = time.monotonic()
+    began, seen = time.monotonic(), -1.0
     while True:
         source.poll()
-        snapshot = source.snapshot()
-        if not snapshot.live:
-            record.wait_for_recorder_to_leave(source.folder)
-        if not snapshot.live or done(snapshot):
-            return True
+        if source.analysis.now != seen or not source.has_recorder:
+            seen, snapshot = source.analysis.now or 0, source.snapshot()
+            if not snapshot.live:
+                record.wait_for_recorder_to_leave(source.folder)
+            if not snapshot.live or done(snapshot):
+                return True
         waited = time.monotonic() - began
         if timeout is not None and waited >= timeout:
             return False
-        time.sleep(0.05 if waited < 10 else 0.25)
+        time.sleep(0.05 if waited < 10 else 0.25 if waited < 60 else 0.5)
 
 
 def wait(run: str, until_ready: bool, timeout: float | None) -> int:

@@ -87,9 +87,11 @@ def follow(folder: str, owns: bool) -> int:
 
 def _pass_through(source: RecordSource, passage: _Passage) -> None:
     began = polled_at = time.monotonic()
+    caught_up = True
     while True:
         busy, now = passage.copy(), time.monotonic()
-        if not busy or now - polled_at > 0.5:
+        young = now - began < 3
+        if now - polled_at > 0.5 or (not busy and (young or not caught_up)):
             seen, polled_at = source.analysis.now, now
             caught_up = source.poll(0.05)
             if source.analysis.now != seen:
@@ -99,5 +101,5 @@ def _pass_through(source: RecordSource, passage: _Passage) -> None:
                 while passage.position < end and passage.copy():
                     pass
                 return passage.tell_news()
-            if caught_up and not busy:
-                time.sleep(0.02 if now - began < 3 else 0.1)
+        if caught_up and not busy:
+            time.sleep(0.02 if young else 0.1)

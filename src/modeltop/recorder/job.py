@@ -99,15 +99,16 @@ class JobWatch:
         if self._load and (self._load.finished or (logged_done and self._load.reported)):
             self._load.finished = True
         if self._load is None or not self.member.settled:
-            self._find_load(family)
+            self._find_load(family, 60 if step and step.loading.finished else 5)
         return self._load.measure(self.pid) if self._load and not self._load.finished else None
 
-    def _find_load(self, family: Callable[[], list[Member]]) -> None:
+    def _find_load(self, family: Callable[[], list[Member]], longest_gap: float) -> None:
         """The job's own model, or that of a runner which a server has started."""
         now = time.monotonic()
         members = family()
         youngest = min((process.age(member.stat.birth) for member in members), default=0)
-        if now - self._looked_at < min(youngest / 4, 5) * (youngest > 5):  # each look reads its whole memory map
+        # Each look reads a whole memory map.
+        if now - self._looked_at < min(youngest / 4, longest_gap) * (youngest > 5):
             return
         self._looked_at = now
         for member in reversed(members):
