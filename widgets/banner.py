@@ -73,11 +73,7 @@ def banner(pen: Pen, snapshot: Snapshot, width: int, most: int, can_arm: bool = 
     if job.verdict.outcome not in LIVE_OUTCOMES:
         return _verdict_banner(pen, job.verdict, width, most)
     standing = [alert for alert in reversed(job.alerts) if alert.active]
-    latest = (
-        {"will_not_fit": f"it will not fit in {job.forecast.pool}: {job.forecast.text}"}
-        if job.forecast.fits is False
-        else {}
-    )
+    latest = {"will_not_fit": job.forecast.refusal} if job.forecast.fits is False else {}
     notices = [
         (latest.get(alert.kind, alert.text), "bad" if alert.kind in _GRAVE_ALERTS else "warn") for alert in standing
     ]

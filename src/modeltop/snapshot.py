@@ -147,6 +147,10 @@ class Forecast(NamedTuple):
     includes_context: bool = False
     text: str | None = None
 
+    @property
+    def refusal(self) -> str:
+        return f"it will not fit in {self.pool}: {self.text}"
+
 
 class Alert(NamedTuple):
     seconds: float | None

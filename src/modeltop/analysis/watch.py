@@ -50,7 +50,7 @@ def _forecast(step: Step, t: float, reading: MemoryRead) -> None:
     step.forecaster.add(t, reading, step.loading.position(model.size), step.memory.pool_name, expect)
     forecast = step.forecaster.result
     if forecast.fits is False:
-        step.alert(t, "will_not_fit", f"it will not fit in {forecast.pool}: {forecast.text} (before context buffers)")
+        step.alert(t, "will_not_fit", f"{forecast.refusal} (before context buffers)")
     elif forecast.fits:
         step.calm("will_not_fit")
 

@@ -46,13 +46,8 @@ def preflight(command: Sequence[str]) -> Preflight:
         probe.follow("self")
         host = probe.read()
         gpus = read_gpus(host.total, patience=0.6)
-        free = sum(gpu.total - (gpu.used or 0) for gpu in gpus.cards if gpu.total and not gpu.unified)
         # Without the GPUs' figures, there is no telling what would fit.
-        room = (
-            None
-            if gpus.problem and "answering" in gpus.problem
-            else Room(host.available, host.swap_total - host.swap_used, free)
-        )
+        room = None if gpus.problem and "answering" in gpus.problem else Room.of(host, gpus.cards)
     return Preflight(invocation, lambda path: path, room).run()
 
 

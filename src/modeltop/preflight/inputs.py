@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, TypeVar
 
 from modeltop.errors import reason
-from modeltop.facts import Finding
+from modeltop.facts import Finding, Gpu, Host
 from modeltop.gguf.binary import DamagedFile, open_regular
 from modeltop.gguf.imatrix import read_imatrix
 from modeltop.gguf.kld_base import KldBase, read_kld_base
@@ -38,6 +38,13 @@ class Room:
     host: int
     swap: int = 0
     gpu: int = 0
+
+    @classmethod
+    def of(cls, host: Host, cards: Sequence[Gpu], held: int = 0) -> "Room":
+        """What the job has taken already counts too: `held` of RAM, and its share of each GPU."""
+        shared = sum(gpu.run or 0 for gpu in cards if gpu.unified)
+        free = sum(gpu.total - (gpu.used or 0) + (gpu.run or 0) for gpu in cards if gpu.total and not gpu.unified)
+        return cls(host.available + held + shared, host.swap_total - host.swap_used, free)
 
 
 @dataclass

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 from modeltop.facts import Gpu
+from modeltop.hardware import is_integrated
 from modeltop.probes.system import shares_pids_with_kernel
 
-_INTEGRATED = ("GB10", "Thor", "Orin", "Tegra", "Xavier")
 _UNINITIALIZED, _NOT_SUPPORTED = 1, 3
 _FATAL = {15: "the GPU has fallen off the bus", 16: "the GPU needs a reset", 999: "NVML reports an unknown error"}
 
@@ -69,7 +69,7 @@ class Nvidia:
         memory = memory or self._call("nvmlDeviceGetMemoryInfo", handle)
         total = memory.total if memory else 0
         # An integrated GPU has no memory of its own: it says so, or answers 0, or answers with the machine's RAM.
-        unified = any(word in name for word in _INTEGRATED) and (not total or total > host_total * 0.9)
+        unified = is_integrated(name) and (not total or total > host_total * 0.9)
         if not total and not unified:
             self.problem = self.problem or f"NVML does not tell the memory of {name}"
         rates = self._call("nvmlDeviceGetUtilizationRates", handle)

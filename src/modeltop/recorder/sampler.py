@@ -41,11 +41,7 @@ class Sampler:
     def room(self) -> Room | None:
         """What a job that has just started could take. None while the GPUs have not answered."""
         host, usage, gpus = self.host.read(), self.latest.usage, self._gpu_probe.settled()
-        if gpus is None:
-            return None
-        free = sum(gpu.total - (gpu.used or 0) + (gpu.run or 0) for gpu in gpus.cards if gpu.total and not gpu.unified)
-        held = (usage.own if usage else 0) + sum(gpu.run or 0 for gpu in gpus.cards if gpu.unified)
-        return Room(host.available + held, host.swap_total - host.swap_used, free)
+        return None if gpus is None else Room.of(host, gpus.cards, usage.own if usage else 0)
 
     def read(self, lead: int | None, hurried: bool) -> bool:
         """Whether a reading was due. `lead` is the model process, where one is known."""

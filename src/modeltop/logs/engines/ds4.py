@@ -1,18 +1,18 @@
 """ds4, the DeepSeek V4 runner, with its server and bench."""
 
 from modeltop import events as e
+from modeltop.hardware import is_integrated
 from modeltop.logs.pattern import COUNT, NUMBER, VALUE, Engine, Pattern, failure, finite
 from modeltop.units import in_bytes
 
 _GPU = "(?:CUDA|ROCm)"
-_UNIFIED = ("GB10", "Thor", "Orin", "8060S", "8050S")
 
 # fmt: off
 _LOAD = (
     Pattern("backend set oom_score_adj", [e.Began("oom_score"), e.Note("first_victim")],
             "ds4: Linux cuda backend set oom_score_adj=1000"),
     Pattern("backend initialized on",
-            lambda m: [e.Began(f"device {m[2] or 0}"), e.Device(m[1], any(n in m[1] for n in _UNIFIED), None, int(m[2] or 0))],
+            lambda m: [e.Began(f"device {m[2] or 0}"), e.Device(m[1], is_integrated(m[1]), None, int(m[2] or 0))],
             "ds4: CUDA backend initialized on NVIDIA GB10 (sm_121) dev=0",
             rf"ds4: {_GPU} backend initialized on (.{{1,80}}?) \(sm_\d+\)(?: dev=(\d\d?))?"),
     Pattern("ds4: Metal device", lambda m: [e.Began("device 0"), e.Device(m[1], True, in_bytes(m[2], "G") if m[2] else None), e.LOADING],

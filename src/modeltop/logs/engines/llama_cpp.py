@@ -4,6 +4,7 @@ import math
 import re
 
 from modeltop import events as e
+from modeltop.hardware import is_integrated
 from modeltop.logs.pattern import COUNT, END, NUMBER, PLUS_MINUS, VALUE, Engine, Events, Pattern, failure, finite
 from modeltop.units import MIB, in_bytes
 
@@ -51,8 +52,7 @@ _START = (
             "0.00.002.699 I common_init_result: fitting params to device memory ..."),
     Pattern("fitting params to free memory took|while trying to fit params", e.DRY_LOAD_ENDED,
             "0.00.074.577 I common_fit_params: fitting params to free memory took 0.07 seconds"),
-    Pattern("compute capability", lambda m: e.Device(m[2], "GB10" in m[2] or "Thor" in m[2] or "Orin" in m[2],
-                                                     int(m[3]) * MIB if m[3] else None, int(m[1])),
+    Pattern("compute capability", lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1])),
             "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes, VRAM: 24126 MiB",
             rf"Device (\d\d?): ([^,:]{{1,80}}), compute capability [\d.]+(?:, VMM: \w+, VRAM: ({COUNT}) MiB)?"),
     Pattern("found device: Apple|picking default device: Apple", lambda m: e.Device(m[1], unified=True),
