@@ -3,6 +3,8 @@
 import math
 import os
 import random
+import re
+import string
 import sys
 import time
 from pathlib import Path
@@ -20,6 +22,18 @@ def repeated_log(names: list[str], size: int, path: Path) -> Path:
     text = b"".join((LOGS / name).read_bytes() for name in names)
     with path.open("wb") as file:
         file.writelines(text for _ in range(size // len(text)))
+    return path
+
+
+def with_new_words(name: str, size: int, path: Path) -> Path:
+    """The worst case for a reader that remembers lines: each generated token is a word that it has not met."""
+    chance, text = random.Random(1), (LOGS / name).read_text()
+
+    def new_word(found: re.Match[str]) -> str:
+        return found[0] + "".join(chance.choices(string.ascii_lowercase, k=6))
+
+    with path.open("w") as file:
+        file.writelines(re.sub(r"next token: +\d+ '|\"content\":\"", new_word, text) for _ in range(size // len(text)))
     return path
 
 

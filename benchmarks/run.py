@@ -3,6 +3,7 @@
 python benchmarks/run.py [screen] [records] [logs] [slowdown] [flood]
 """
 
+import compileall
 import contextlib
 import fcntl
 import json
@@ -14,20 +15,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import inputs
 import psutil
+from slowdown import pairs_of_blocks
+
+import modeltop
 
 HERE = Path(__file__).resolve().parent
 WORK = Path(tempfile.mkdtemp(prefix="modeltop-bench"))
-SECONDS = 40
+SECONDS = 90
 ONE_REGEX = """
 import re, sys
 search = re.compile(r"\\[(\\d+)\\]([\\d.]+),|buffer size = +([\\d.]+) MiB").search
 for line in open(sys.argv[1], errors="replace"): search(line)
 """
-Row = tuple[str, str, str, str, bool]
+Row = tuple[str, str, str, str, bool | None]
 
 
 def ratio(measure: str, ours: float, theirs: float, unit: str, peer: str, most: float) -> Row:
@@ -84,6 +89,17 @@ def timed(*command: object) -> float:
     return time.perf_counter() - began
 
 
+def cpu_percent(pid: int) -> float:
+    """By the scheduler's count, since the recorder uses few of the clock's ticks."""
+
+    def used() -> float:
+        return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+    before = used()
+    time.sleep(SECONDS)
+    return (used() - before) / SECONDS * 100
+
+
 def screen() -> Iterator[Row]:
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", WORK / "libnvidia-ml.so.1", HERE.parent / "tests/tools/nvml_stand_in.c"],
@@ -93,41 +109,30 @@ def screen() -> Iterator[Row]:
     job = ["bash", "-c", f"exec -a stream {sys.executable} {HERE / 'inputs.py'}"]
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # under another name, Python does not find its environment
     floor_command = [sys.executable, HERE / "floor.py"]
-    floor, nvitop = on_terminal("ticks", *floor_command), on_terminal("%", "nvitop")
-    btop = on_terminal("%", "env", f"XDG_CONFIG_HOME={WORK}", "btop")
-    both = on_terminal("Memory", "modeltop", "run", "--", *job)
-    yield ratio("CPU, viewer and recorder", both["cpu_percent"], nvitop["cpu_percent"], "%", "nvitop", 1.5)
-    yield ratio(
-        "terminal traffic",
-        both["terminal_bytes_per_s"] / 1000,
-        btop["terminal_bytes_per_s"] / 1000,
-        "kB/s",
-        "btop",
-        0.5,
-    )
-
     run = subprocess.check_output(
         ["modeltop", "run", "--detach", "--", *job], stdin=subprocess.DEVNULL, text=True
     ).strip()
     recorder = psutil.Process(
         json.loads(subprocess.check_output(["modeltop", "report", run, "--json"]))["run"]["recorder_pid"]
     )
+    with ThreadPoolExecutor() as pool:  # at the same time, so that all meet the same noise
+        measured = [
+            pool.submit(on_terminal, "%", "nvitop"),
+            pool.submit(on_terminal, "%", "env", f"XDG_CONFIG_HOME={WORK}", "btop"),
+            pool.submit(on_terminal, "Memory", "modeltop", "run", "--", *job),
+        ]
+        time.sleep(6)
+        alone = cpu_percent(recorder.pid)
+    nvitop, btop, both = (future.result() for future in measured)
+    yield ratio("CPU, viewer and recorder", both["cpu_percent"], nvitop["cpu_percent"], "%", "nvitop", 1.5)
+    yield ratio("CPU, recorder alone", alone, nvitop["cpu_percent"], "%", "nvitop", 0.25)
+    sent = (program["terminal_bytes_per_s"] / 1000 for program in (both, btop))
+    yield ratio("terminal traffic", *sent, "kB/s", "btop", 0.5)
 
-    def recorder_cpu() -> float:
-        return (
-            sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{recorder.pid}/task").glob("*/schedstat"))
-            / 1e9
-        )
-
-    time.sleep(6)
-    before = recorder_cpu()
-    time.sleep(SECONDS)
-    yield ratio(
-        "CPU, recorder alone", (recorder_cpu() - before) / SECONDS * 100, nvitop["cpu_percent"], "%", "nvitop", 0.25
-    )
-    yield ratio(
-        "memory (PSS), recorder", recorder.memory_full_info().pss / 2**20, nvitop["pss_mib"], "MiB", "nvitop", 1
-    )
+    # One at a time, since processes share pages.
+    held, nvitop = recorder.memory_full_info().pss / 2**20, on_terminal("%", "nvitop", seconds=5)
+    yield ratio("memory (PSS), recorder", held, nvitop["pss_mib"], "MiB", "nvitop", 1)
+    floor = on_terminal("ticks", *floor_command, seconds=5)
     viewer = on_terminal("Memory", "modeltop", "view", run, seconds=5)
     yield ratio("memory (PSS), viewer", viewer["pss_mib"], floor["pss_mib"], "MiB", "floor", 1.5)
     subprocess.run(["modeltop", "stop", run], capture_output=True, check=True)
@@ -157,29 +162,34 @@ def records() -> Iterator[Row]:
     }
     for name in ("day", "week"):
         yield f"record of a {name}, beside its log", f"{sizes[name]:.1f} MB", "", "(≤ 20 MB)", sizes[name] <= 20
-    pairs = [(timed("modeltop", "status", "day"), timed(sys.executable, "-c", "import click")) for _ in range(30)]
+    as_users_do = ("env", "-u", "MODELTOP_HOME", f"XDG_STATE_HOME={WORK}")  # finding the folder has a cost too
+    commands = (("modeltop", "status", "day"), (sys.executable, "-c", "import click"))
+    pairs = [[timed(*as_users_do, *command) for command in commands] for _ in range(30)]
     status, click = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
     yield ratio("`status`, day-long run", status, click, "ms", "`import click`", 2)
     fresh, day = first_frames(*(("chunk", ["modeltop", "view", name]) for name in ("fresh", "day")))
     yield ratio("first frame, day-long run", day, fresh, "s", "fresh run", 2)
-    yield from growth("run's length", ("modeltop", "report", "tenth"), ("modeltop", "report", "day"))
-    short, long = (frame_cost(folders[name]) for name in ("tenth", "week"))
+    yield from growth("run's length", *(("modeltop", "report", "--json", name) for name in ("tenth", "day")))
+    short, long = frame_costs(folders["tenth"], folders["week"])
     yield ratio("a frame, 10,000 chunks and a week", long, short, "ms", "1,000 chunks", 1.5)
 
 
-def frame_cost(folder: Path) -> float:
+def frame_costs(*folders: Path) -> list[float]:
+    """A new chunk, and the three panels drawn again."""
     from modeltop.store.reader import RecordSource
-    from modeltop.widgets import chart, layout, pen
+    from modeltop.widgets import layout, pen
 
-    source = RecordSource(str(folder))
-    source.poll()
-    times = []
-    for _ in range(50):
-        chart.chart.cache_clear()
-        began = time.perf_counter()
-        layout.final_panels(pen.Pen(), source.snapshot(), 120)
-        times.append(time.perf_counter() - began)
-    return statistics.median(times) * 1000
+    costs = []
+    for folder in folders:
+        source = RecordSource(str(folder))
+        source.poll()
+        last, began = source.snapshot().job.ppl.last, time.perf_counter()
+        assert last
+        for number in range(1, 501):
+            source.analysis.read(f"[{last.chunk + number}]{last.running:.4f},".encode())
+            layout.final_panels(pen.Pen(), source.snapshot(), 120)
+        costs.append((time.perf_counter() - began) / 500 * 1000)
+    return costs
 
 
 def growth(what: str, small: tuple[object, ...], large: tuple[object, ...]) -> Iterator[Row]:
@@ -194,13 +204,21 @@ def growth(what: str, small: tuple[object, ...], large: tuple[object, ...]) -> I
     )
 
 
+def beside_one_regex(log: Path) -> tuple[float, float]:
+    """The best of each, taken in turn."""
+    pairs = [(timed("modeltop", "report", log), timed(sys.executable, "-c", ONE_REGEX, log)) for _ in range(7)]
+    ours, loop = map(min, zip(*pairs, strict=True))
+    return ours, loop
+
+
 def logs() -> Iterator[Row]:
     imatrix, server = "imatrix-v5.pipe.log", "server-v5.pipe.log"
-    for what, names in (("2,400 tiny imatrix jobs", [imatrix]), ("verbose imatrix and server", [imatrix, server])):
+    for what, names in (("imatrix", [imatrix]), ("server", [server]), ("imatrix and server", [imatrix, server])):
         large = inputs.repeated_log(names, 10**8, WORK / "large.log")
-        pairs = [(timed("modeltop", "report", large), timed(sys.executable, "-c", ONE_REGEX, large)) for _ in range(5)]
-        ours, loop = map(min, zip(*pairs, strict=True))
-        yield ratio(f"`report`, 100 MB of {what}", ours, loop, "s", "one-regex loop", 2)
+        yield ratio(f"`report`, 100 MB of verbose {what}", *beside_one_regex(large), "s", "one-regex loop", 2)
+    ours, loop = beside_one_regex(inputs.with_new_words(server, 10**8, WORK / "new.log"))
+    what = "`report`, 100 MB of server, no token twice"
+    yield what, f"{ours:.3g} s", f"one-regex loop {loop:.3g} s", f"{ours / loop:.2f} × (none)", None
     small = inputs.repeated_log(names, 10**7, WORK / "small.log")
     yield from growth("log", ("modeltop", "report", small), ("modeltop", "report", large))
     for path, count in ((small, 10**6), (large, 10**7)):
@@ -209,41 +227,13 @@ def logs() -> Iterator[Row]:
 
 
 def slowdown() -> Iterator[Row]:
-    """By the job's own clock, on every core, in pairs whose order alternates."""
-    folder = HERE.parent / ".cache/smollm2"
-    job = ["llama-imatrix", "-m", folder / "smol-f16.gguf", "-f", folder / "calibration.txt", "-c", 128, "-b", 128]
-    job += ["-t", os.cpu_count(), "--chunks", 24, "-o", WORK / "imatrix.gguf", "-lv", 4, "--log-file", WORK / "job.log"]
-
-    def job_seconds(watched: bool) -> float:
-        (WORK / "job.log").unlink(missing_ok=True)
-        if watched:  # `script` gives the screen a terminal
-            command = "stty rows 36 cols 120; modeltop run -- " + " ".join(map(str, job))
-            timed(
-                "env",
-                "TERM=xterm-256color",
-                "sh",
-                "-c",
-                'tail -f /dev/null --pid $$ | exec script -qec "$0" /dev/null',
-                command,
-            )
-        else:
-            timed(*job)
-        stamps = [line.split()[0] for line in (WORK / "job.log").read_text().splitlines() if " I " in line[:20]]
-        minutes, seconds, milliseconds, _ = stamps[-1].split(".")
-        return int(minutes) * 60 + int(seconds) + int(milliseconds) / 1000
-
-    pairs = [{watched: job_seconds(watched) for watched in (n % 2 == 0, n % 2 == 1)} for n in range(6)]
-    changes = [(pair[True] / pair[False] - 1) * 100 for pair in pairs]
-    change, noise = statistics.fmean(changes), 2 * statistics.stdev(changes) / len(changes) ** 0.5
-    watched, alone = (statistics.fmean(pair[key] for pair in pairs) for key in (True, False))
+    pairs = pairs_of_blocks(WORK)
+    watched, alone = map(statistics.fmean, zip(*pairs, strict=True))
+    change = (watched / alone - 1) * 100
+    noise = 2 * statistics.stdev(a - b for a, b in pairs) / len(pairs) ** 0.5 / alone * 100
     told = f"{change:+.1f} ± {noise:.1f} % (≤ 1, or the noise)"
-    yield (
-        "a real imatrix on every core, screen open",
-        f"{watched:.2f} s",
-        f"alone {alone:.2f} s",
-        told,
-        change <= max(1, noise),
-    )
+    what = "a real imatrix on every core, screen open"
+    yield what, f"{watched:.3f} s", f"alone {alone:.3f} s", told, change <= max(1, noise)
 
 
 def flood() -> Iterator[Row]:
@@ -262,12 +252,14 @@ def flood() -> Iterator[Row]:
 
 
 def main(names: list[str]) -> None:
-    os.environ["MODELTOP_HOME"] = str(WORK / "home")
+    os.environ["MODELTOP_HOME"] = str(WORK / "modeltop")
+    for folder in (Path(modeltop.__file__).parent, HERE.parent / "tui", HERE.parent / "widgets"):
+        compileall.compile_dir(folder, quiet=1)  # as pip does for an install, and did for the peers
     print("| measure | modeltop | beside | ratio (target) | met |\n|---|---|---|---|---|")
     try:
         for part in (screen, records, logs, slowdown, flood):
             for *cells, met in part() if part.__name__ in names or not names else ():
-                print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |", flush=True)
+                print(f"| {' | '.join(cells)} | {'' if met is None else 'yes' if met else '**no**'} |", flush=True)
     finally:
         shutil.rmtree(WORK)
 
