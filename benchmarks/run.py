@@ -205,10 +205,9 @@ def growth(what: str, small: tuple[object, ...], large: tuple[object, ...]) -> I
 
 
 def beside_one_regex(log: Path) -> tuple[float, float]:
-    """The best of each, taken in turn."""
-    pairs = [(timed("modeltop", "report", log), timed(sys.executable, "-c", ONE_REGEX, log)) for _ in range(7)]
-    ours, loop = map(min, zip(*pairs, strict=True))
-    return ours, loop
+    """The pair with the median ratio. Best times would favour the shorter, which more often meets no noise."""
+    pairs = [(timed("modeltop", "report", log), timed(sys.executable, "-c", ONE_REGEX, log)) for _ in range(15)]
+    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
 
 
 def logs() -> Iterator[Row]:

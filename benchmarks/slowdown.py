@@ -29,6 +29,8 @@ def _drain(terminal: int) -> None:
 def _arrival(log: Path, chunk: int) -> float:
     with log.open("rb") as file:
         while b"[%d]" % chunk not in os.pread(file.fileno(), 2048, max(log.stat().st_size - 2048, 0)):
+            if time.time() - log.stat().st_mtime > 60:
+                raise SystemExit(f"the job did not reach chunk {chunk}")
             time.sleep(0.005)
     return time.perf_counter()
 
@@ -37,7 +39,7 @@ def pairs_of_blocks(work: Path) -> list[tuple[float, float]]:
     """Seconds with the monitor, and without."""
     job = ["llama-imatrix", "-m", MODEL / "smol-f16.gguf", "-f", work / "text.txt", "-c", 64, "-b", 64]
     job += ["-t", os.cpu_count(), "-o", work / "imatrix.gguf", "--output-frequency", BLOCK]
-    (work / "text.txt").write_bytes((MODEL / "calibration.txt").read_bytes() * 3)
+    (work / "text.txt").write_bytes((MODEL / "calibration.txt").read_bytes() * 8)
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 36, 120, 0, 0))
     threading.Thread(target=_drain, args=(ours,), daemon=True).start()

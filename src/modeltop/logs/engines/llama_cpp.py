@@ -86,8 +86,8 @@ _LOAD = (
             rf": ([A-Z][\w.:\[\]]{{1,40}}) (?:(model|KV|RS|compute|output) )?buffer size = ({NUMBER}) Mi?B"),
     Pattern("........", lambda m: e.Dots(len(m[1])), "." * 40, r"(\.(?<![\w.]\.)\.{7,99})(?!\.)", shows_engine=False),
     *(Pattern(key, e.LOADED, sample) for key, sample in (
-        ("llama_context: n_ctx", "llama_context: n_ctx         = 256"),
-        ("_model: n_ctx", "llama_new_context_with_model: n_ctx      = 512"),
+        ("llama_context: n_ctx =", "llama_context: n_ctx         = 256"),
+        ("_model: n_ctx =", "llama_new_context_with_model: n_ctx      = 512"),
         ("kv self size", "llama_init_from_file: kv self size  =  256.00 MB"),
         ("warming up the model", "common_init_from_params: warming up the model with an empty run"),
         ("initializing slots", "srv    load_model: initializing slots, n_slots = 4"),
