@@ -195,3 +195,16 @@ def test_a_chart_drawn_in_two_parts_is_the_one_drawn_whole(values, log, cursor):
     with mock.patch.object(canvas, "_SETTLED_STEP", 1000):
         assert chart(Pen(), series, 90, 50, 14, log, cursor) == in_parts
     assert bool(in_parts) == any(values)
+
+
+def test_a_cards_forecast_is_not_drawn_on_its_twin():
+    run = Simulation(model=60, total=64, available=60)
+    for step in range(1, 12):
+        run.cached(step)
+        run.memory(gpus=[card(2, 1), card(1 + step * 1.3, step * 1.3)])
+    rows = ["".join(text for text, _ in line) for line in layout.draw_panel(Pen(), "memory", run.snapshot, 40, 30)]
+    bars = [rows[number + 1] for number, row in enumerate(rows) if "RTX 4090" in row]
+    assert run.job.forecast.fits is False and [("▒" in bar, "▶" in bar) for bar in bars] == [
+        (False, False),
+        (True, True),
+    ]

@@ -131,11 +131,16 @@ def _logged_buffers(job: Job, number: int) -> list[list[Span | None]]:
 
 
 def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -> None:
-    gpus, forecast = snapshot.job.memory.gpus, snapshot.job.forecast
+    gpus, tightest = snapshot.job.memory.gpus, snapshot.job.forecast
     compact = len(gpus) > max(_ROOMY_GPUS, (height - 10) // 4)
     for number, gpu in enumerate(gpus):
+        forecast = tightest if tightest.gpu in (None, number) else Forecast()
         if not compact or not number:
             stack.add(7, [])
+        if compact and not number:
+            names = {_short_name(one) for one in gpus}
+            heading = pen.pair([(f"{len(gpus)} GPUs", "figure!")], [(", ".join(sorted(names)), "dim")], width)
+            stack.add(1 if height > len(gpus) + 3 else 2, heading)
         if gpu.unified:
             limit = f"limit {size(gpu.limit)}" if gpu.limit else "shares this memory"
             stack.add(2, pen.pair([(_short_name(gpu), "figure!")], [(limit, "dim")], width))
@@ -143,11 +148,10 @@ def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -
             stack.add(4, *pen.flow(in_use + _sensors(gpu), width))
         elif compact:
             amount = size_of(_used(gpu), gpu.total) if gpu.total else "unknown"
-            room = max(width - 20, 0)
-            stack.add(
-                1,
-                pen.spread([(f"{number:<2} ", "figure!"), *_bar(pen, gpu, forecast, room)], [(amount, "text")], width),
-            )
+            amount, room = (amount, width - 17) if width >= 30 else (amount.replace(" / ", "/"), width - 15)
+            label = f"{number:<{len(str(len(gpus) - 1))}} "
+            bar = _bar(pen, gpu, forecast, max(room - len(label), 0))
+            stack.add(1, pen.spread([(label, "figure!"), *bar], [(amount, "text")], width))
         else:
             stack.add(1, _heading(pen, gpu, width), *([_bar(pen, gpu, forecast, width)] if gpu.total else []))
             share = [_labelled("run", gpu.run)] if gpu.others is not None else _logged_buffers(snapshot.job, number)

@@ -146,6 +146,7 @@ class Forecast(NamedTuple):
     seconds_left: float | None = None
     includes_context: bool = False
     text: str | None = None
+    gpu: int | None = None  # which card `pool` is, since several may have its name
 
     @property
     def refusal(self) -> str:

@@ -101,7 +101,8 @@ class Forecaster:
             if load.done and load.total and load.done >= load.total * HEADER_SHARE:
                 track.add(load.done, holding.held)
             others = [other for name, other in holdings.items() if name != key and not other.is_host]
-            forecasts.append(_forecast(holding, others, track, load, reading, expect))
+            forecast = _forecast(holding, others, track, load, reading, expect)
+            forecasts.append(forecast if holding.is_host else forecast._replace(gpu=int(key)))
         self.result = min(forecasts, key=_room)
 
     def _holdings(self, reading: MemoryRead, host_name: str) -> dict[str, Holding]:
@@ -182,5 +183,9 @@ def _settled(holdings: dict[str, Holding], load: Load, reading: MemoryRead) -> F
         return _too_large_to_cache(host, load.total)._replace(includes_context=True)
     if reading.usage is None:
         return Forecast()
-    pools = [pool for pool in holdings.values() if pool.held or pool.is_host]
-    return min((Forecast(p.name, True, p.held, p.held + p.free, includes_context=True) for p in pools), key=_room)
+    measured = (
+        Forecast(p.name, True, p.held, p.held + p.free, includes_context=True, gpu=None if p.is_host else int(key))
+        for key, p in holdings.items()
+        if p.held or p.is_host
+    )
+    return min(measured, key=_room)

@@ -305,7 +305,7 @@ def _forecast(step: Step, verdict: Verdict) -> Forecast:
     if step.memory.reading is None and step.memory.table:
         return Forecast(step.memory.pool_name, available=step.memory.table.available)
     if forecast.fits and verdict.cause in ("out_of_memory", "gpu_out_of_memory"):
-        return Forecast(forecast.pool, False, None, forecast.available)
+        return Forecast(forecast.pool, False, None, forecast.available, gpu=forecast.gpu)
     if forecast.text and verdict.outcome not in LIVE_OUTCOMES:  # nothing runs out any more
         told = forecast.text.partition("; runs out")[0] if forecast.needed is not None else None
         return forecast._replace(text=told, seconds_left=None)
