@@ -99,6 +99,32 @@ def test_a_job_that_ends_while_no_recorder_lives(modeltop, llama):
     assert_whole(modeltop, run)
 
 
+@pytest.mark.parametrize("redirect", ["", ">own.log 2>&1"])
+def test_the_time_until_a_takeover_is_not_the_jobs(modeltop, llama, redirect):
+    run, pid = held_imatrix(modeltop, f"exec {{job}} {redirect}")
+    kill_recorder(modeltop)
+    os.kill(pid, signal.SIGCONT)
+    until(lambda: not is_running(pid))
+    described = json.loads((modeltop.record() / "run.json").read_text())
+    rewrite_run(modeltop, origin=described["origin"] - 86400)  # as if a day had passed since
+    written = (llama / "own.log" if redirect else modeltop.record() / "output.log").stat().st_mtime
+    assert assert_whole(modeltop, run)["seconds"] == pytest.approx(written - described["started"], abs=0.5)
+
+
+def test_a_script_that_ends_unwatched_has_no_certain_success_and_no_invented_times(modeltop, llama):
+    run, pid = held_imatrix(modeltop, "{job}; {job}; touch ended; exit 3")
+    script = modeltop.samples("run")[0]["pid"]
+    kill_recorder(modeltop)
+    os.kill(pid, signal.SIGCONT)
+    until(lambda: (llama / "ended").exists() and not is_running(script))
+    modeltop("wait", run)
+    report = modeltop.report()
+    assert [(ending(step)[0], step["seconds"]) for step in report["steps"]] == [("succeeded", None)] * 2
+    # Until init reaps it, its zombie still has its status.
+    assert (ending(report)[0], report["verdict"]["certainty"]) in [("succeeded", "likely"), ("failed", "certain")]
+    assert ending(report)[0] == "failed" or "is not known" in report["verdict"]["summary"]
+
+
 def test_a_job_killed_unwatched_has_not_succeeded(modeltop, llama):
     run, pid = held_imatrix(modeltop)
     kill_recorder(modeltop)
@@ -198,8 +224,7 @@ def test_a_file_cut_at_any_byte(tmp_path_factory, name, keep, zeros, cached):
     assert report["run"]["command"] == whole["run"]["command"]
     assert report["ppl"]["points"] == whole["ppl"]["points"][: len(report["ppl"]["points"])]
     assert report["verdict"]["outcome"] == "succeeded"
-    if name == "run.json" or (name == "output.log" and not zeros):
-        assert report["gaps"]
+    assert bool(report["gaps"]) == (name != "checkpoint.json")
     if name != "output.log":
         assert report["ppl"] == whole["ppl"]
 
@@ -238,6 +263,26 @@ def test_the_folder_is_removed_in_mid_run(modeltop, llama):
     until((modeltop.home / "runs" / run / "run.json").exists)
     os.kill(pid, signal.SIGCONT)
     assert "was removed in mid-run" in assert_whole(modeltop, run)["gaps"][0]
+
+
+@pytest.mark.parametrize("ends_first", [False, True])
+def test_the_folder_is_removed_and_then_the_recorder_is_killed(modeltop, llama, ends_first):
+    run, pid = held_imatrix(modeltop)
+    shutil.rmtree(shutil.move(modeltop.record(), modeltop.home / "gone"), ignore_errors=True)
+    places = modeltop.home / "runs" / run / "following.json"
+    handle = until(
+        lambda: places.exists() and places.read_text().rstrip().endswith("]]") and json.loads(places.read_text())
+    )[0][3]
+    kill_recorder(modeltop)
+    if ends_first:
+        os.kill(pid, signal.SIGCONT)
+        until(lambda: not os.path.exists(handle))
+        modeltop("wait", run)
+        assert any("later lines of it are missing" in gap for gap in modeltop.report()["gaps"])
+    else:
+        assert modeltop("wait", run, "--timeout", "0.01").returncode == 124
+        os.kill(pid, signal.SIGCONT)
+        assert_whole(modeltop, run)
 
 
 def test_the_whole_state_folder_is_removed_under_a_plain_run(modeltop):

@@ -222,7 +222,7 @@ class Snapshot(NamedTuple):
     stopping: str | None = None
     unmeasured: tuple[tuple[str, str], ...] = ()
     gaps: tuple[str, ...] = ()
-    truncations: tuple[str, ...] = ()  # what was dropped to stay within a limit
+    truncations: tuple[str, ...] = ()  # what a limit, or the end of the record, cut off
 
     def why_missing(self, figure: str) -> str | None:
         return dict(self.unmeasured).get(figure)

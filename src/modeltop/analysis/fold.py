@@ -15,6 +15,7 @@ from modeltop.text import file_name, one_line
 MOST_STEPS = 1000
 _MOST_STEPS_OF_A_LOG = 100
 _MOST_SAVES = 256
+_CATCH_UP = 1.0
 _STEP_OPENERS = {e.Began, e.WorkBegan, e.Chunk, e.Tensor, e.Mark, e.Failure}
 
 
@@ -34,6 +35,7 @@ class Analysis:
     ended: f.Ended | None = None
     unmeasured: dict[str, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
+    took_over_at: float | None = None
 
     @property
     def current(self) -> Step:
@@ -42,6 +44,11 @@ class Analysis:
         if last.exit is not None and self.ended is None:
             return next((step for step in reversed(self.steps[-8:]) if step.alive), last)
         return last
+
+    @property
+    def _catching_up(self) -> bool:
+        """What a recorder finds as it takes over happened at some time before."""
+        return self.took_over_at is not None and (self.now or 0) - self.took_over_at < _CATCH_UP
 
     def read(self, data: bytes) -> None:
         for found in self.scanner.feed(data):
@@ -71,12 +78,12 @@ class Analysis:
             step = self.current
         log_fold.apply(step, found, self.now)
         if self.now is not None and step.began_at is None and step.is_job:
-            step.began_at = self.now
+            step.began_at, step.untimed = self.now, self._catching_up
         return None
 
     def _open_step(self, offset: int) -> Step:
         before = self.steps[-1]
-        step = Step(before.number + 1, log_start=offset, began_at=self.now)
+        step = Step(before.number + 1, log_start=offset, began_at=self.now, untimed=self._catching_up)
         step.first_stamp = step.last_stamp = before.last_stamp
         before.ended_at = before.ended_at or self.now
         self.steps.append(step)
@@ -96,7 +103,7 @@ class Analysis:
         elif isinstance(fact, f.ProcessStarted):
             self._process_started(fact)
         elif isinstance(fact, f.RecorderStarted):
-            self.recorder_pid = fact.pid
+            self.recorder_pid, self.took_over_at = fact.pid, t if fact.took_over else None
         elif isinstance(fact, f.Unmeasured):
             self.unmeasured = {k: v for k, v in {**self.unmeasured, fact.figure: fact.why}.items() if v}
         elif isinstance(fact, f.GuardArmed):
@@ -115,6 +122,9 @@ class Analysis:
             unowned = self.steps[-1] if isinstance(fact, f.ProcessExited) and not self.steps[-1].process else None
             if step := next(owners, unowned):
                 _process_fact(step, fact, t, self.attached)
+                # Only a job that is the whole command is known to have ended with its last output.
+                if fact is step.exit and self._catching_up and step.process and step.process.wrappers:
+                    step.untimed = True
 
     def note_gap(self, text: str) -> None:
         if text not in self.gaps:
@@ -128,7 +138,7 @@ class Analysis:
         older = (step.began_at or 0) < fact.began
         if step.process or (step.is_job and (older or other_task or (other_model and step.task != "serve"))):
             step = self._open_step(self.scanner.offset)
-        step.process, step.began_at, step.moved_at = fact, fact.began, self.now
+        step.process, step.began_at, step.moved_at, step.untimed = fact, fact.began, self.now, False
         step.engine, step.task = invocation.engine or step.engine, invocation.task or step.task
         if invocation.model and not step.model.path:
             step.model = step.model._replace(path=one_line(invocation.model, 1024))

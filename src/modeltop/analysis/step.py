@@ -54,6 +54,7 @@ class Step:
     output: OutputChecked | None = None
     began_at: float | None = None
     ended_at: float | None = None
+    untimed: bool = False  # it began or ended while no recorder was there
     first_stamp: int | None = None
     last_stamp: int | None = None
     logged_seconds: float | None = None

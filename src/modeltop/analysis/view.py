@@ -22,7 +22,7 @@ from modeltop.snapshot import (
     Verdict,
 )
 from modeltop.text import file_name, one_line
-from modeltop.units import signal_number
+from modeltop.units import duration, signal_number
 
 _MOST_ALERTS = 100
 _MIXED = "jobs ran at the same time, and their lines cannot be told apart: give each its own `modeltop run`"
@@ -59,8 +59,14 @@ class View:
             self._truncations(),
         )
 
+    @property
+    def _is_lost(self) -> bool:
+        return self._ended is not None and self._ended.how == "lost"
+
     def _truncations(self) -> tuple[str, ...]:
         steps, gaps = self._analysis.steps, []
+        if self._is_lost:
+            gaps.append(f"the samples stop after {duration(self._now or 0)}: later times, memory and exits are missing")
         if steps[-1].number > len(steps):
             gaps.append(f"only {len(steps):,} of {steps[-1].number:,} steps are kept")
         if any(step.curve.overflowed for step in steps):
@@ -83,6 +89,8 @@ class View:
         return RunInfo(run.id, name, run.command, run.started, self._analysis.recorder_pid, run.label)
 
     def _seconds(self, step: Step) -> float | None:
+        if step.untimed or (self._is_lost and step.ended_at is None):
+            return None
         if self._analysis.recorded:
             end = step.ended_at if step.ended_at is not None else self._now
             return None if end is None else round(max(end - (step.began_at or 0), 0), 3)
@@ -226,6 +234,9 @@ def _after_the_last_job(
     if code and not (last.was_ready and code in (130, 143)):
         summary = f"Its model jobs succeeded, but the command around them ended with status {code}."
         return Verdict("failed", summary, "error", "certain", verdict.evidence)
+    if code is None:
+        summary = f"{verdict.summary} The exit status of the command around it is not known."
+        return verdict._replace(summary=summary, certainty="likely")
     return verdict
 
 

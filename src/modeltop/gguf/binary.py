@@ -6,7 +6,7 @@ import struct
 from typing import Any, BinaryIO
 
 LONGEST_STRING = 2**24
-MOST_READ = 2**27  # the largest real headers have a tenth of this
+MOST_READ = 2**27  # a vocabulary, which is most of a header, takes a few MiB
 
 
 class DamagedFile(Exception):

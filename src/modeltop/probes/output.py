@@ -1,5 +1,6 @@
 """Finds where a process's output ends up. It only looks at links: reading a pipe would steal the job's bytes."""
 
+import contextlib
 import os
 import stat
 from typing import NamedTuple
@@ -53,6 +54,16 @@ def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Outpu
     if target == os.devnull:
         return Output(why="its output goes to /dev/null")
     return Output(why="its output goes to a service or socket: pipe its log to `modeltop attach NAME --log -`")
+
+
+def handle_in_tee(descriptor: int) -> str | None:
+    """The path through which tee holds the same file, as the first that it opened."""
+    file = os.fstat(descriptor)
+    for pid in process.all_pids() if LINUX else ():
+        with contextlib.suppress(OSError):
+            if process.command(pid)[:1] == ("tee",) and os.path.samestat(file, os.stat(f"/proc/{pid}/fd/3")):
+                return f"/proc/{pid}/fd/3"
+    return None
 
 
 def _is_file(path: str) -> bool:

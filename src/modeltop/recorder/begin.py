@@ -12,6 +12,7 @@ from modeltop import facts as f
 from modeltop.analysis.fold import Analysis
 from modeltop.errors import UserError, reason
 from modeltop.probes import process, system
+from modeltop.recorder import copier
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.loop import Recorder
 from modeltop.store import home, record
@@ -125,10 +126,9 @@ def _take_over(folder: str, lock: int) -> Recorder | None:
         return None
     last = source.analysis.now or 0
     journal = Journal(folder, lock, source.run, source.analysis)
+    if not source.job_is_alive():  # it ended unwatched, so its last output is the best guess at when
+        journal.stop_clock(min(max(copier.last_written(folder) - source.run.started, last), journal.now()))
     recorder = Recorder(journal, took_over=True)
-    if not recorder.has_living_process:  # it ended unwatched, so its last output is the best guess at when
-        written = os.path.getmtime(os.path.join(folder, home.OUTPUT)) - source.run.started
-        journal.stop_clock(min(max(written, last), journal.now()))
     lost = f"nothing was measured for {duration(journal.now() - last)} after {duration(last)}: the recorder had died"
     journal.add(f.Trouble("", lost, gap=True))
     recorder.tick()

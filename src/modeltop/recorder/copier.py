@@ -43,12 +43,7 @@ class Copier:
 
     def resume(self) -> list[str]:
         """Goes on from where the recorder before this one had got to. Returns the files that cannot be had."""
-        try:
-            with open(self._path(_POSITIONS)) as file:
-                places = [_Place(*fields) for fields in json.load(file)]
-        except (OSError, ValueError, TypeError):
-            return []
-        lost = [place.path for place in places if not self._reopen(place)]
+        lost = [place.path for place in _saved_places(self._journal.folder) if not self._reopen(place)]
         self._save_places()
         return lost
 
@@ -91,14 +86,16 @@ class Copier:
             return None
         if len(self._followers) >= _MOST_FILES:
             oldest = self._followers.pop(0)
-            self._places.pop(oldest, None)
+            del self._places[oldest]
             oldest.close()
         self._follow(Follower(place.path, descriptor, _start_of_job(descriptor, birth, place.appends)), place.handle)
         self._save_places()
         return None
 
     def follow_removed_log(self, descriptor: int, position: int) -> None:
-        self._followers.append(Follower("", descriptor, position))
+        """It has no name, and only tee's descriptor can lead a later recorder to it."""
+        self._follow(Follower("", descriptor, position), output.handle_in_tee(descriptor) or "")
+        self._save_places()
 
     def copy(self) -> bool:
         """False where there is more to copy."""
@@ -114,17 +111,15 @@ class Copier:
 
     def _append(self, follower: Follower, data: bytes) -> None:
         """Noted before and after, so that a kill at any moment neither loses the block nor has it copied twice."""
-        if before := self._places.get(follower):
-            inode = os.fstat(follower.descriptor).st_ino
-            start = 0 if inode != before.inode or follower.position < before.position else before.position
-            under_way = (follower.position, self._journal.log.size, len(data), zlib.crc32(data))
-            self._places[follower] = _Place(follower.path, inode, start, before.handle, *under_way)
-            self._save_places()
+        before, inode = self._places[follower], os.fstat(follower.descriptor).st_ino
+        start = 0 if inode != before.inode or follower.position < before.position else before.position
+        under_way = (follower.position, self._journal.log.size, len(data), zlib.crc32(data))
+        self._places[follower] = _Place(follower.path, inode, start, before.handle, *under_way)
+        self._save_places()
         with contextlib.suppress(OSError), open(self._path(home.OUTPUT), "ab") as log:
             log.write(data)
-        if before:
-            self._places[follower] = _Place(follower.path, inode, follower.position, before.handle)
-            self._save_places()
+        self._places[follower] = _Place(follower.path, inode, follower.position, before.handle)
+        self._save_places()
 
     def _save_places(self) -> None:
         """In place and in one write, since replacing a file makes ext4 flush it. Spaces cover what was there."""
@@ -138,6 +133,23 @@ class Copier:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._path(_POSITIONS))
+
+
+def last_written(folder: str) -> float:
+    """When the job last wrote to any of its logs, by the wall clock."""
+    times = [0.0]
+    for path in (os.path.join(folder, home.OUTPUT), *(place.path for place in _saved_places(folder))):
+        with contextlib.suppress(OSError):
+            times.append(os.path.getmtime(path))
+    return max(times)
+
+
+def _saved_places(folder: str) -> list[_Place]:
+    try:
+        with open(os.path.join(folder, _POSITIONS)) as file:
+            return [_Place(*fields) for fields in json.load(file)]
+    except (OSError, ValueError, TypeError):
+        return []
 
 
 def _inode_of(path: str) -> int | None:

@@ -24,7 +24,7 @@ from modeltop.recorder.journal import Journal
 from modeltop.recorder.sampler import Sampler
 from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
 from modeltop.store import record
-from modeltop.text import mask_command, mask_secrets
+from modeltop.text import mask_command, mask_secrets, one_line
 from modeltop.units import parse_size, signal_name
 
 _LINGER = 1.5  # for a job that its script left in the background, and that is not a model program yet
@@ -74,10 +74,6 @@ class Recorder:
         else:
             self._first_look(launched)
 
-    @property
-    def has_living_process(self) -> bool:
-        return bool(self._tree.members)
-
     def _tell(self, fact: f.Fact) -> None:
         """For other threads."""
         self._told.put(fact)
@@ -103,9 +99,8 @@ class Recorder:
     def _resume(self) -> None:
         analysis = self._journal.analysis
         for path in self.copier.resume():
-            self._journal.add(
-                f.Trouble("", f"the job's log {path} has gone, and its later lines are missing", gap=True)
-            )
+            gone = f"the job's log {one_line(path)}" if path else "the log that was removed with the run's folder"
+            self._journal.add(f.Trouble("", f"{gone} has gone: any later lines of it are missing", gap=True))
         for step in [step for step in analysis.steps if step.alive]:
             assert step.process
             if member := self._tree.members.get(step.process.pid):
@@ -331,6 +326,7 @@ class Recorder:
 
     def _finish(self) -> None:
         journal = self._journal
+        journal.stop_clock(journal.now())  # reading what is left of a flood is no part of the run's time
         deadline = time.monotonic() + _DRAIN
         while not self._detaching and self._tee in self._tree.helpers and time.monotonic() < deadline:
             time.sleep(0.005)

@@ -64,6 +64,8 @@ class RecordSource(Source):
         self._samples = SampleReader(os.path.join(self.folder, home.SAMPLES), analysis.now)
         if self._damage:
             analysis.note_gap(self._damage)
+        if not self._live and self.log.read(max(self.log.size - 16, 0), 16)[1] == bytes(16):
+            analysis.note_gap("output.log ends in zeros, as after a power cut: its last lines may be missing")
 
     def close(self) -> None:
         self._samples.close()
@@ -136,7 +138,7 @@ class RecordSource(Source):
             self._revived_at = time.monotonic()
             if starter.take_over(self.folder):
                 return self.poll(budget)
-        self._live = self.ours and same_boot and self._job_is_alive()
+        self._live = self.ours and same_boot and self.job_is_alive()
         if not (self._live and self._revive) and not read_log(self.analysis, self.log, self.log.size, deadline):
             return False
         if self.ours and not same_boot:
@@ -149,7 +151,7 @@ class RecordSource(Source):
                 self.log.close()
                 self.log = LogFile.of_record(self.folder, self.run.max_log)
 
-    def _job_is_alive(self) -> bool:
+    def job_is_alive(self) -> bool:
         models = [(step.process.pid, step.process.birth) for step in self.analysis.steps if step.alive and step.process]
         return any(process.is_alive(*identity) for identity in [(self.run.pid, self.run.birth), *models])
 
