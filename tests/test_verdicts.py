@@ -89,6 +89,14 @@ def test_a_kill_under_a_wrapper_that_exits_0(modeltop, llama, old_kernel, hiding
 
 
 @pytest.mark.parametrize(("script", "status"), [("exec timeout 1 {job}", 124), ("timeout 1 {job}; true", 143)])
+def test_a_killed_shell_with_no_model_job_has_the_memory_after_its_death(modeltop):
+    """Without it, a reading from while another process filled the machine would be the last word."""
+    run = modeltop.detached("sh", "-c", "exec sleep 600")
+    os.kill(modeltop.samples("run")[0]["pid"], signal.SIGKILL)
+    assert (modeltop("wait", run).returncode, ending(modeltop.report())) == (137, ("failed", "killed"))
+    assert [one["available"] > 0 for one in modeltop.samples("exit")] == [True]
+
+
 def test_timeout_is_told_from_a_kill(modeltop, llama, script, status):
     assert modeltop("run", "--", "bash", "-c", script.format(job=shlex.join(scoring(3000)))).returncode == status
     assert ending(modeltop.report()) == ("failed", "timeout")

@@ -109,7 +109,7 @@ def recording_options(command: Command) -> Command:
         ),
         click.option(
             "--max-log", type=Parsed("size", _log_limit), default="1G", show_default=True,
-            help="Keep the log under this size, by dropping its middle.",
+            help="Keep the log to about this size, by dropping its middle.",
         ),
     )  # fmt: skip
     for option in reversed(options):

@@ -245,7 +245,8 @@ class Recorder:
         if self._root and root_ended:
             self._root_status = self._status_of(self._root)
             # Only a signal needs this evidence, and a plain status is read with the rest of the log, at the end.
-            if self._direct and not self._has_had_a_job and _told_by(self._root_status)[1]:
+            is_the_job = self._direct or not self._journal.analysis.steps[-1].is_job  # a shell may have become it
+            if is_the_job and not self._has_had_a_job and _told_by(self._root_status)[1]:
                 facts.append(self._exit_of(self._root.pid, self._root_status))
             self._root.close()
             self._root = None
