@@ -88,7 +88,6 @@ def test_a_kill_under_a_wrapper_that_exits_0(modeltop, llama, old_kernel, hiding
     assert (ending(report), report["verdict"]["exit_code"]) == (expected, 0)
 
 
-@pytest.mark.parametrize(("script", "status"), [("exec timeout 1 {job}", 124), ("timeout 1 {job}; true", 143)])
 def test_a_killed_shell_with_no_model_job_has_the_memory_after_its_death(modeltop):
     """Without it, a reading from while another process filled the machine would be the last word."""
     run = modeltop.detached("sh", "-c", "exec sleep 600")
@@ -97,6 +96,7 @@ def test_a_killed_shell_with_no_model_job_has_the_memory_after_its_death(modelto
     assert [one["available"] > 0 for one in modeltop.samples("exit")] == [True]
 
 
+@pytest.mark.parametrize(("script", "status"), [("exec timeout 1 {job}", 124), ("timeout 1 {job}; true", 143)])
 def test_timeout_is_told_from_a_kill(modeltop, llama, script, status):
     assert modeltop("run", "--", "bash", "-c", script.format(job=shlex.join(scoring(3000)))).returncode == status
     assert ending(modeltop.report()) == ("failed", "timeout")

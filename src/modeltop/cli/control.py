@@ -82,7 +82,13 @@ def _live_run(run: str, verb: str) -> RecordSource | None:
     if run == "last" and len(live) > 1 and verb == "stop":
         raise UserError(f"{len(live)} runs are live, so say which to stop: {', '.join(one['id'] for one in live)}")
     source = RecordSource(lookup.find(run).path, revive=True)
-    _wait_for(source, lambda _: source.has_recorder, timeout=10)
+
+    def can_be_asked(_: Snapshot) -> bool:
+        """A recorder that took over a job which had gone is only writing the end."""
+        winding_up = source.ours and source.analysis.took_over_at is not None and not source.job_is_alive()
+        return source.has_recorder and not winding_up
+
+    _wait_for(source, can_be_asked, timeout=10)
     if not source.snapshot().live:
         note(f"{run} has ended already: {source.snapshot().job.verdict.outcome}")
         return None
