@@ -119,6 +119,35 @@ def test_the_terminal_is_restored(modeltop, tmux, way_out):
         tmux.shows("same top")
 
 
+@pytest.mark.parametrize("job_control", [True, False])
+def test_a_screen_that_was_stopped_and_continued_still_answers_and_leaves(modeltop, tmux, job_control):
+    view = f"modeltop view {LOGS / 'kld.pipe.log'}"
+    tmux.open("stty -g >before; " + (view if job_control else f"sh -c '{view}; true'"))
+    tmux.shows("same top")
+    viewer = tmux.viewer() if job_control else tmux.viewer().children()[0]
+    threads = viewer.num_threads()
+    for round in range(3):
+        viewer.suspend()
+        until(lambda: viewer.status() == "stopped")
+        if job_control:
+            tmux.type(f"clear; echo round=$(({round})); read; fg")
+            tmux.shows(f"round={round}")
+            tmux.press("Enter")
+            tmux.shows("same top")
+        else:
+            viewer.resume()
+        tmux.press("?")
+        tmux.shows("Help")
+        tmux.press("Escape")
+        tmux.shows("same top", "q quit")
+    assert viewer.num_threads() == threads
+    tmux.press("q")
+    until(lambda: not is_running(viewer.pid))
+    tmux.type("stty -g >after; echo back=$?")
+    tmux.shows("back=0")
+    assert (modeltop.folder / "after").read_text() == (modeltop.folder / "before").read_text()
+
+
 def test_a_byte_that_is_no_utf8_and_a_lone_escape(modeltop, tmux):
     tmux.open(f"modeltop view {LOGS / 'kld.pipe.log'}")
     tmux.shows("KLD")

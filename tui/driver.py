@@ -1,8 +1,11 @@
 """Textual's terminal driver, less the ten wake-ups a second with which it waits for a key."""
 
 import codecs
+import contextlib
 import os
 import select
+import signal
+import termios
 import threading
 import time
 from functools import cache
@@ -31,6 +34,19 @@ class QuietDriver(LinuxDriver):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.exit_event, self._woken = _WakingEvent(), _wake_pipe()[0]
+
+    def resume_application_mode(self) -> None:
+        """SIGCONT may follow a SIGSTOP, which suspended nothing. Textual would then start a second input thread."""
+        if self._key_thread and self._key_thread.is_alive():
+            with contextlib.suppress(OSError):
+                if os.tcgetpgrp(self.fileno) != os.getpgrp():  # `bg`: the terminal is not ours to change
+                    return os.kill(os.getpid(), signal.SIGSTOP)
+            with contextlib.suppress(termios.error):
+                if not termios.tcgetattr(self.fileno)[3] & termios.ICANON:
+                    return None  # no shell has taken the terminal meanwhile
+            self.suspend_application_mode()
+            self._must_signal_resume = True
+        return super().resume_application_mode()
 
     def run_input_thread(self) -> None:
         parser, decoder = XTermParser(), codecs.getincrementaldecoder("utf-8")("replace")
