@@ -1,6 +1,7 @@
 """In each of these the job finishes unharmed, and the record opens and tells the truth."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shlex
@@ -405,6 +406,18 @@ def test_positions_outlive_dropping_the_middle(tmp_path, monkeypatch, can_collap
         ) and start > 20_000
         assert log.read_shown(log.shown_offset(start + 7), 50) == written[start + 7 : start + 57]
     assert (tmp_path / "output.log").stat().st_size <= 65536
+
+
+def test_the_last_drop_waits_for_a_reader(tmp_path, monkeypatch):
+    (tmp_path / "output.log").write_bytes(b"a line\n" * 50_000)
+    log = LogFile.of_record(str(tmp_path), 65536, os.O_RDWR)
+    with open(tmp_path / "output.log") as reader:
+        fcntl.flock(reader, fcntl.LOCK_SH)
+        log.drop_until(log.excess())
+        assert log.excess()
+        monkeypatch.setattr("time.sleep", lambda _: fcntl.flock(reader, fcntl.LOCK_UN))
+        log.drop_until(log.excess(), patience=60)
+    assert log.excess() is None
 
 
 def written(folder, simulation):

@@ -86,6 +86,7 @@ def test_more_alerts_than_are_kept():
     run.say("main: server is listening on http://127.0.0.1:8080\n")
     for number in range(150):
         run.say(f"srv send_error: task id = 4, error: number {number}\nsrv update_slots: all slots are idle\n")
+    run.end(code=0)
     report = report_of_simulation(run)
     assert (len(report["alerts"]), report["gaps"]) == (100, ["only the newest 100 alerts are kept"])
     assert report["alerts"][-1]["text"].endswith("number 149")

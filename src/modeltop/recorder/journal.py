@@ -110,7 +110,7 @@ class Journal:
         checkpoint.save(self.folder, self.analysis, durable)
         self._since_checkpoint, self._checkpoint_position = 0, self.analysis.scanner.position
 
-    def _bound_log(self) -> None:
+    def _bound_log(self, patience: float = 0) -> None:
         length, position = self.log.size, self.analysis.scanner.position
         if self._read_seconds > 0.25 and length - position > _LONGEST_BACKLOG * self._read_bytes / self._read_seconds:
             self.add(f.LogSkipped(), length - _LAST_WORDS)
@@ -123,7 +123,7 @@ class Journal:
         until = min(excess, self.analysis.scanner.position, self._droppable)
         if until - max(self.log.gap.end, self.run.max_log // 4) > self.run.max_log // 4:
             self._checkpoint(durable=True)
-            self.log.drop_until(until)
+            self.log.drop_until(until, patience)
 
     def _watch_disk(self) -> None:
         with contextlib.suppress(OSError):
@@ -166,7 +166,7 @@ class Journal:
             if self.log.excess():
                 time.sleep(_TIME_TO_PASS_ON)
                 self._droppable = self._next_droppable = self.log.size
-                self._bound_log()
+                self._bound_log(patience=10)  # there is no later try
             if writers_gone:
                 self.log.close_hole(os.path.join(self.folder, home.OUTPUT))
         self.add(ended)

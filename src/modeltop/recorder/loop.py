@@ -343,6 +343,7 @@ class Recorder:
         while self._inspector.busy and time.monotonic() < deadline:
             time.sleep(0.005)
         self._take_told()
+        self._reap()
         if self._tee in self._tree.helpers and journal.run.attached and not self._detaching:
             os.kill(self._tee, signal.SIGTERM)  # so that whatever feeds it, such as `journalctl -f`, ends too
         ended = (

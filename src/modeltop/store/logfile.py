@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import os
 import re
+import time
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -105,11 +106,20 @@ class LogFile:
         gap, size = self.gap, self.size
         return size - self._max_log // 2 if size - gap.end + gap.start > self._max_log else None
 
-    def drop_until(self, position: int) -> None:
+    def _lock_out_readers(self, patience: float) -> bool:
+        """Never for ever, since a reader may be stopped while it holds its lock."""
+        deadline = time.monotonic() + patience
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.001)
+
+    def drop_until(self, position: int, patience: float = 0) -> None:
         assert self._head
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not self._lock_out_readers(patience):
             return
         try:
             gap, seam = self._gap(), self._head + BLOCK
