@@ -28,7 +28,7 @@ from modeltop.units import GIB, MIB
 from simulation import Simulation
 from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
 
-KEPT = ROOT / "tests/records/format-1"
+KEPT = ROOT / "tests/records/format-1/killed-step"
 
 
 def read(folder):
@@ -197,7 +197,7 @@ def test_a_jump_of_the_wall_clock_changes_no_duration(modeltop, tmp_path):
 
 
 def test_a_record_of_format_1_opens_whole():
-    expected, report = json.loads((KEPT.parent / "format-1.json").read_text()), read(KEPT)
+    expected, report = json.loads((KEPT.with_suffix(".json")).read_text()), read(KEPT)
     for key in ("run", "seconds", "model", "memory", "progress", "ppl", "imatrix"):
         assert report[key] == expected[key] or all(report[key][name] == value for name, value in expected[key].items())
     assert ending(report) == ending(expected) and [ending(step) for step in report["steps"]] == [
