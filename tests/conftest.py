@@ -16,26 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-WORDS = [
-    "the",
-    "quick",
-    "model",
-    "loads",
-    "its",
-    "weights",
-    "while",
-    "memory",
-    "fills",
-    "and",
-    "every",
-    "chunk",
-    "of",
-    "text",
-    "is",
-    "scored",
-    "in",
-    "turn",
-]
+WORDS = "the quick model loads its weights while memory fills and every chunk of text is scored in turn".split()  # noqa: SIM905
 
 
 def pytest_configure():
@@ -105,6 +86,21 @@ def llama(modeltop, files, made_once):
     library = made_once("linger.so", "cc", "-shared", "-fPIC", "-o", "linger.so", TOOLS / "linger.c")
     modeltop.env["LD_PRELOAD"] = str(shutil.copy(library, files.parent))
     return files
+
+
+@pytest.fixture
+def replayed(files):
+    """The job's folder, with a stand-in for llama.cpp in `bin`: see `replaying`."""
+    (files / "bin").mkdir()
+    for tool in ("llama-perplexity", "llama-imatrix", "llama-server"):
+        (files / "bin" / tool).symlink_to(TOOLS / "replay")
+    return files
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    """Copies a record, so that a test may damage it, and no cache is written into the checkout."""
+    return lambda folder: Path(shutil.copytree(folder, tmp_path / folder.name))
 
 
 @pytest.fixture

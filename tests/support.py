@@ -21,7 +21,7 @@ from modeltop.logs.decoding import Decoder
 from modeltop.reports import as_json
 
 ROOT = Path(__file__).resolve().parents[1]
-TOOLS, LOGS = ROOT / "tests/tools", ROOT / "tests/logs"
+TOOLS, LOGS, RECORDS = ROOT / "tests/tools", ROOT / "tests/logs", ROOT / "tests/records"
 # A job that runs until the test makes the file `go`.
 UNTIL_GO = "while [ ! -e go ]; do sleep 0.05; done"
 
@@ -68,6 +68,12 @@ def scoring(chunks=12, *more, tool="llama-imatrix", model="tiny.gguf", batch=128
     """About 70 chunks a second."""
     words = [tool, "-m", model, "-f", "text.txt", "-c", 128, "-b", batch, "-t", 1, "--chunks", chunks, *more]
     return [str(word) for word in words]
+
+
+def replaying(log, *more, hold_at=None, tool="llama-perplexity", model="tiny.gguf"):
+    """A job for the `replayed` fixture's stand-in. With `hold_at`, it waits there until the test says `go`."""
+    holding = ["--hold-at", hold_at] if hold_at else []
+    return [str(word) for word in (f"./bin/{tool}", "-m", model, "-f", "text.txt", "--replay", log, *holding, *more)]
 
 
 def server(port):

@@ -196,15 +196,6 @@ def test_a_jump_of_the_wall_clock_changes_no_duration(modeltop, tmp_path):
     assert done.returncode == 0 and times == sorted(times) and 0.2 <= modeltop.report()["seconds"] < 3600
 
 
-def test_a_record_of_format_1_opens_whole():
-    expected, report = json.loads((KEPT.with_suffix(".json")).read_text()), read(KEPT)
-    for key in ("run", "seconds", "model", "memory", "progress", "ppl", "imatrix"):
-        assert report[key] == expected[key] or all(report[key][name] == value for name, value in expected[key].items())
-    assert ending(report) == ending(expected) and [ending(step) for step in report["steps"]] == [
-        ending(step) for step in expected["steps"]
-    ]
-
-
 @settings(max_examples=120)
 @given(
     st.sampled_from(["run.json", "samples.jsonl", "output.log", "checkpoint.json"]),

@@ -1,0 +1,32 @@
+"""Records that earlier releases wrote. Beside each lies the report that its own release gave."""
+
+import json
+
+import pytest
+
+from support import RECORDS, ending
+
+KEPT = sorted(path for path in RECORDS.glob("format-*/*") if path.is_dir())
+
+
+def released_part(now, then):
+    """Today's report, less the keys that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: released_part(now[key], then[key]) for key in now if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [released_part(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+@pytest.mark.parametrize("folder", KEPT, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
+def test_a_kept_record_gives_the_same_figures_and_verdicts(modeltop, copy_of, folder):
+    then = json.loads(folder.with_suffix(".json").read_text())
+    assert released_part(modeltop.report(copy_of(folder)), then) == then
+
+
+def test_a_failure_that_only_the_stored_state_knows_of_is_still_a_failure(modeltop, copy_of):
+    folder = copy_of(RECORDS / "format-1/dropped-failure")
+    assert b"nan" not in (folder / "output.log").read_bytes()
+    report = modeltop.report(folder)
+    assert (ending(report), report["gaps"]) == (("failed", "non_finite"), [])
+    assert [ending(step) for step in report["steps"]] == [("failed", "non_finite"), ("succeeded", None)]
