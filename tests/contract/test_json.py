@@ -1,0 +1,90 @@
+"""Every released JSON key and CSV column. A later release may add to these, and take nothing away."""
+
+import json
+
+import pytest
+
+from support import LOGS, RECORDS, until
+
+RUN = {"id", "name", "command", "pid", "recorder_pid", "started"}
+STEP = {
+    "seconds", "engine", "task", "phase", "warnings",
+    "model.name", "model.path", "model.bytes", "model.layers_offloaded", "model.layers_total",
+    "load.bytes", "load.total_bytes", "load.fraction", "load.source",
+    "memory.peak_process_bytes", "memory.host_total_bytes", "memory.host_min_available_bytes", "memory.estimated", "memory.gpus",
+    "progress.done", "progress.total", "progress.unit",
+    "ppl.points", "ppl.final", "ppl.error",
+    "kld.mean", "kld.same_top_percent",
+    "imatrix.path", "imatrix.saved_chunks", "imatrix.complete_chunks", "imatrix.resume_command",
+    "imatrix.experts.seen_fraction", "imatrix.experts.thinnest",
+    "quantize.type", "quantize.bytes", "quantize.bits_per_weight", "quantize.fallbacks",
+    "tokens_per_second.prompt", "tokens_per_second.generation",
+    "forecast.fits", "forecast.needed_bytes", "forecast.available_bytes", "forecast.pool", "forecast.includes_context", "forecast.text",
+    "alerts",
+    "verdict.outcome", "verdict.cause", "verdict.certainty", "verdict.summary", "verdict.evidence", "verdict.advice",
+    "verdict.exit_code", "verdict.signal", "verdict.stopped_by",
+}  # fmt: skip
+REPORT = {"schema", "steps", "gaps", "unmeasured", *STEP}
+
+
+def keys_of(value, lead=""):
+    """The path of each key, down to a list or a plain value."""
+    keys = set()
+    for key, inner in value.items():
+        keys |= keys_of(inner, f"{lead}{key}.") if isinstance(inner, dict) and inner else {lead + key}
+    return keys
+
+
+def test_the_report_of_a_run_and_of_each_step(modeltop):
+    report = modeltop.report(RECORDS / "format-1/script")
+    assert keys_of(report) == REPORT | {f"run.{key}" for key in RUN} and report["schema"] == 1
+    assert [keys_of(step) for step in report["steps"]] == [STEP] * 7
+
+
+def test_every_key_is_there_when_nothing_is_known(modeltop):
+    (modeltop.folder / "log").write_text("hello\n")
+    assert keys_of(modeltop.report("log")) == REPORT | {"run"}
+
+
+@pytest.mark.parametrize(
+    ("source", "path", "keys"),
+    [
+        (RECORDS / "format-1/single-job", "ppl.points", {"chunk", "running", "own", "window"}),
+        (RECORDS / "format-1/single-job", "imatrix.experts.thinnest", {"name", "seen_fraction"}),
+        (RECORDS / "format-1/dropped-failure", "alerts", {"seconds", "kind", "text"}),
+        (LOGS / "ds4-repacked-healthy.log", "memory.gpus", {"name", "unified", "total_bytes", "peak_process_bytes"}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_entries_of_each_list(modeltop, source, path, keys):
+    entries = modeltop.report(source)
+    for key in path.split("."):
+        entries = entries[key]
+    assert entries[0].keys() == keys
+
+
+def test_list(modeltop):
+    modeltop("run", "--", "true")
+    (run,) = json.loads(modeltop("list", "--json").stdout)
+    assert run.keys() == RUN | {"outcome", "cause", "seconds", "disk_bytes", "error"}
+
+
+def test_check(modeltop):
+    answer = json.loads(modeltop("check", "--json", "--", "llama-imatrix", "-m", "none.gguf").stdout)
+    memory = {"memory.needed_bytes", "memory.weights_bytes", "memory.available_bytes"}
+    assert keys_of(answer) == {"schema", "ok", "engine", "task", "findings", *memory}
+    assert answer["findings"][0].keys() == {"level", "cause", "text"}
+
+
+def test_what_a_hook_is_given(modeltop):
+    modeltop("run", "--on-event", "cat >draft; mv draft event", "--", "true")
+    until((modeltop.folder / "event").exists)
+    event = json.loads((modeltop.folder / "event").read_text())
+    assert event["event"] == "ended" and keys_of(event) == {"event", *keys_of(modeltop.report())}
+
+
+def test_the_columns_of_compare(modeltop):
+    assert modeltop("compare", "--csv", LOGS / "kld.pipe.log").stdout.splitlines()[0] == (
+        "run,size_bytes,bits_per_weight,ppl,ppl_error,paired_ppl_difference,paired_error,kld,same_top_percent,"
+        "peak_memory_bytes,seconds,note"
+    )

@@ -1,0 +1,62 @@
+"""Every released metric, with its labels. A later release may add to these, and take nothing away."""
+
+import shutil
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import LOGS, RECORDS, replaying, until
+
+MORE_LABELS = {
+    "run_outcome": {"outcome", "cause"},
+    "run_start_time_seconds": set(),
+    "run_duration_seconds": set(),
+    "memory_size_bytes": {"pool"},
+    "memory_available_bytes": {"pool"},
+    "memory_run_bytes": {"pool"},
+    "memory_run_peak_bytes": {"pool"},
+    "load_bytes": set(),
+    "load_size_bytes": set(),
+    "load_ratio": set(),
+    "progress_done": {"unit"},
+    "progress_planned": {"unit"},
+    "progress_ratio": set(),
+    "eta_seconds": set(),
+    "perplexity": set(),
+    "kl_divergence": set(),
+    "tokens_per_second": {"stage"},
+    "forecast_fits": set(),
+    "forecast_needed_bytes": set(),
+    "forecast_available_bytes": set(),
+    "alert": {"kind"},
+}
+
+
+def test_every_metric_and_label(modeltop, replayed):
+    """No one run has them all: a server's record gives the speeds, and a KLD job under way gives the rest."""
+    shutil.copytree(RECORDS / "format-1/script", modeltop.home / "runs/20260101-000000-000", copy_function=shutil.copy)
+    modeltop.detached(*replaying(LOGS / "kld.pipe.log", "--kl-divergence", hold_at="======"))
+
+    def samples():
+        return [
+            sample for family in text_string_to_metric_families(modeltop("metrics").stdout) for sample in family.samples
+        ]
+
+    until(lambda: {"modeltop_kl_divergence", "modeltop_memory_run_bytes"} <= {sample.name for sample in samples()})
+    found = samples()
+    assert {sample.name: set(sample.labels) for sample in found} == {
+        f"modeltop_{name}": {"run", "name", "task", *more} for name, more in MORE_LABELS.items()
+    }
+
+    def values_of(label):
+        return {sample.labels[label] for sample in found if label in sample.labels}
+
+    assert values_of("stage") == {"prompt", "generation"} and "host" in values_of("pool")
+    assert values_of("kind") == {
+        "will_not_fit",
+        "low_memory",
+        "stalled",
+        "non_finite",
+        "save_failed",
+        "error",
+        "disk_low",
+    }
