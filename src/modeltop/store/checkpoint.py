@@ -6,13 +6,14 @@ It is only a cache, until part of the log has been dropped: from then on it alon
 import json
 import os
 
-from modeltop import __version__, codec
+from modeltop import codec
 from modeltop.analysis.fold import Analysis
 from modeltop.store import home
+from modeltop.store.fingerprint import analysis_fingerprint
 
 
 def save(folder: str, analysis: Analysis, durable: bool = False) -> None:
-    data = json.dumps({"version": __version__, "state": codec.encode(analysis)}, separators=(",", ":"))
+    data = json.dumps({"written_by": analysis_fingerprint(), "state": codec.encode(analysis)}, separators=(",", ":"))
     home.replace_file(os.path.join(folder, home.CHECKPOINT), data.encode(), sync=durable)
 
 
@@ -21,6 +22,7 @@ def load(folder: str, any_version: bool) -> Analysis | None:
     try:
         with open(os.path.join(folder, home.CHECKPOINT), "rb") as file:
             saved = json.load(file)
-        return codec.decode(Analysis, saved["state"]) if any_version or saved["version"] == __version__ else None
+        usable = any_version or saved["written_by"] == analysis_fingerprint()
+        return codec.decode(Analysis, saved["state"]) if usable else None
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None

@@ -4,15 +4,15 @@ import json
 import os
 from typing import Any
 
-from modeltop import __version__
 from modeltop.errors import UserError
 from modeltop.store import home
+from modeltop.store.fingerprint import analysis_fingerprint
 
 Summary = dict[str, Any]
 
 
 def write_cache(folder: str, summary: Summary, samples_size: int) -> None:
-    cache = {"version": __version__, "samples_size": samples_size, "summary": summary}
+    cache = {"written_by": analysis_fingerprint(), "samples_size": samples_size, "summary": summary}
     home.replace_file(os.path.join(folder, home.SUMMARY), json.dumps(cache).encode())
 
 
@@ -25,7 +25,7 @@ def _cached(folder: str) -> Summary | None:
             fresh = home.has_recorder(folder)
         else:
             fresh = cache["samples_size"] == os.path.getsize(os.path.join(folder, home.SAMPLES))
-        return summary if fresh and cache["version"] == __version__ else None
+        return summary if fresh and cache["written_by"] == analysis_fingerprint() else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
