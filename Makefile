@@ -22,7 +22,7 @@ test-oom: .venv/installed-dev llama
 	$(BIN)/pytest -m smallvm $(ARGS)
 
 test-faults: .venv/installed-dev llama
-	for round in $$(seq 20); do $(BIN)/pytest -q -n 3 tests/test_faults.py tests/test_crash_points.py || exit; done
+	for round in $$(seq 20); do $(BIN)/pytest -q -n 3 tests/system/test_faults.py tests/unit/test_crash_points.py || exit; done
 
 bench: .venv/installed-dev llama smollm2
 	$(BIN)/pip install -q nvitop
