@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-from modeltop import facts as f
-from modeltop.analysis.fold import Analysis
+from modeltop.analysis.run import Analysis
+from modeltop.core import facts as f
+from modeltop.core.units import GIB, MIB
 from modeltop.probes import system
 from modeltop.recorder.journal import Journal
-from modeltop.units import GIB, MIB
 
 LOGS = Path(__file__).resolve().parents[1] / "tests/logs"
 

@@ -1,9 +1,9 @@
 """Runs of each real shape, as series of samples, for machines that are not here."""
 
-from modeltop import facts as f
-from modeltop.analysis.fold import Analysis
-from modeltop.analysis.view import View
-from modeltop.units import GIB
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
+from modeltop.core import facts as f
+from modeltop.core.units import GIB
 
 GB10 = "ds4: Linux cuda backend set oom_score_adj=1000\nds4: CUDA backend initialized on NVIDIA GB10 (sm_121) dev=0\n"
 PID = 4242

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from modeltop.analysis.fold import Analysis
-from modeltop.analysis.view import View
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
 from modeltop.logs.decoding import Decoder
 from modeltop.reports import as_json
 

@@ -14,11 +14,11 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from modeltop.text import one_line
+from modeltop.core.text import one_line
 from modeltop.tui import themes
 from modeltop.tui.driver import QuietDriver
-from modeltop.widgets.palette import Palette
-from modeltop.widgets.pen import Pen
+from modeltop.widgets.drawing.palette import Palette
+from modeltop.widgets.drawing.pen import Pen
 
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
-from modeltop.snapshot import Perplexity
+from modeltop.core.snapshot import Perplexity
 from modeltop.tui.page import Page
 from modeltop.widgets.banner import keys
 from modeltop.widgets.comparison import draw_comparison

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from modeltop.snapshot import Snapshot
+from modeltop.core.snapshot import Snapshot
 from modeltop.store.source import Source
 from modeltop.tui.log_rows import LogRows
 from modeltop.tui.page import Page
 from modeltop.widgets import banner, layout
-from modeltop.widgets.pen import Line, Span
+from modeltop.widgets.drawing.pen import Line, Span
 
 # Older llama.cpp builds print this for every tensor of every pass, at the level that gives load details.
 _FLOOD = b"collect_imatrix["

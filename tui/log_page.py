@@ -8,12 +8,12 @@ from typing import ClassVar
 from textual import events
 from textual.binding import BindingType
 
+from modeltop.core.units import percent, size
 from modeltop.store.source import Source
 from modeltop.tui.log_rows import SEARCH_BLOCK, LogRows, Row, search_block
 from modeltop.tui.page import Page
-from modeltop.units import percent, size
 from modeltop.widgets.banner import keys
-from modeltop.widgets.pen import Line
+from modeltop.widgets.drawing.pen import Line
 
 _KEYS = (
     ("q", "back"),

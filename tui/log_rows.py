@@ -3,9 +3,9 @@
 from itertools import accumulate
 from typing import NamedTuple
 
+from modeltop.core.text import without_escapes
 from modeltop.store.logfile import LogFile
-from modeltop.text import without_escapes
-from modeltop.widgets.pen import Pen, wrapped
+from modeltop.widgets.drawing.pen import Pen, wrapped
 
 # A longer line is taken in parts that end at multiples of this, so that they are the same from either direction.
 _PART = 2**14

@@ -7,8 +7,8 @@ from textual.geometry import Region
 from textual.message import Message
 from textual.screen import Screen
 
-from modeltop.widgets.drawn import Drawn
-from modeltop.widgets.pen import Line, Pen
+from modeltop.widgets.drawing.lines_widget import Drawn
+from modeltop.widgets.drawing.pen import Line, Pen
 
 if TYPE_CHECKING:
     from modeltop.tui.app import ModeltopApp

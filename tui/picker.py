@@ -7,11 +7,11 @@ from typing import ClassVar
 from textual import events
 from textual.binding import BindingType
 
-from modeltop.store.choices import Entry
+from modeltop.core.units import clock, roughly
+from modeltop.store.picker_entries import Entry
 from modeltop.tui.page import Page
-from modeltop.units import clock, roughly
 from modeltop.widgets.banner import keys, outcome_badge
-from modeltop.widgets.pen import Line
+from modeltop.widgets.drawing.pen import Line
 
 _GROUPS = {
     "live": ("Live runs", "run!"),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from textual import events
 
 from modeltop.tui.page import Page
-from modeltop.widgets.pen import Line
+from modeltop.widgets.drawing.pen import Line
 
 
 class Choice(NamedTuple):

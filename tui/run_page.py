@@ -8,19 +8,20 @@ from typing import ClassVar, NamedTuple
 from textual import events
 from textual.binding import BindingType
 
-from modeltop.errors import UserError
-from modeltop.snapshot import LIVE_OUTCOMES
+from modeltop.core.errors import UserError
+from modeltop.core.snapshot import LIVE_OUTCOMES
+from modeltop.core.units import MIB, clock, count_of
 from modeltop.store import record
-from modeltop.store.bare import LogSource
-from modeltop.store.reader import RecordSource
+from modeltop.store.log_source import LogSource
+from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.source import Source
 from modeltop.tui.dashboard import Dashboard
 from modeltop.tui.question import Choice, Question
-from modeltop.units import MIB, clock, count_of
-from modeltop.widgets import bars, layout
-from modeltop.widgets.pen import Span
-from modeltop.widgets.ppl_panel import point_at
+from modeltop.widgets import layout
+from modeltop.widgets.drawing import bars
+from modeltop.widgets.drawing.pen import Span
+from modeltop.widgets.panels.perplexity import point_at
 
 _BUDGET = 0.03  # of reading between two looks at the keys
 

@@ -7,7 +7,7 @@ from textual.binding import BindingType
 
 from modeltop.tui.page import Page
 from modeltop.widgets.banner import keys
-from modeltop.widgets.pen import Line
+from modeltop.widgets.drawing.pen import Line
 
 Section = tuple[str, Sequence[tuple[str, str]]]
 

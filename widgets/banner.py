@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from modeltop.snapshot import LIVE_OUTCOMES, Snapshot, Verdict
-from modeltop.text import file_name, one_line
-from modeltop.units import clock
-from modeltop.widgets.pen import Line, Pen, Span, Stack, width_of
+from modeltop.core.snapshot import LIVE_OUTCOMES, Snapshot, Verdict
+from modeltop.core.text import file_name, one_line
+from modeltop.core.units import clock
+from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack, width_of
 
 _OUTCOMES = {
     "running": ("●", "run"),

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from modeltop.snapshot import Perplexity
-from modeltop.widgets.canvas import Series
-from modeltop.widgets.chart import chart
-from modeltop.widgets.pen import Line, Pen
-from modeltop.widgets.ppl_panel import point_at
+from modeltop.core.snapshot import Perplexity
+from modeltop.widgets.drawing.canvas import Series
+from modeltop.widgets.drawing.chart import chart
+from modeltop.widgets.drawing.pen import Line, Pen
+from modeltop.widgets.panels.perplexity import point_at
 
 _ROLES = ("run", "warn", "work", "good", "bad", "load")
 _MARKS = "123456789abcdefghijklmnopqrstuvwxyz"

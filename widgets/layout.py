@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from modeltop.snapshot import Snapshot
-from modeltop.widgets import load_panel, memory_panel, work_panel
-from modeltop.widgets.pen import Line, Pen
+from modeltop.core.snapshot import Snapshot
+from modeltop.widgets.drawing.pen import Line, Pen
+from modeltop.widgets.panels import load, memory, work
 
-PANELS = {"memory": memory_panel, "load": load_panel, "work": work_panel}
+PANELS = {"memory": memory, "load": load, "work": work}
 SIDE_BY_SIDE_FROM = 80
 _LABEL = 11
 

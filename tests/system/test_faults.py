@@ -15,16 +15,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeltop import facts as f
-from modeltop.analysis.fold import Analysis
+from modeltop.analysis.run import Analysis
+from modeltop.core import facts as f
+from modeltop.core.units import GIB, MIB
 from modeltop.probes import process
 from modeltop.reports import as_json
 from modeltop.store import allocation, checkpoint, home, record
 from modeltop.store.logfile import LogFile
-from modeltop.store.reader import RecordSource
+from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.samples import SampleWriter
-from modeltop.units import GIB, MIB
 from simulation import Simulation
 from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
 

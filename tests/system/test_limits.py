@@ -9,14 +9,14 @@ import subprocess
 
 import pytest
 
-from modeltop import codec
-from modeltop import facts as f
-from modeltop.analysis.fold import Analysis
-from modeltop.analysis.view import View
-from modeltop.logs.engines import ENGINES
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
+from modeltop.core import codec
+from modeltop.core import facts as f
+from modeltop.core.units import GIB, MIB
+from modeltop.engines import ENGINES
 from modeltop.reports import as_json
-from modeltop.store import bare
-from modeltop.units import GIB, MIB
+from modeltop.store import log_source
 from simulation import PID, Simulation
 from support import LOGS, UNTIL_GO, ending, require, until
 
@@ -122,9 +122,9 @@ def test_no_repeated_message_makes_the_state_grow(engine, live):
 
 
 def test_the_copy_of_a_log_on_the_screen_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(bare, "LARGEST_COPY", MIB)
+    monkeypatch.setattr(log_source, "LARGEST_COPY", MIB)
     (tmp_path / "log").write_bytes(gzip.compress(BEGAN.encode() + b"a line\n" * MIB + b"[1]5.0000,"))
-    with contextlib.closing(bare.LogSource(str(tmp_path / "log"), follow=True)) as source:
+    with contextlib.closing(log_source.LogSource(str(tmp_path / "log"), follow=True)) as source:
         source.poll()
         shown = source.log.read_shown(0, source.log_end)
         assert os.fstat(source.log.descriptor).st_blocks * 512 < 1.3 * MIB and source.snapshot().job.progress.done == 1

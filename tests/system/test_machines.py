@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
+from modeltop.core.units import GIB, MIB
 from modeltop.probes import systemd
-from modeltop.probes.amd import Amd
-from modeltop.probes.apple import Apple
+from modeltop.probes.gpus.amd import Amd
+from modeltop.probes.gpus.apple import Apple
 from modeltop.probes.host import HostProbe
 from modeltop.probes.system import shares_pids_with_kernel
-from modeltop.units import GIB, MIB
 from support import UNTIL_GO, ending, until
 
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from modeltop.probes.output import Destination
-from modeltop.recorder.copier import Copier
+from modeltop.probes.destinations import Destination
+from modeltop.recorder.output.copier import Copier
 from modeltop.store import allocation
 from modeltop.store.logfile import LogFile
 

@@ -8,22 +8,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeltop import facts as f
-from modeltop.analysis.view import View
-from modeltop.store.bare import LogSource
-from modeltop.store.choices import Entry
+from modeltop.analysis.snapshots import View
+from modeltop.core import facts as f
+from modeltop.core.units import GIB
+from modeltop.store.log_source import LogSource
 from modeltop.store.logfile import LogFile
-from modeltop.store.reader import RecordSource
+from modeltop.store.picker_entries import Entry
+from modeltop.store.record_source import RecordSource
 from modeltop.store.source import Source
 from modeltop.tui import run_page
 from modeltop.tui.app import ModeltopApp
 from modeltop.tui.log_rows import LogRows
 from modeltop.tui.picker import Picker
 from modeltop.tui.run_page import RunPage
-from modeltop.units import GIB
-from modeltop.widgets import banner, canvas, layout
-from modeltop.widgets.chart import chart
-from modeltop.widgets.pen import Pen, width_of
+from modeltop.widgets import banner, layout
+from modeltop.widgets.drawing import canvas
+from modeltop.widgets.drawing.chart import chart
+from modeltop.widgets.drawing.pen import Pen, width_of
 from simulation import Simulation, card, founding_load
 from support import LOGS, ROOT
 

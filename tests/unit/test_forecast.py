@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from modeltop import facts as f
-from modeltop.units import GIB
+from modeltop.core import facts as f
+from modeltop.core.units import GIB
 from simulation import GB10, Simulation, card, founding_load
 
 NO_MMAP = ("llama-imatrix", "-m", "m.gguf", "--no-mmap")

@@ -14,15 +14,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeltop.analysis.causes import CAUSES
-from modeltop.events import Failure
-from modeltop.logs.engines import ENGINES
+from modeltop.analysis.advice import CAUSES
+from modeltop.core.events import Failure
+from modeltop.engines import ENGINES
+from modeltop.engines.signal_words import SIGNAL_WORDS
 from modeltop.logs.index import candidates_by_shape, shape_of
-from modeltop.logs.pieces import LONGEST_PIECE
+from modeltop.logs.matching import LONGEST_PIECE
 from modeltop.logs.plans import SEARCH
 from modeltop.logs.scanner import Scanner
-from modeltop.logs.signal_words import SIGNAL_WORDS
-from modeltop.store.bare import LogSource
+from modeltop.store.log_source import LogSource
 from support import LOGS, ending, report_of, until
 
 EVERY_LOG = {path.name: path.read_bytes() for path in sorted(LOGS.iterdir())}

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from modeltop.snapshot import Job
+from modeltop.core.snapshot import Job
 
 _LEAST_PAIRS = 3
 _LEAST_CORRELATION = 0.5

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from modeltop.events import Chunk
-from modeltop.snapshot import Band, Point
+from modeltop.core.events import Chunk
+from modeltop.core.snapshot import Band, Point
 
 MOST_POINTS = 200_000
 _MOST_BANDS = 512

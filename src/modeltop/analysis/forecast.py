@@ -11,9 +11,9 @@ from typing import NamedTuple
 from modeltop.analysis.loading import HEADER_SHARE, MAPPED
 from modeltop.analysis.memory import unified_share
 from modeltop.analysis.series import Rate
-from modeltop.facts import MemoryRead
-from modeltop.snapshot import Forecast, Load
-from modeltop.units import MIB, roughly, size
+from modeltop.core.facts import MemoryRead
+from modeltop.core.snapshot import Forecast, Load
+from modeltop.core.units import MIB, roughly, size
 
 _MOST_POINTS = 64
 _LEAST_SPAN = 0.04

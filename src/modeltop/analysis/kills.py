@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from modeltop.analysis.memory import unified_share
 from modeltop.analysis.step import Step
-from modeltop.snapshot import Evidence
-from modeltop.units import GIB, exact_size, size
+from modeltop.core.snapshot import Evidence
+from modeltop.core.units import GIB, exact_size, size
 
 
 class Shortage(NamedTuple):

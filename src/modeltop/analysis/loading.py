@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from modeltop.analysis.series import History, Rate
-from modeltop.facts import LoadRead
-from modeltop.snapshot import Load
+from modeltop.core.facts import LoadRead
+from modeltop.core.snapshot import Load
 
 LOG_COUNTER = "log counter"
 MAPPED = "mapped pages"

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from modeltop.analysis.series import History, Rate
-from modeltop.events import Device, FreeTable
-from modeltop.facts import Gpu, MemoryRead
-from modeltop.snapshot import Memory, Pool
+from modeltop.core.events import Device, FreeTable
+from modeltop.core.facts import Gpu, MemoryRead
+from modeltop.core.snapshot import Memory, Pool
 
 _RECENT_SECONDS = 10
 

@@ -4,9 +4,9 @@ import re
 import shlex
 from typing import NamedTuple
 
-from modeltop.analysis.fold import inherited_chunks
+from modeltop.analysis.run import inherited_chunks
 from modeltop.analysis.step import Step
-from modeltop.text import MASK
+from modeltop.core.text import MASK
 
 _REPLACED_FLAGS = {"-o", "--output", "--output-file", "--in-file", "--chunk", "--from-chunk", "--chunks"}
 

@@ -9,10 +9,10 @@ from modeltop.analysis.forecast import Forecaster
 from modeltop.analysis.loading import Loading
 from modeltop.analysis.memory import MemoryUse
 from modeltop.analysis.series import Rate
-from modeltop.events import Death, Failure, Result
-from modeltop.facts import ImatrixRead, InputsRead, OutputChecked, ProcessExited, ProcessStarted
-from modeltop.invocation import Invocation, identify
-from modeltop.snapshot import Alert, Evidence, ModelInfo
+from modeltop.core.events import Death, Failure, Result
+from modeltop.core.facts import ImatrixRead, InputsRead, OutputChecked, ProcessExited, ProcessStarted
+from modeltop.core.invocation import Invocation, identify
+from modeltop.core.snapshot import Alert, Evidence, ModelInfo
 
 _MOST_ALERTS = 100
 

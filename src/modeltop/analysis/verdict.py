@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 from modeltop.analysis import kills
-from modeltop.analysis.causes import CAUSES
+from modeltop.analysis.advice import CAUSES
 from modeltop.analysis.loading import HEADER_SHARE
 from modeltop.analysis.resume import resume
 from modeltop.analysis.step import Seen, Step
-from modeltop.events import Death
-from modeltop.facts import Ended, StopAsked
-from modeltop.snapshot import Evidence, Verdict
-from modeltop.text import one_line
-from modeltop.units import count_of, duration, exact_size, signal_name, size
+from modeltop.core.events import Death
+from modeltop.core.facts import Ended, StopAsked
+from modeltop.core.snapshot import Evidence, Verdict
+from modeltop.core.text import one_line
+from modeltop.core.units import count_of, duration, exact_size, signal_name, size
 
 _VAGUE_CAUSES = ("crash", "error")
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGBUS", "SIGFPE", "SIGTRAP", "SIGSYS")

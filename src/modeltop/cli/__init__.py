@@ -10,7 +10,7 @@ import click
 from modeltop import __version__
 from modeltop.cli import inspect_commands, manage_commands, terminal, watch_commands
 from modeltop.cli.options import ascii_option
-from modeltop.errors import UserError, reason
+from modeltop.core.errors import UserError, reason
 
 _OWN_FAILURE = 125
 _EXITS_AS_THE_JOB = ("run", "attach", "wait")

@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from modeltop.cli.terminal import say
-from modeltop.facts import Finding
-from modeltop.invocation import identify, kept_variables, unwrap
+from modeltop.core.facts import Finding
+from modeltop.core.invocation import identify, kept_variables, unwrap
+from modeltop.core.text import mask_secrets, one_line
+from modeltop.core.units import size
 from modeltop.preflight.inputs import Preflight, Room
 from modeltop.probes.gpus import GpuProbe, Gpus
 from modeltop.probes.host import HostProbe
-from modeltop.text import mask_secrets, one_line
-from modeltop.units import size
 
 
 @contextlib.contextmanager

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 
 from modeltop.cli.terminal import note, say
-from modeltop.errors import UserError
+from modeltop.core.errors import UserError
+from modeltop.core.snapshot import Snapshot
+from modeltop.core.units import count_of, signal_number, size
 from modeltop.reports.as_text import verdict_text
-from modeltop.snapshot import Snapshot
 from modeltop.store import home, listing, lookup, record
-from modeltop.store.reader import RecordSource
-from modeltop.units import count_of, signal_number, size
+from modeltop.store.record_source import RecordSource
 
 LEFT_RUNNING = 75
 TIMED_OUT = 124

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from modeltop import __version__
 from modeltop.cli import terminal
 from modeltop.cli.checking import quiet_stdout, read_gpus
+from modeltop.core.units import size
 from modeltop.probes import kernel, process, system, systemd
 from modeltop.probes.exits import ExitWatch
+from modeltop.probes.gpus.nvidia import Nvidia
 from modeltop.probes.host import HostProbe
-from modeltop.probes.nvidia import Nvidia
 from modeltop.store import home
-from modeltop.units import size
 
 Line = tuple[bool | None, str, str]
 _MARKS = {True: "ok", False: "no", None: "--"}

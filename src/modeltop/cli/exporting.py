@@ -9,7 +9,7 @@ import click
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
 from modeltop.cli.terminal import note, say
-from modeltop.errors import UserError, reason
+from modeltop.core.errors import UserError, reason
 from modeltop.reports.metrics import RunCollector
 from modeltop.store import home, listing
 

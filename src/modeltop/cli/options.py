@@ -27,14 +27,14 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 
 def _duration(text: str) -> float:
-    from modeltop.units import parse_duration
+    from modeltop.core.units import parse_duration
 
     return parse_duration(text)
 
 
 def _floor(text: str) -> str:
     """Kept as typed: only the recorder knows what a percentage is of."""
-    from modeltop.units import parse_size
+    from modeltop.core.units import parse_size
 
     if 0 < parse_size(text, whole=2**40) < 2**20:
         raise ValueError(f"{text!r} is less than 1 MiB: give a unit, as in 2G")
@@ -42,8 +42,8 @@ def _floor(text: str) -> str:
 
 
 def _log_limit(text: str) -> int:
+    from modeltop.core.units import parse_size
     from modeltop.store.logfile import SMALLEST_MAX
-    from modeltop.units import parse_size
 
     if (limit := parse_size(text)) < SMALLEST_MAX:
         raise ValueError(f"{text!r} is less than 64K")

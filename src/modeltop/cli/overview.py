@@ -32,7 +32,7 @@ def status(run: str | None, hosts: tuple[str, ...]) -> int:
 
 def _status_of_hosts(run: str | None, hosts: tuple[str, ...]) -> int:
     from modeltop.cli import remote
-    from modeltop.text import one_line
+    from modeltop.core.text import one_line
 
     failed = False
     for answer in remote.ask_all(hosts, ["status", *(["--", run] if run else [])]):
@@ -80,9 +80,9 @@ def _runs_of_hosts(hosts: tuple[str, ...]) -> tuple[list[dict[str, Any]], bool]:
 
 
 def _table(runs: list[dict[str, Any]], with_host: bool) -> list[str]:
+    from modeltop.core.text import one_line
+    from modeltop.core.units import clock, count_of, size
     from modeltop.reports.table import aligned
-    from modeltop.text import one_line
-    from modeltop.units import clock, count_of, size
 
     rows = [["HOST", "ID", "NAME", "STARTED", "TIME", "DISK", "OUTCOME"]]
     for run in runs:

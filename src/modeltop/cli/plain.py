@@ -9,10 +9,10 @@ from types import FrameType
 
 from modeltop.cli import terminal
 from modeltop.cli.control import LEFT_RUNNING, exit_status
-from modeltop.errors import UserError, reason
+from modeltop.core.errors import UserError, reason
 from modeltop.reports.as_text import verdict_text
 from modeltop.store import record
-from modeltop.store.reader import RecordSource
+from modeltop.store.record_source import RecordSource
 
 _ESCALATION = ("SIGINT", "SIGTERM", "SIGKILL")
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import click
 
 from modeltop.cli import terminal
-from modeltop.errors import UserError, reason
-from modeltop.text import one_line
+from modeltop.core.errors import UserError, reason
+from modeltop.core.text import one_line
 
 _SSH_FAILED = 255
 _NOT_INSTALLED = 249  # not 127, which a job's own missing command gives

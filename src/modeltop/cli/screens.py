@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from modeltop.cli import terminal
-from modeltop.errors import UserError
-from modeltop.snapshot import Perplexity, Snapshot
+from modeltop.core.errors import UserError
+from modeltop.core.snapshot import Perplexity, Snapshot
 from modeltop.store import home, lookup, record
-from modeltop.store.reader import RecordSource
+from modeltop.store.record_source import RecordSource
 
 if TYPE_CHECKING:
     from textual.screen import Screen
@@ -50,9 +50,9 @@ def _print_panels(snapshot: Snapshot) -> None:
     from rich.console import Console
     from rich.segment import Segment, Segments
 
+    from modeltop.widgets.drawing.palette import Palette
+    from modeltop.widgets.drawing.pen import Pen
     from modeltop.widgets.layout import final_panels
-    from modeltop.widgets.palette import Palette
-    from modeltop.widgets.pen import Pen
 
     palette, width = Palette(), min(shutil.get_terminal_size().columns, 160)
     lines = final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8))
@@ -101,7 +101,7 @@ def view(target: lookup.Target, speed: float | None = None, from_picker: bool = 
 
         sources.print_report(sources.read(target, revive=True))
         return None
-    from modeltop.store.bare import LogSource
+    from modeltop.store.log_source import LogSource
     from modeltop.store.replay import Replay
     from modeltop.tui.run_page import Leaving, RunPage
 
@@ -132,10 +132,10 @@ def demo(speed: float | None) -> None:
 
 
 def pick() -> None:
-    from modeltop.store import choices
+    from modeltop.store import picker_entries
     from modeltop.tui.picker import Picker
 
-    while entry := _show(lambda: Picker(choices.entries)):
+    while entry := _show(lambda: Picker(picker_entries.entries)):
         if entry.group == "process":
             from modeltop.cli import starting
 

@@ -3,17 +3,17 @@
 import contextlib
 
 from modeltop.cli.terminal import say
+from modeltop.core.snapshot import Job
 from modeltop.reports import as_json, as_text
-from modeltop.snapshot import Job
 from modeltop.store import lookup
-from modeltop.store.bare import LogSource
+from modeltop.store.log_source import LogSource
 from modeltop.store.source import Source
 
 
 def read(target: lookup.Target, revive: bool = False) -> Source:
     """All that there is of it now."""
     if target.is_record:
-        from modeltop.store.reader import RecordSource
+        from modeltop.store.record_source import RecordSource
 
         source: Source = RecordSource(target.path, target.step, revive)
     else:

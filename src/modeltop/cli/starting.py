@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 import click
 
 from modeltop.cli import terminal
-from modeltop.errors import UserError, reason
-from modeltop.invocation import identify, unwrap
+from modeltop.core.errors import UserError, reason
+from modeltop.core.invocation import identify, unwrap
+from modeltop.core.text import mask_command, one_line
+from modeltop.core.units import parse_size
 from modeltop.store import record, starter
-from modeltop.text import mask_command, one_line
-from modeltop.units import parse_size
 
 _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")  # renamed in May 2026: builds know one or the other
 _VERBOSITY_FLAGS = ("-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--log-disable")
@@ -92,10 +92,10 @@ def launch(command: tuple[str, ...], options: Options) -> int:
 
 def attach(target: str, log: str | None, options: Options) -> int:
     from modeltop.probes.host import HostProbe
-    from modeltop.store import choices
+    from modeltop.store import picker_entries
 
     pid = _pid_of(target)
-    if folder := choices.folder_recording(pid, choices.recorded_pids()):
+    if folder := picker_entries.folder_recording(pid, picker_entries.recorded_pids()):
         ignored = [flag for flag, given in (("--log", log), ("--name", options.name)) if given]
         terminal.note(
             f"it is recorded already, as {os.path.basename(folder)}" + "".join(f"; {f} is ignored" for f in ignored)

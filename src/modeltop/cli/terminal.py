@@ -66,7 +66,7 @@ def say(text: str, to_stderr: bool = False, end: str = "\n") -> None:
 
 
 def note(text: str) -> None:
-    from modeltop.text import one_line
+    from modeltop.core.text import one_line
 
     with contextlib.suppress(OSError):
         say(f"modeltop: {one_line(text, 2000)}", to_stderr=True)

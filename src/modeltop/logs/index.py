@@ -8,7 +8,7 @@ import unicodedata
 from functools import cache, lru_cache
 from typing import TypeVar
 
-from modeltop.logs.engines import ENGINES
+from modeltop.engines import ENGINES
 from modeltop.logs.pattern import Pattern
 
 Answer = TypeVar("Answer")

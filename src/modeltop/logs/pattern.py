@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from modeltop.events import Event, Failure
+from modeltop.core.events import Event, Failure
 
 Events = Event | list[Event] | None
 

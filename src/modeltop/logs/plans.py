@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from modeltop.logs import pieces
+from modeltop.logs import matching
 from modeltop.logs.index import Memo, candidates_by_shape, shape_of
 
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 
     start: int
     end: int
-    hits: list[pieces.Hit]
+    hits: list[matching.Hit]
     is_plain: bool
 
 
@@ -35,15 +35,15 @@ class _Plans(Memo[Plan]):
     def work_out(self, outline: bytes) -> Plan:
         if not candidates_by_shape()[shape_of(outline)]:
             return ()
-        if len(outline) > pieces.LONGEST_MESSAGE or outline[:1] == b"{" or b"\\u" in outline:  # JSON
+        if len(outline) > matching.LONGEST_MESSAGE or outline[:1] == b"{" or b"\\u" in outline:  # JSON
             return SEARCH
         plan = []
-        for start, end in pairwise((0, *pieces.cuts(outline, complete=True))):
+        for start, end in pairwise((0, *matching.cuts(outline, complete=True))):
             piece = outline[start:end]
-            candidates, text = candidates_by_shape()[shape_of(piece)], pieces.decoded(piece)
+            candidates, text = candidates_by_shape()[shape_of(piece)], matching.decoded(piece)
             if any(pattern.names_digits for pattern, _ in candidates):
                 return SEARCH
-            if hits := pieces.locate(text, candidates):
+            if hits := matching.locate(text, candidates):
                 plan.append(Piece(start, end, hits, text.encode() == piece))
         return tuple(plan)
 

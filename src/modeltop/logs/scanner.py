@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
 
-from modeltop.events import Dots, Found
-from modeltop.logs import pieces
+from modeltop.core.events import Dots, Found
+from modeltop.logs import matching
 from modeltop.logs.index import candidates_by_shape, shape_of
-from modeltop.logs.pieces import LONGEST_PIECE
+from modeltop.logs.matching import LONGEST_PIECE
 from modeltop.logs.plans import SEARCH, Plan, outline_of, plans_by_outline
 
 # llama.cpp's --log-jsonl, and Docker's log files. Each record holds a fragment of the plain log.
@@ -78,7 +78,7 @@ class Scanner:
                 self._unwrap(message, offset, found)
                 return len(line)
         start = 0
-        for end in pieces.cuts(line, complete):
+        for end in matching.cuts(line, complete):
             _read_piece(line[start:end], offset + start, found)
             start = end
         return start
@@ -92,15 +92,15 @@ class Scanner:
 def _follow(plan: Plan, line: bytes, offset: int, found: list[Found]) -> None:
     for start, end, hits, is_plain in plan:
         piece = line[start:end]
-        pieces.read(piece.decode() if is_plain else pieces.decoded(piece), hits, offset + start, found)
+        matching.read(piece.decode() if is_plain else matching.decoded(piece), hits, offset + start, found)
 
 
 def _read_piece(piece: bytes, offset: int, found: list[Found]) -> None:
     if (plan := plans_by_outline()[outline_of(piece)]) is not SEARCH:
         _follow(plan, piece, offset, found)
     elif candidates := candidates_by_shape()[shape_of(piece)]:
-        text = pieces.decoded(piece)
-        pieces.read(text, pieces.locate(text, candidates), offset, found)
+        text = matching.decoded(piece)
+        matching.read(text, matching.locate(text, candidates), offset, found)
 
 
 def _message_in(record: bytes) -> bytes | None:

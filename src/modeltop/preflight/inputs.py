@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, TypeVar
 
-from modeltop.errors import reason
-from modeltop.facts import Finding, Gpu, Host
+from modeltop.core.errors import reason
+from modeltop.core.facts import Finding, Gpu, Host
+from modeltop.core.invocation import Invocation
+from modeltop.core.units import count_of, size
+from modeltop.fit.estimate import Estimate, estimate
 from modeltop.gguf.binary import DamagedFile, open_regular
 from modeltop.gguf.imatrix import read_imatrix
 from modeltop.gguf.kld_base import KldBase, read_kld_base
 from modeltop.gguf.model import Model, read_model, shards
-from modeltop.invocation import Invocation
-from modeltop.preflight.memory import Estimate, estimate
-from modeltop.units import count_of, size
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from modeltop.invocation import identify, is_wrapper
+from modeltop.core.invocation import identify, is_wrapper
+from modeltop.core.text import file_name
 from modeltop.probes import load, process
 from modeltop.probes.system import read_link, read_text
-from modeltop.text import file_name
 
 # These handle model files without running them.
 UTILITIES = {

@@ -3,10 +3,10 @@
 import mmap
 from dataclasses import replace
 
-from modeltop.facts import Host
+from modeltop.core.facts import Host
+from modeltop.core.units import KIB
 from modeltop.probes import cgroup
 from modeltop.probes.system import LINUX, number_after, read_text
-from modeltop.units import KIB
 
 _MEMINFO = ("MemTotal:", "MemAvailable:", "MemFree:", "SwapTotal:", "SwapFree:")
 

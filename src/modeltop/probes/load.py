@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from modeltop.invocation import MODEL_SUFFIXES
+from modeltop.core.invocation import MODEL_SUFFIXES
+from modeltop.core.units import GIB, KIB, MIB
 from modeltop.probes import process
 from modeltop.probes.system import LINUX, number_after, read_text
-from modeltop.units import GIB, KIB, MIB
 
 _SMAPS_LIMIT = 2 * GIB  # above this, one read of smaps takes too long
 _MOST_READ_BEFORE = 256 * MIB

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from modeltop.facts import Usage
+from modeltop.core.facts import Usage
+from modeltop.core.units import KIB
 from modeltop.probes.system import LINUX, list_folder, number_after, read_link, read_text, uptime
-from modeltop.units import KIB
 
 T = TypeVar("T")
 _TICKS = os.sysconf("SC_CLK_TCK")

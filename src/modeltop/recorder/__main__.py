@@ -7,8 +7,8 @@ import shutil
 import signal
 import sys
 
-from modeltop import codec
-from modeltop.errors import UserError, reason
+from modeltop.core import codec
+from modeltop.core.errors import UserError, reason
 from modeltop.recorder import begin
 from modeltop.store.starter import Orders
 

@@ -8,18 +8,18 @@ import subprocess
 import time
 from dataclasses import replace
 
-from modeltop import facts as f
-from modeltop.analysis.fold import Analysis
-from modeltop.errors import UserError, reason
+from modeltop.analysis.run import Analysis
+from modeltop.core import facts as f
+from modeltop.core.errors import UserError, reason
+from modeltop.core.text import mask_command
+from modeltop.core.units import duration
 from modeltop.probes import process, system
-from modeltop.recorder import copier
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.loop import Recorder
+from modeltop.recorder.output import copier
 from modeltop.store import home, record
-from modeltop.store.reader import RecordSource
+from modeltop.store.record_source import RecordSource
 from modeltop.store.starter import Orders
-from modeltop.text import mask_command
-from modeltop.units import duration
 
 _PR_SET_CHILD_SUBREAPER = 36
 

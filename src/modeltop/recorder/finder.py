@@ -3,7 +3,7 @@
 import time
 
 from modeltop.analysis.step import Step
-from modeltop.invocation import identify
+from modeltop.core.invocation import identify
 from modeltop.probes import discover, load, process
 from modeltop.recorder.tree import Member, Tree
 

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from modeltop.facts import Fact, StopAsked
+from modeltop.core.facts import Fact, StopAsked
+from modeltop.core.units import GIB, signal_name
 from modeltop.probes.host import HostProbe
 from modeltop.recorder.tree import Tree
-from modeltop.units import GIB, signal_name
 
 GRACE = 5.0
 _FASTEST_FILL = 6 * GIB  # a second

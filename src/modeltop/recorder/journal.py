@@ -5,16 +5,16 @@ import fcntl
 import os
 import time
 
-from modeltop import facts as f
-from modeltop.analysis.fold import Analysis
-from modeltop.analysis.view import View
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
+from modeltop.core import facts as f
+from modeltop.core.units import MIB, size
 from modeltop.probes.system import uptime
 from modeltop.reports.summary import summarize
 from modeltop.store import checkpoint, home, listing, record
 from modeltop.store.logfile import LogFile
-from modeltop.store.reader import read_log
+from modeltop.store.record_source import read_log
 from modeltop.store.samples import SampleWriter
-from modeltop.units import MIB, size
 
 LARGEST_SAMPLES = 12 * MIB
 _THINNED_SLOTS = 1000

@@ -9,23 +9,23 @@ import subprocess
 import time
 from collections.abc import Sequence
 
-from modeltop import facts as f
 from modeltop.analysis.step import Step
-from modeltop.invocation import is_container_client, is_wrapper, timeout_of
+from modeltop.core import facts as f
+from modeltop.core.invocation import is_container_client, is_wrapper, timeout_of
+from modeltop.core.text import mask_command, mask_secrets, one_line
+from modeltop.core.units import parse_size, signal_name
 from modeltop.probes import discover, kernel, process
+from modeltop.probes.destinations import Destination
 from modeltop.probes.exits import ExitWatch
-from modeltop.probes.output import Destination
-from modeltop.recorder.copier import Copier
 from modeltop.recorder.finder import Finder
 from modeltop.recorder.guard import Guard
 from modeltop.recorder.hooks import Hooks
-from modeltop.recorder.job import Inspector, JobWatch
 from modeltop.recorder.journal import Journal
+from modeltop.recorder.output.copier import Copier
 from modeltop.recorder.sampler import Sampler
+from modeltop.recorder.step_watch import Inspector, JobWatch
 from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
 from modeltop.store import record
-from modeltop.text import mask_command, mask_secrets, one_line
-from modeltop.units import parse_size, signal_name
 
 _LINGER = 1.5  # for a job that its script left in the background, and that is not a model program yet
 _DRAIN = 0.3

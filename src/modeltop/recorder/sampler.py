@@ -2,13 +2,13 @@
 
 import time
 
-from modeltop.analysis.watch import low_mark
-from modeltop.facts import MemoryRead
+from modeltop.analysis.readings import low_mark
+from modeltop.core.facts import MemoryRead
+from modeltop.core.units import MIB
 from modeltop.preflight.inputs import Room
 from modeltop.probes.gpus import GpuProbe
 from modeltop.probes.host import HostProbe
 from modeltop.recorder.tree import Tree
-from modeltop.units import MIB
 
 _YOUNG = 600.0
 _HEARTBEAT_YOUNG, _HEARTBEAT = 2.0, 6.0

@@ -6,8 +6,8 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from modeltop.facts import Usage
-from modeltop.invocation import is_container_client
+from modeltop.core.facts import Usage
+from modeltop.core.invocation import is_container_client
 from modeltop.probes import discover, process
 
 HOOK_VARIABLE = "MODELTOP_RUN"

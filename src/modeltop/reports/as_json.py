@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from modeltop.snapshot import Job, Snapshot
+from modeltop.core.snapshot import Job, Snapshot
 
 SCHEMA = 1
 Json = dict[str, Any]

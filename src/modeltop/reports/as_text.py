@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from modeltop.snapshot import Job, Snapshot, Verdict
-from modeltop.text import file_name, without_escapes
-from modeltop.units import clock, count_of, duration, exact_size, percent, size
+from modeltop.core.snapshot import Job, Snapshot, Verdict
+from modeltop.core.text import file_name, without_escapes
+from modeltop.core.units import clock, count_of, duration, exact_size, percent, size
 
 _MOST_ALERTS = 5
 _MOST_STEPS = 20

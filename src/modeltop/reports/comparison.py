@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from modeltop.analysis.compare import Row
-from modeltop.text import one_line
-from modeltop.units import duration, size
+from modeltop.core.text import one_line
+from modeltop.core.units import duration, size
 
 _HEADINGS = ("run", "size", "BPW", "PPL", "paired ΔPPL", "KLD", "same top", "peak memory", "time", "note")
 _CSV_HEADINGS = (

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from modeltop.core.text import one_line
 from modeltop.reports.summary import Summary
-from modeltop.text import one_line
 
 _ALERT_KINDS = ("will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low")
 HELP = {

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from modeltop.core.snapshot import Job, Pool, Snapshot
+from modeltop.core.units import clock, percent
 from modeltop.reports.as_json import run_object
-from modeltop.snapshot import Job, Pool, Snapshot
-from modeltop.units import clock, percent
 
 Summary = dict[str, Any]
 

@@ -6,8 +6,8 @@ It is only a cache, until part of the log has been dropped: from then on it alon
 import json
 import os
 
-from modeltop import codec
-from modeltop.analysis.fold import Analysis
+from modeltop.analysis.run import Analysis
+from modeltop.core import codec
 from modeltop.store import home
 from modeltop.store.fingerprint import analysis_fingerprint
 

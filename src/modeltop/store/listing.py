@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from modeltop.errors import UserError
+from modeltop.core.errors import UserError
 from modeltop.store import home
 from modeltop.store.fingerprint import analysis_fingerprint
 
@@ -35,7 +35,7 @@ def summary_of(folder: str) -> Summary:
     name = os.path.basename(folder)
     if (summary := _cached(folder)) is not None:
         return summary | {"id": name}
-    from modeltop.store.reader import summarize_record
+    from modeltop.store.record_source import summarize_record
 
     try:
         return summarize_record(folder) | {"id": name}

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from modeltop.errors import UserError
+from modeltop.core.errors import UserError
 from modeltop.store import home, listing
 
 

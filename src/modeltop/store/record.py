@@ -7,9 +7,9 @@ import shutil
 import signal
 import time
 
-from modeltop import codec
-from modeltop.errors import UserError, reason
-from modeltop.facts import Run
+from modeltop.core import codec
+from modeltop.core.errors import UserError, reason
+from modeltop.core.facts import Run
 from modeltop.probes import process, system
 from modeltop.store import home
 

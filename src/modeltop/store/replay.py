@@ -3,13 +3,13 @@
 import pickle
 import time
 
-from modeltop import events as e
-from modeltop.analysis.fold import Analysis
-from modeltop.analysis.view import View
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
+from modeltop.core import events as e
 from modeltop.logs.scanner import Scanner
-from modeltop.store.bare import LogSource
+from modeltop.store.log_source import LogSource
 from modeltop.store.logfile import LogFile
-from modeltop.store.reader import RecordSource, read_log
+from modeltop.store.record_source import RecordSource, read_log
 from modeltop.store.source import Source, deadline_for
 
 _BOOKMARKS = 24

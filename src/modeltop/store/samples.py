@@ -7,10 +7,10 @@ import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from modeltop import codec
-from modeltop.facts import KINDS, Fact, LoadRead, MemoryRead, Run, Sample, Tick
+from modeltop.core import codec
+from modeltop.core.facts import KINDS, Fact, LoadRead, MemoryRead, Run, Sample, Tick
+from modeltop.core.units import KIB, MIB
 from modeltop.store import allocation, home
-from modeltop.units import KIB, MIB
 
 LONGEST_LINE = 16 * MIB
 _KIND_NAMES = {kind: name for name, kind in KINDS.items()}

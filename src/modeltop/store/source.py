@@ -3,12 +3,12 @@
 import time
 from abc import ABC, abstractmethod
 
-from modeltop.analysis.fold import Analysis
-from modeltop.analysis.view import View
-from modeltop.errors import UserError
-from modeltop.snapshot import Snapshot
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
+from modeltop.core.errors import UserError
+from modeltop.core.snapshot import Snapshot
+from modeltop.core.units import count_of
 from modeltop.store.logfile import LogFile
-from modeltop.units import count_of
 
 
 class Source(ABC):

@@ -10,8 +10,8 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 
-from modeltop import codec
-from modeltop.errors import UserError, reason
+from modeltop.core import codec
+from modeltop.core.errors import UserError, reason
 from modeltop.store import home, record
 
 

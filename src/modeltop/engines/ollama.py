@@ -1,0 +1,61 @@
+"""Ollama's server. Its runners also print llama.cpp's lines."""
+
+from modeltop.core import events as e
+from modeltop.core.units import in_bytes
+from modeltop.logs.pattern import COUNT, NUMBER, Engine, Pattern, failure
+
+_SIGNALS = {
+    "killed": "SIGKILL",
+    "aborted": "SIGABRT",
+    "segmentation fault": "SIGSEGV",
+    "illegal instruction": "SIGILL",
+    "bus error": "SIGBUS",
+}
+
+# fmt: off
+ENGINE = Engine("ollama", (
+    Pattern('server config env=|msg="server config"', e.Began("config"), 'routes.go:1205: INFO server config env="map[]"',
+            task="serve"),
+    Pattern("Listening on", lambda m: e.Ready(m[1]), 'source=routes.go:1256 msg="Listening on 127.0.0.1:11434 (version 0.5.12)"',
+            r"Listening on (\S{1,200}) \(version ", "serve"),
+    Pattern('msg="starting llama server"|msg="starting runner"|msg="starting llama-server"',
+            lambda m: [e.Began("runner", load=True), e.LOADING, e.Model(path=m[1])],
+            'msg="starting llama server" cmd="/usr/bin/ollama runner --model /blobs/sha256-61 --ctx-size 8192"',
+            r'msg="starting (?:llama.server|runner)" cmd=".{0,400}?--model (\S{1,1024})', "serve"),
+    Pattern("waiting for llama runner to start responding|llm server loading model", e.LOADING,
+            'msg="waiting for server to become available" status="llm server loading model"', task="serve"),
+    Pattern("model load progress", lambda m: e.LoadCounter(fraction=min(float(m[1]), 1.0)),
+            'level=DEBUG source=server.go:625 msg="model load progress 0.18"', rf"model load progress ({NUMBER})", "serve"),
+    Pattern("num_tensors=", lambda m: e.Model(name=m[1] or m[2]),
+            'msg="" architecture=qwen3 file_type=Q4_K_M name="Qwen3 8B" description="" num_tensors=399',
+            r'file_type=\S+ name=(?:"([^"]{0,200})"|(\S{1,200}))', "serve"),
+    Pattern("layers.offload=", lambda m: e.Layers(int(m[2]), int(m[1])), "msg=offload layers.model=65 layers.offload=65",
+            rf"layers\.model=({COUNT}) layers\.offload=({COUNT})", "serve"),
+    Pattern('msg="model weights"|msg="kv cache"|msg="compute graph"',
+            lambda m: e.Buffer(m[2], {"m": "weights", "k": "KV", "c": "compute"}[m[1][0]], in_bytes(m[3], m[4])),
+            'msg="model weights" device=CUDA0 size="4.3 GiB"',
+            rf'msg="(model weights|kv cache|compute graph)" (?:device|buffer)=(\w+) size="({NUMBER}) (\w+)"', "serve"),
+    Pattern("runner started in|llama-server started in", [e.LOADED, e.Ready()],
+            'msg="llama runner started in 51.75 seconds"', task="serve"),
+    failure("timed out waiting for llama", "timeout", "the load outlasted Ollama's time limit",
+            'msg="error loading llama server" error="timed out waiting for llama runner to start - progress 0.00 - "',
+            "Raise the limit with OLLAMA_LOAD_TIMEOUT=30m, or move the models to a faster disk.", task="serve"),
+    failure("model requires more system memory|model request too large for system", "out_of_memory",
+            "Ollama refused a model that needs more RAM than is free",
+            'error="model requires more system memory (13.7 GiB) than is available (7.9 GiB)"',
+            regex=r"model requires more system memory \(|model request too large for system", task="serve"),
+    failure("not supported by your version of Ollama", "unsupported_model", "this version does not know the model",
+            'error="this model is not supported by your version of Ollama. You may need to upgrade"', "Update Ollama.",
+            task="serve"),
+    Pattern("signal:", lambda m: e.Death(_SIGNALS[" ".join(m[1].split())]),
+            'error="llama runner process has terminated: signal: killed"',
+            rf"llama.(?:runner|server) (?:process has terminated:|exited with error:|terminated\" error=\") ?signal: ({'|'.join(_SIGNALS)})",
+            "serve"),
+    failure('process has terminated|error loading llama server|llama runner terminated|msg="Load failed"', "error",
+            "its runner ended",
+            'msg="error loading llama server" error="llama runner process has terminated: exit status 2"',
+            task="serve"),
+    failure("Error: listen tcp", "error", "its port is taken", "Error: listen tcp 127.0.0.1:11434: bind: address already in use",
+            "Ollama may be running already, as a service: `modeltop attach ollama`.", task="serve"),
+))
+# fmt: on

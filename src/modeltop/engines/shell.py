@@ -1,0 +1,85 @@
+"""What shells, supervisors and people's wrapper scripts print around a job. Read by shape, in any language."""
+
+import re
+
+from modeltop.core import events as e
+from modeltop.core.units import GIB, KIB, MIB, in_bytes, signal_name
+from modeltop.engines.signal_words import SIGNAL_WORDS
+from modeltop.logs.pattern import Engine, Events, Pattern, failure
+
+_SIGNAL_BY_WORD = {word: signal for signal, words in SIGNAL_WORDS.items() for word in words.split("|")}
+_OTHER_WORDS = {"Abort trap": "SIGABRT", "Hangup": "SIGHUP", "Broken pipe": "SIGPIPE", "File size limit": "SIGXFSZ"}
+_SIGNAL_BY_WORD |= _OTHER_WORDS
+_ZSH_WORDS = {
+    "killed": "SIGKILL",
+    "terminated": "SIGTERM",
+    "abort": "SIGABRT",
+    "IOT instruction": "SIGABRT",
+    "segmentation fault": "SIGSEGV",
+    "illegal hardware instruction": "SIGILL",
+    "bus error": "SIGBUS",
+}
+_LONGEST_FIRST = sorted(_SIGNAL_BY_WORD, key=len, reverse=True)
+_AMOUNT = r"(\d{1,15}(?:[.,]\d)?(?:[KMGT]i?|B)?)"
+
+
+def _job_report(found: re.Match[str]) -> Events:
+    """bash's `script: line 8: PID Killed      command`. An unknown word counts only with bash's padding after it."""
+    said = " ".join(found[2].split())
+    signal = next((_SIGNAL_BY_WORD[word] for word in _LONGEST_FIRST if said.startswith(word)), None)
+    if signal or (re.match(r"[^\W\d][^\d:=]{2,22}?\s{3,}\S", found[2]) and not re.match("Done|Exit|Fertig", said)):
+        return e.Death(signal, int(found[1]))
+    return None
+
+
+def _word_alone(signal: str, words: str) -> Pattern:
+    """An interactive shell prints only the word, often straight after the job's last, unfinished line."""
+    either = "|".join(re.escape(word).replace("\\ ", " ") for word in words.split("|"))
+    word = rf"(?:{either})(?:: \d+)?(?: \([^()]{{1,40}}\))?"
+    last_on_its_line = rf"(?<![^\W\d]){word}(?=\s*(?:\|\s*)?$| \[\d\d:| \S{{0,80}}[$#] )"
+    regex = rf"{last_on_its_line}|(?:^|(?<=,)|\[\d+\][+-]? ){word}\s{{3,}}(?=\S)"
+    return Pattern(words, e.Death(signal), words.split("|")[0], regex)
+
+
+def _free_table(found: re.Match[str]) -> Events:
+    """The memory row of `free`. Unless it has -h, only the size of the total hints at the unit."""
+    cells = [re.match(r"([\d.]+)(\w*)", cell.replace(",", ".")) for cell in found.groups()]
+    amounts = [(cell[1], cell[2]) for cell in cells if cell]
+    estimated = not amounts[0][1]
+    guess = next((unit for unit, most in ((GIB, 3e3), (MIB, 3e6), (KIB, 3e9)) if float(amounts[0][0]) < most), 1)
+    total, used, free, _, cache, available = (in_bytes(n, unit) * (guess if estimated else 1) for n, unit in amounts)
+    if total and available <= total and 0.8 * total - guess * 2 <= used + free + cache <= 2 * total:
+        return e.FreeTable(total, free, cache, available, estimated)
+    return None
+
+
+# fmt: off
+ENGINE = Engine(None, (
+    Pattern(".sh:|sh:|: line :|" + "|".join(_SIGNAL_BY_WORD), _job_report,
+            "./quant.sh: Zeile 8: 51234 Getötet                 ./llama-imatrix -m m.gguf",
+            r"[:：] ?(?:[^\s\d:]{1,12} ?\d{1,6}(?: ?[^\s\d:]{1,3})?|\d{1,6}\.? ?[^\s\d:]{1,12}) ?[:：] ?(\d{1,8}) (?=(\S.{0,60}))"),
+    *(_word_alone(signal, words) for signal, words in SIGNAL_WORDS.items()),
+    _word_alone("SIGABRT", "Abort trap"),
+    Pattern("|".join(_ZSH_WORDS), lambda m: e.Death(_ZSH_WORDS[" ".join(m[2].split())], int(m[1]) if m[1] else None),
+            "zsh: killed     ./llama-cli -m a.gguf", rf"(?:zsh:|\[\d+\] (?:[+-] )?(\d{{1,8}})) ({'|'.join(_ZSH_WORDS)})\b"),
+    Pattern("terminated by signal", lambda m: e.Death(m[1] or signal_name(int(m[2]))),
+            "fish: Job 1, './llama-cli' terminated by signal SIGKILL (Forced quit)",
+            r"' terminated by signal (SIG[A-Z]{2,6})|Command terminated by signal (\d\d?)"),
+    Pattern("^C", e.Death("SIGINT"), "[24]nan,^C", r"(?<![\w^\"'`])\^C(?![\w\"'`])"),
+    Pattern("Main process exited", lambda m: e.Death(f"SIG{m[1]}"),
+            "systemd[1]: llama.service: Main process exited, code=killed, status=9/KILL",
+            r"Main process exited, code=(?:killed|dumped), status=\d+/([A-Z]{2,6})"),
+    Pattern("oom-kill|killed by the OOM killer|ut of memory: Killed process|oom_kill event|systemd-oomd killed",
+            [e.Death("SIGKILL"), e.Note("oom_killed")], "systemd[1]: llama.service: Failed with result 'oom-kill'.",
+            r"Failed with result 'oom-kill'|killed by the OOM killer|ut of memory: Killed process \d+"
+            r"|Detected \d+ oom[-_]kill event|systemd-oomd killed \d+"),
+    failure("DUE TO TIME LIMIT", "timeout", "Slurm's time limit ran out",
+            "slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***", "Raise --time."),
+    Pattern("rc=|RC=|exit code|exit status|exit=|EXIT=|Exit code|exit_code", lambda m: e.Status(int(m[1])), "[11:27:50] rc=0",
+            r"(?i)(?<![\w\"=-])(?<!terminated:\s)(?:rc|exit(?:[\s_](?:code|status))?)(?:=|:? )(\d{1,3})(?![\w.\"])"),
+    Pattern("[::]", lambda m: e.Stamp(int(m[1]) * 3600 + int(m[2]) * 60 + int(m[3])), "[11:21:16] START",
+            r"\[([01]\d|2[0-3]):([0-5]\d):([0-5]\d)\]"),
+    Pattern(":$|：$|GiGi|MiGi|GiMi|MiMi|Gi.Gi|Gi,Gi|Mem:", _free_table, "메모리: 121 8 5 0 110 113",
+            rf"[:：](?<!\d[:：]) {' '.join([_AMOUNT] * 6)}(?![\w.,]| \d+(?!\S))"),
+))
+# fmt: on

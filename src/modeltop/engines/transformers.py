@@ -1,0 +1,25 @@
+"""Hugging Face transformers."""
+
+from modeltop.core import events as e
+from modeltop.logs.pattern import COUNT, Engine, Pattern, failure
+
+# fmt: off
+ENGINE = Engine("transformers", (
+    Pattern("Loading checkpoint shards:|Loading weights:",
+            lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
+            "Loading checkpoint shards:  50%|█████     | 1/2 [00:01<00:01,  1.83s/it]",
+            rf"Loading (?:checkpoint shards|weights): \d+%\|[^|]{{0,600}}\| ({COUNT})/({COUNT}) "),
+    failure("Transformers does not recognize this architecture|Unrecognized configuration class", "unsupported_model",
+            "this version does not know the model's architecture",
+            "ValueError: The checkpoint has model type `new` but Transformers does not recognize this architecture.",
+            "Update transformers."),
+    failure("is not a local folder and is not a valid model|does not appear to have a file named|Error no file named",
+            "missing_file", "the model's files were not found",
+            "OSError: nope is not a local folder and is not a valid model identifier"),
+    failure("Error while deserializing header", "bad_model_file", "a safetensors file is cut short or corrupt",
+            "safetensors_rust.SafetensorError: Error while deserializing header: MetadataIncompleteBuffer"),
+    failure("probability tensor contains either", "non_finite", "the model's output is not a number",
+            "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
+            "Load the model as bfloat16 or float32: float16 overflows on some models."),
+))
+# fmt: on

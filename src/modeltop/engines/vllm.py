@@ -1,0 +1,46 @@
+"""vLLM."""
+
+from modeltop.core import events as e
+from modeltop.core.units import in_bytes
+from modeltop.logs.pattern import COUNT, NUMBER, Engine, Pattern, failure
+
+# fmt: off
+ENGINE = Engine("vllm", (
+    Pattern("vLLM API server version|vLLM server version", e.Began("version"),
+            "INFO 05-02 10:00:01 [api_server.py:1043] vLLM API server version 0.8.5", task="serve"),
+    Pattern("LLM engine (v", lambda m: [e.LOADING, e.Model(name=m[1])],
+            "INFO [core.py:58] Initializing a V1 LLM engine (v0.8.5) with config: model='Qwen/Qwen3-8B', tokenizer=",
+            r"LLM engine \(v\S+\) with config: model='([^']{1,200})'"),
+    Pattern("Starting to load model", lambda m: [e.LOADING, e.Model(path=m[1], name=m[1])],
+            "INFO [gpu_model_runner.py:1329] Starting to load model Qwen/Qwen3-8B...", r"Starting to load model (\S{1,200}?)\.\.\."),
+    Pattern("% Completed", lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
+            "Loading safetensors checkpoint shards:  60% Completed | 3/5 [00:03<00:04,  1.10it/s]",
+            rf"Loading \w+ (?:checkpoint shards|using [\w\s]{{1,40}}): \d+% Completed \| ({COUNT})/({COUNT}) "),
+    Pattern("Model loading took|Loading model weights took",
+            lambda m: [e.Buffer("GPU", "weights", in_bytes(m[1], "G")), e.LOADED],
+            "INFO [gpu_model_runner.py:1347] Model loading took 15.2683 GiB and 4.1 seconds", rf" took ({NUMBER}) Gi?B"),
+    Pattern("Available KV cache memory", lambda m: e.Buffer("GPU", "KV", in_bytes(m[1], "G")),
+            "INFO [gpu_worker.py:255] Available KV cache memory: 5.20 GiB", rf"Available KV cache memory: ({NUMBER}) GiB"),
+    Pattern("Starting vLLM API server|Starting vLLM server", e.SERVING,
+            "INFO [api_server.py:1090] Starting vLLM API server on http://0.0.0.0:8000", task="serve"),
+    Pattern("Application startup complete", e.Ready(), "INFO:     Application startup complete.", task="serve",
+            shows_engine=False),
+    Pattern("Uvicorn running on", lambda m: e.Ready(m[1]), "INFO:     Uvicorn running on http://0.0.0.0:8000 (Press CTRL+C",
+            r"Uvicorn running on (\S{1,200})", "serve", shows_engine=False),
+    Pattern("Avg prompt throughput", lambda m: e.Speed(float(m[1]) or None, float(m[2]) or None),
+            "Engine 000: Avg prompt throughput: 12.1 tokens/s, Avg generation throughput: 48.3 tokens/s, Running: 1 reqs",
+            rf"Avg prompt throughput: ({NUMBER}) tokens/s, Avg generation throughput: ({NUMBER}) "),
+    Pattern("Shutting down FastAPI", e.SHUTDOWN, "INFO [launcher.py:79] Shutting down FastAPI HTTP server.", task="serve"),
+    failure("No available memory for the cache blocks|larger than the available KV cache|can be stored in KV cache",
+            "gpu_out_of_memory", "the GPU has no room for the KV cache",
+            "ValueError: No available memory for the cache blocks. Try increasing `gpu_memory_utilization`",
+            "Lower --max-model-len, or raise --gpu-memory-utilization."),
+    failure("less than desired GPU memory utilization", "gpu_out_of_memory", "less of the GPU is free than it asks for",
+            "ValueError: Free memory on device (3.1/23.6 GiB) on startup is less than desired GPU memory utilization",
+            "Free the GPU, or lower --gpu-memory-utilization."),
+    failure("are not supported for now", "unsupported_model", "this version does not know the model's architecture",
+            "ValueError: Model architectures ['NewForCausalLM'] are not supported for now.", "Update vLLM."),
+    failure("Engine core initialization failed|Engine process failed to start|EngineCore failed to start|EngineDeadError",
+            "error", "its engine stopped", "RuntimeError: Engine core initialization failed. See root cause above."),
+))
+# fmt: on

@@ -1,0 +1,1 @@
+"""What a command needs of memory, and what the machine has to give."""

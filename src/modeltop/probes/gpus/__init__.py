@@ -1,0 +1,61 @@
+"""Every GPU, read on a thread of its own: a driver call can hang for minutes as memory runs out."""
+
+import threading
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from modeltop.core.facts import Gpu
+from modeltop.probes.gpus.amd import Amd
+from modeltop.probes.gpus.apple import Apple
+from modeltop.probes.gpus.nvidia import Nvidia
+
+_HUNG_AFTER = 5.0
+
+
+class Gpus(NamedTuple):
+    """Having no GPU or driver is no `problem`."""
+
+    cards: tuple[Gpu, ...] = ()
+    problem: str | None = None
+
+
+class GpuProbe:
+    def __init__(self) -> None:
+        self._asked, self._answered, self._ever_answered = threading.Event(), threading.Event(), threading.Event()
+        self._question: tuple[Collection[int], int] = ((), 0)
+        self._latest = Gpus()
+        self._busy_since: float | None = None
+        self._absent = False
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def read(self, pids: Collection[int], host_total: int, patience: float = 0.05) -> Gpus:
+        if self._absent:
+            return self._latest
+        if self._busy_since is None:
+            self._question, self._busy_since = (pids, host_total), time.monotonic()
+            self._answered.clear()
+            self._asked.set()
+            self._answered.wait(patience)
+        since = self._busy_since
+        if since is not None and time.monotonic() - since >= _HUNG_AFTER:
+            names = tuple(
+                Gpu(card.name, card.total, unified=card.unified, limit=card.limit) for card in self._latest.cards
+            )
+            return Gpus(names, "the GPU driver is not answering")
+        return self._latest
+
+    def settled(self, patience: float = 0.5) -> Gpus | None:
+        """The last answer, once there has been one."""
+        return self._latest if self._ever_answered.wait(patience) else None
+
+    def _serve(self) -> None:
+        vendors = [vendor for vendor in (Nvidia(), Amd(), Apple()) if vendor.installed]
+        while not self._absent:
+            self._asked.wait()
+            self._asked.clear()
+            cards = tuple(card for vendor in vendors for card in vendor.read(*self._question))
+            self._latest = Gpus(cards, next((vendor.problem for vendor in vendors if vendor.problem), None))
+            self._absent, self._busy_since = not vendors, None
+            self._answered.set()
+            self._ever_answered.set()

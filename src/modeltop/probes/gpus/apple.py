@@ -1,0 +1,35 @@
+"""Apple silicon, through ioreg and sysctl. Its figures are the whole system's, never one process's."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Collection
+
+from modeltop.core.facts import Gpu
+from modeltop.core.units import MIB
+from modeltop.probes.system import command_output
+
+_DEFAULT_WIRED_SHARE = 0.84  # the most that macOS has been seen to allow; smaller Macs get less
+
+
+class Apple:
+    def __init__(self, run: Callable[..., str] = command_output) -> None:
+        self._run = run
+        self._wired_limit: int | None = None
+        self.problem: str | None = None
+        self.installed = sys.platform == "darwin" and os.uname().machine == "arm64"
+
+    def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
+        listing = self._run("ioreg", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
+        if self._wired_limit is None:
+            told = self._run("sysctl", "-n", "iogpu.wired_limit_mb").strip()
+            self._wired_limit = (int(told) * MIB if told.isdigit() else 0) or int(host_total * _DEFAULT_WIRED_SHARE)
+        used, busy = (_figure(listing, key) for key in ("In use system memory", "Device Utilization %"))
+        self.problem = "ioreg gave no figures for the GPU" if used is None else None
+        name = re.search(r'"model" = "([^"]+)"', listing)
+        return [Gpu(name[1] if name else "Apple GPU", None, used, None, True, self._wired_limit, busy)]
+
+
+def _figure(listing: str, key: str) -> int | None:
+    found = re.search(rf'"{key}" ?= ?(\d+)', listing)
+    return int(found[1]) if found else None

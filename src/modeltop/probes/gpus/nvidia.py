@@ -1,0 +1,108 @@
+"""NVIDIA GPUs, through NVML. Any call may fail, and the others still count."""
+
+import ctypes
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+from modeltop.core.facts import Gpu
+from modeltop.core.hardware import is_integrated
+from modeltop.probes.system import shares_pids_with_kernel
+
+_UNINITIALIZED, _NOT_SUPPORTED = 1, 3
+_FATAL = {15: "the GPU has fallen off the bus", 16: "the GPU needs a reset", 999: "NVML reports an unknown error"}
+
+
+class Nvidia:
+    """`problem` says why there are no figures, or why some are missing. `installed` is whether there is a driver."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self.installed = False
+        self._nvml: Any = None
+        self._ready = False
+        self._last_code: int | None = None
+        self._names: dict[int, str] = {}
+        try:
+            ctypes.CDLL("libnvidia-ml.so.1")  # without it, pynvml is not worth its memory
+        except OSError:
+            self.problem = "no NVIDIA driver is installed"
+            return
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # from the deprecated package named pynvml
+            import pynvml
+        self._nvml, self.installed = pynvml, True
+
+    def _call(self, name: str, *arguments: object, **options: object) -> Any:
+        self._last_code = None
+        try:
+            return getattr(self._nvml, name)(*arguments, **options)
+        except Exception as error:  # not all of pynvml's errors are NVMLError
+            self._last_code = getattr(error, "value", -1)
+            self._ready &= self._last_code != _UNINITIALIZED
+            self.problem = _FATAL.get(self._last_code or 0, self.problem)
+            return None
+
+    def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
+        if not self.installed:
+            return []
+        self.problem = None
+        if not self._ready:
+            try:
+                self._nvml.nvmlInit()
+            except Exception as error:
+                self.problem = f"NVML did not start: {error}"
+                return []
+            self._ready = True
+        return [self._device(index, pids, host_total) for index in range(self._call("nvmlDeviceGetCount") or 0)]
+
+    def _device(self, index: int, pids: Collection[int], host_total: int) -> Gpu:
+        handle = self._call("nvmlDeviceGetHandleByIndex", index)
+        if handle is not None and index not in self._names and (told := self._call("nvmlDeviceGetName", handle)):
+            self._names[index] = told
+        name = self._names.get(index, f"GPU {index}")
+        if handle is None:
+            self.problem = self.problem or f"{name} cannot be opened"
+            return Gpu(name)
+        # Version 1 counts the driver's own reservation as used, which nvidia-smi does not.
+        memory = self._call("nvmlDeviceGetMemoryInfo", handle, version=self._nvml.nvmlMemory_v2)
+        memory = memory or self._call("nvmlDeviceGetMemoryInfo", handle)
+        total = memory.total if memory else 0
+        # An integrated GPU has no memory of its own: it says so, or answers 0, or answers with the machine's RAM.
+        unified = is_integrated(name) and (not total or total > host_total * 0.9)
+        if not total and not unified:
+            self.problem = self.problem or f"NVML does not tell the memory of {name}"
+        rates = self._call("nvmlDeviceGetUtilizationRates", handle)
+        milliwatts = self._call("nvmlDeviceGetPowerUsage", handle)
+        celsius = self._call("nvmlDeviceGetTemperature", handle, 0)
+        size, used = (
+            (None, None)
+            if unified or not total
+            else (total, max(total - memory.free - getattr(memory, "reserved", 0), 0))
+        )
+        watts = None if milliwatts is None else round(milliwatts / 1000)
+        return Gpu(name, size, used, self._share(handle, pids), unified, None, rates and rates.gpu, watts, celsius)
+
+    def _share(self, handle: object, pids: Collection[int]) -> int | None:
+        amounts: dict[int, int] = {}
+        for kind in ("Compute", "Graphics"):
+            listed = self._processes(kind, handle)
+            if listed is None and kind == "Compute":
+                self.problem = self.problem or "NVML does not list processes, so this run's share is unknown"
+                return None
+            for entry in listed or ():
+                if entry.pid in pids:
+                    if entry.usedGpuMemory is None:
+                        self.problem = self.problem or "the driver does not tell each process's memory"
+                        return None
+                    amounts[entry.pid] = max(amounts.get(entry.pid, 0), entry.usedGpuMemory)
+        if not amounts and pids and not shares_pids_with_kernel():
+            self.problem = self.problem or "in a container NVML uses the host's pids: share them with --pid=host"
+            return None
+        return sum(amounts.values()) if pids else None
+
+    def _processes(self, kind: str, handle: object) -> Any:
+        listed = self._call(f"nvmlDeviceGet{kind}RunningProcesses_v3", handle)
+        if listed is None and self._last_code != _NOT_SUPPORTED:
+            return self._call(f"nvmlDeviceGet{kind}RunningProcesses_v2", handle)
+        return listed

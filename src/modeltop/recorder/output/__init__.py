@@ -1,0 +1,1 @@
+"""The ways to get a job's output, a file for each."""

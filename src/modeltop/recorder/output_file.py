@@ -1,0 +1,122 @@
+"""Watches the file that a job makes."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from modeltop.core import facts as f
+from modeltop.core.invocation import Invocation
+from modeltop.gguf.binary import DamagedFile
+from modeltop.gguf.imatrix import read_imatrix
+from modeltop.preflight.outputs import problem_with
+
+_SETTLED = 10.0
+_CLOCK_GRAIN = 0.02
+
+
+def _mark_of(file: os.stat_result) -> tuple[int, int, int] | None:
+    return (file.st_ino, file.st_mtime_ns, file.st_size) if stat.S_ISREG(file.st_mode) else None
+
+
+class Product:
+    """The file is held open once seen, so that it can be checked even if a script moves it at once."""
+
+    def __init__(
+        self, pid: int, invocation: Invocation, place: Callable[[str], str | None], started: float, may_move: bool
+    ) -> None:
+        self._pid, self._task, self._may_move = pid, invocation.task, may_move
+        names = () if invocation.has("--keep-split") else invocation.outputs
+        self._paths = {name: path for name in names if name != os.devnull and (path := place(name))}
+        # A file that was there before the job is not its work, until it changes.
+        self._stale = {
+            name: mark for name in self._paths if (mark := self._mark(name)) and mark[1] / 1e9 < started - _CLOCK_GRAIN
+        }
+        self._name = next(iter(self._paths), "")
+        self._descriptor: int | None = None
+        self._seen: tuple[int, int, int] | None = None
+        self._last_read: tuple[int, int, int] | None = None
+        self._damaged_since: float | None = None
+
+    def _mark(self, name: str) -> tuple[int, int, int] | None:
+        try:
+            return _mark_of(os.stat(self._paths[name]))
+        except OSError:
+            return None
+
+    def has_changed(self) -> bool:
+        """Whether there is a save to read."""
+        for name in self._paths:
+            if (mark := self._mark(name)) and mark != self._stale.get(name):
+                if mark == self._seen:
+                    return self._damaged_since is not None and time.monotonic() - self._damaged_since > _SETTLED
+                if self._seen is None or mark[0] != self._seen[0]:
+                    with contextlib.suppress(OSError):
+                        self._hold(name)
+                self._seen, self._damaged_since = mark, None
+                return self._task == "imatrix"
+        return False
+
+    def _hold(self, name: str) -> None:
+        """A replaced file must be let go, or its room on the disk would stay taken."""
+        self._name, descriptor = name, os.open(self._paths[name], os.O_RDONLY)
+        if self._descriptor is None:
+            self._descriptor = descriptor
+        else:  # under the same number, since the inspector's thread may be about to use it
+            os.dup2(descriptor, self._descriptor, inheritable=False)
+            os.close(descriptor)
+
+    def _open(self) -> BinaryIO:
+        assert self._descriptor is not None
+        file = open(os.dup(self._descriptor), "rb")  # noqa: SIM115
+        file.seek(0)
+        return file
+
+    def read_save(self) -> Iterator[f.Fact]:
+        if self._descriptor is None:
+            return
+        try:
+            with self._open() as file:
+                mark = _mark_of(os.fstat(file.fileno()))
+                held, self._last_read = read_imatrix(file), mark
+        except DamagedFile as error:  # half-written, unless it stays that way
+            first, self._damaged_since = self._damaged_since is None, None
+            if first:
+                self._damaged_since = time.monotonic()
+            else:
+                yield f.OutputChecked(self._pid, self._name, str(error))
+            return
+        yield f.ImatrixRead(
+            self._pid, self._name, held.claimed, held.complete, held.chunk_size, held.experts_seen, held.thinnest
+        )
+
+    def check(self) -> Iterator[f.Fact]:
+        self.has_changed()
+        held = self._descriptor is not None and _mark_of(os.fstat(self._descriptor))
+        if self._task == "imatrix" and held != self._last_read:  # its name may be out of reach by now
+            yield from self.read_save()
+        if self._descriptor is not None:
+            with self._open() as file:
+                checked = f.OutputChecked(
+                    self._pid, self._name, problem_with(self._task, file), os.fstat(file.fileno()).st_size
+                )
+            os.close(self._descriptor)
+            self._descriptor = None
+            yield checked
+        elif self._paths and self._seen is None and (problem := self._why_absent(self._paths[self._name])):
+            yield f.OutputChecked(self._pid, self._name, problem)
+
+    def _why_absent(self, path: str) -> str | None:
+        if os.path.realpath(path) == "/dev/full":
+            return "holds nothing: the device is full"
+        if self._name in self._stale:
+            return "was not written: the file there is older than the job"
+        if os.path.exists(path) and not os.path.isdir(path):
+            return None  # a pipe or a device, which cannot be checked
+        if path.startswith("/proc/") or (
+            self._may_move and os.access(os.path.dirname(path), os.W_OK) and not os.path.isdir(path)
+        ):
+            return None  # its container has gone, or its script may have moved it
+        return "was not written"

@@ -1,0 +1,186 @@
+"""Watches one model process: its load, its files and its end."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from modeltop.analysis.step import Step
+from modeltop.core import facts as f
+from modeltop.core.invocation import Invocation, identify, kept_variables
+from modeltop.core.text import mask_secrets
+from modeltop.gguf.binary import DamagedFile
+from modeltop.gguf.model import Model, read_model, shards
+from modeltop.preflight.inputs import Preflight, Room
+from modeltop.probes import load, process
+from modeltop.probes.exits import ExitWatch
+from modeltop.recorder.output_file import Product
+from modeltop.recorder.tree import Member
+
+_LONG_SINCE_LOADED = 60.0
+
+
+class Inspector:
+    """Reads files on another thread, since a slow disk must not stop the sampling."""
+
+    def __init__(self, tell: Callable[[f.Fact], None]) -> None:
+        self._tell = tell
+        self._work: queue.Queue[Callable[[], Iterable[f.Fact]]] = queue.Queue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    @property
+    def busy(self) -> bool:
+        return self._work.unfinished_tasks > 0
+
+    def submit(self, work: Callable[[], Iterable[f.Fact]]) -> None:
+        self._work.put(work)
+
+    def _serve(self) -> None:
+        while True:
+            work = self._work.get()
+            try:
+                for fact in work():
+                    self._tell(fact)
+            except Exception as error:
+                self._tell(f.Trouble("", f"one of the job's files could not be inspected: {error!r}", gap=True))
+            finally:
+                self._work.task_done()
+
+
+class JobWatch:
+    def __init__(self, member: Member, command: tuple[str, ...], inspector: Inspector, wrapped: bool) -> None:
+        self.member, self.pid, self._inspector = member, member.pid, inspector
+        self.folder = process.folder(member.pid)
+        self.environment = kept_variables(process.environment(member.pid).items())
+        self.invocation = identify(command, self.environment)
+        self.exit = ExitWatch(member.pid, member.stat.birth)
+        self._wrapped = wrapped
+        self._root = process.root_of(member.pid)
+        self._product: Product | None = None
+        self._load: _Load | None = None
+        self._loaders: set[int] = set()
+        self._looked_at = float("-inf")
+        member.settled = self.invocation.engine in ("llama.cpp", "ds4") and self.invocation.task != "serve"
+
+    def place(self, path: str) -> str | None:
+        return self._root + os.path.join(self.folder or "", path) if self.folder or os.path.isabs(path) else None
+
+    def begin(self, room: Room | None, resumed: Step | None = None) -> None:
+        """`resumed` is the step as an earlier recorder left it."""
+        if self.invocation.outputs:
+            started = time.time() - process.age(self.member.stat.birth)
+            self._product = Product(self.pid, self.invocation, self.place, started, self._wrapped or bool(self._root))
+        if resumed is None or resumed.inputs is None:
+            self._inspector.submit(lambda: self._inspect(room))
+
+    def _inspect(self, room: Room | None) -> Iterable[f.Fact]:
+        checked = Preflight(self.invocation, self.place, room).run()
+        if checked.model and self.invocation.model:
+            yield self._header(self.invocation.model, checked.model)
+        findings = tuple(f.Finding(mask_secrets(finding.text), finding.cause) for finding in checked.findings)
+        yield f.InputsRead(self.pid, findings, checked.text_id, checked.inherited_chunks)
+
+    def _header(self, path: str, model: Model) -> f.HeaderRead:
+        return f.HeaderRead(self.pid, path, model.size, model.name, model.parameters, model.repackable)
+
+    def _inspect_model(self, path: str, root: str, size: int) -> Iterable[f.Fact]:
+        try:
+            yield self._header(path, read_model(root + path))
+        except (OSError, DamagedFile):  # safetensors, say: its size and its folder's name are what there is
+            yield f.HeaderRead(self.pid, path, size, os.path.basename(os.path.dirname(path)) or None)
+
+    def measure(self, step: Step | None, family: Callable[[], list[Member]]) -> f.LoadRead | None:
+        if self._product and self._product.has_changed():
+            self._inspector.submit(self._product.read_save)
+        if self.invocation.task == "quantize":
+            return None
+        logged_done = step is not None and step.loading.finished and step.loading.measured is not None
+        if self._load and (self._load.finished or (logged_done and self._load.reported)):
+            self._load.finished = True
+        if self._load is None or not self.member.settled:
+            self._find_load(family, 60 if step and step.loading.finished else 5)
+        return self._load.measure(self.pid) if self._load and not self._load.finished else None
+
+    def _find_load(self, family: Callable[[], list[Member]], longest_gap: float) -> None:
+        """The job's own model, or that of a runner which a server has started."""
+        now = time.monotonic()
+        members = family()
+        youngest = min((process.age(member.stat.birth) for member in members), default=0)
+        # Each look reads a whole memory map.
+        if now - self._looked_at < min(youngest / 4, longest_gap) * (youngest > 5):
+            return
+        self._looked_at = now
+        for member in reversed(members):
+            own = member.pid == self.pid
+            invocation = self.invocation if own else identify(member.command)
+            if member.pid in self._loaders or (invocation.engine == "ollama" and not invocation.has("runner")):
+                continue
+            if (path := _model_file(member, invocation)) is None:
+                continue
+            self._loaders.add(member.pid)
+            if self._load and path in self._load.files and process.stat(self._load.probe.pid):
+                continue  # a worker beside the one being measured
+            self._load = current = _Load(member, invocation, path, self._load.number + 1 if self._load else 0)
+            if not (own and invocation.engine in ("llama.cpp", "ds4") and invocation.model):
+                self._inspector.submit(lambda: self._inspect_model(path, current.root, current.total))  # noqa: B023
+            return
+
+    @property
+    def load_problem(self) -> str | None:
+        if (
+            self._load is None
+            and not process.is_readable(self.pid)
+            and process.is_alive(self.pid, self.member.stat.birth)
+        ):
+            return "it is another user's process, so its model file cannot be seen: attach with sudo"
+        return None
+
+    def end(self) -> None:
+        self.exit.close()
+        if self._product:
+            self._inspector.submit(self._product.check)
+
+
+def _model_file(member: Member, invocation: Invocation) -> str | None:
+    folder, root = process.folder(member.pid), process.root_of(member.pid)
+    named = invocation.model if invocation.engine else None
+    if (
+        named
+        and (folder or os.path.isabs(named))
+        and os.path.isfile(root + (path := os.path.join(folder or "", named)))
+    ):
+        return os.path.normpath(path)
+    seen = (path for path in load.sight(member.pid).paths if os.path.isfile(root + path))
+    return max(seen, key=lambda path: os.path.getsize(root + path), default=None)
+
+
+class _Load:
+    def __init__(self, member: Member, invocation: Invocation, path: str, number: int) -> None:
+        self.number, self.root, self._birth = number, process.root_of(member.pid), member.stat.birth
+        present = [shard for shard in shards(path) if os.path.isfile(self.root + shard)]
+        self.total = sum(os.path.getsize(self.root + shard) for shard in present)
+        self.files = frozenset(present if self.root else map(os.path.realpath, present))
+        self.probe = load.LoadProbe(member.pid)
+        self._closes_when_done = invocation.engine == "llama.cpp"
+        self._keeps_loading = invocation.engine == "ds4"
+        self.finished = self.reported = False
+        self._last: f.LoadRead | None = None
+
+    def measure(self, job: int) -> f.LoadRead | None:
+        """None while nothing has changed."""
+        intake = self.probe.measure(self.files)
+        closed = self._closes_when_done and not (intake and intake.holds_open)
+        long_ago = closed and process.age(self._birth) > _LONG_SINCE_LOADED and self._last is None
+        if not self.total or (intake is None and not long_ago):
+            return None
+        done, source = (min(intake.done, self.total), intake.source) if intake else (self.total, "mapped pages")
+        if self._closes_when_done and process.is_readable(self.probe.pid):
+            self.finished = long_ago or (
+                closed and (done >= self.total * 0.9 or (source == "mapped pages" and done > 0))
+            )
+        else:
+            self.finished = done >= self.total * 0.98 and not self._keeps_loading
+        reading = f.LoadRead(job, done, self.total, source, self.finished, self.number)
+        changed, self._last, self.reported = reading != self._last, reading, True
+        return reading if changed else None

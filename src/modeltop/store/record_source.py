@@ -1,0 +1,179 @@
+"""Reads a record, live or ended. It never reads the job's own files, so a copy reads the same anywhere."""
+
+import contextlib
+import os
+import time
+
+from modeltop.analysis.run import Analysis
+from modeltop.analysis.snapshots import View
+from modeltop.core.facts import Ended, LogSkipped, Sample
+from modeltop.probes import process, system
+from modeltop.reports.summary import Summary, summarize
+from modeltop.store import checkpoint, home, listing, record, starter
+from modeltop.store.logfile import LogFile
+from modeltop.store.samples import SampleReader
+from modeltop.store.source import Source, deadline_for
+
+_BLOCK = 2**16
+_REVIVE_EVERY = 2.0
+RECORDER_GONE = "its recorder is gone: `modeltop view` or `wait` starts another"
+
+
+def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float) -> bool:
+    """Feeds the analysis up to a position. False where time ran out first."""
+    while (position := analysis.scanner.position) < until:
+        start, data = log.read(position, min(until - position, _BLOCK))
+        if start > position:
+            analysis.note_gap("part of the log was dropped by --max-log, and what it said is missing here")
+            analysis.scanner.skip_to(min(start, until))
+        elif data:
+            analysis.read(data)
+        else:
+            analysis.note_gap("output.log is shorter than it was when it was recorded")
+            break
+        if time.monotonic() > deadline and analysis.scanner.position < until:
+            return False
+    return True
+
+
+class RecordSource(Source):
+    """With `revive`, a run whose recorder has died gets a new one."""
+
+    def __init__(self, folder: str, step: int | None = None, revive: bool = False, from_start: bool = False) -> None:
+        self.folder, self.step, self._revive, self._from_start = folder, step, revive, from_start
+        self.run, self._damage = record.read_run(folder)
+        self.ours = record.is_ours(folder, self.run)
+        self.log = LogFile.of_record(folder, self.run.max_log)
+        self._lock: int | None = None
+        self._revived_at = -_REVIVE_EVERY
+        self._live = self._had_recorder = self.has_recorder
+        self._samples = SampleReader(os.devnull)
+        saved = None if from_start else checkpoint.load(folder, any_version=bool(self.log.gap.end))
+        self.resume_from(saved or Analysis(recorded=True, attached=self.run.attached))
+
+    @property
+    def log_end(self) -> int:
+        """In step with the figures, unless a flood has left them behind."""
+        position = self.analysis.scanner.position
+        return self.log.shown_offset(position if self._live and self.log.size - position < _BLOCK else None)
+
+    def resume_from(self, analysis: Analysis) -> None:
+        self._samples.close()
+        self.analysis = analysis
+        self._next: Sample | None = None
+        self._samples = SampleReader(os.path.join(self.folder, home.SAMPLES), analysis.now)
+        if self._damage:
+            analysis.note_gap(self._damage)
+        if not self._live and self.log.read(max(self.log.size - 16, 0), 16)[1] == bytes(16):
+            analysis.note_gap("output.log ends in zeros, as after a power cut: its last lines may be missing")
+
+    def close(self) -> None:
+        self._samples.close()
+        self.log.close()
+        if self._lock is not None:
+            os.close(self._lock)
+
+    @property
+    def has_recorder(self) -> bool:
+        """The lock file is kept open, so that this still works after the folder has been removed."""
+        if self._lock is not None and home.is_held(self._lock):
+            return True
+        with contextlib.suppress(OSError):
+            lock = os.open(os.path.join(self.folder, home.LOCK), os.O_RDONLY)
+            if self._lock is not None:
+                os.close(self._lock)
+            self._lock = lock
+            return home.is_held(lock)
+        return False
+
+    def advance(self, until: float, deadline: float) -> bool:
+        """Takes in the samples up to a time. False where time ran out first."""
+        while (sample := self._next or self._samples.next()) is not None:
+            self._next = sample
+            if sample.t > until:
+                break
+            if self._fell_behind(sample):
+                continue
+            before, self.analysis.now = self.analysis.now, sample.t
+            if isinstance(sample.fact, LogSkipped):
+                self.analysis.scanner.skip_to(sample.log)
+            elif not read_log(self.analysis, self.log, sample.log, deadline):
+                self.analysis.now = before
+                return False
+            self.analysis.take(sample)
+            self._next = None
+            if time.monotonic() > deadline:
+                return False
+        if self._samples.damaged:
+            self.analysis.note_gap("some samples are damaged, and were left out")
+        return True
+
+    def _fell_behind(self, sample: Sample) -> bool:
+        """Where the log to be read next has been dropped, the checkpoint has what it said."""
+        position = self.analysis.scanner.position
+        if (
+            self._from_start
+            or sample.log <= position
+            or not (position < self.log.gap.end and sample.log > self.log.gap.start)
+        ):
+            return False
+        saved = checkpoint.load(self.folder, any_version=True)
+        if saved is None or saved.scanner.position <= position:
+            return False
+        self.resume_from(saved)
+        return True
+
+    def poll(self, budget: float | None = None) -> bool:
+        if self.analysis.ended:
+            return True
+        deadline = deadline_for(budget)
+        self._had_recorder = self._live = self.has_recorder
+        self._follow_restored_log()
+        if not self.advance(float("inf"), deadline):
+            return False
+        if self._live or self.analysis.ended:
+            return True
+        same_boot = self.run.boot == system.boot_id()
+        if self._revive and self.ours and same_boot and time.monotonic() - self._revived_at > _REVIVE_EVERY:
+            self._revived_at = time.monotonic()
+            if starter.take_over(self.folder):
+                return self.poll(budget)
+        self._live = self.ours and same_boot and self.job_is_alive()
+        if not (self._live and self._revive) and not read_log(self.analysis, self.log, self.log.size, deadline):
+            return False
+        if self.ours and not same_boot:
+            self.analysis.take(Sample(self.analysis.now or 0, self.log.size, Ended("machine_down")))
+        return True
+
+    def _follow_restored_log(self) -> None:
+        with contextlib.suppress(OSError):
+            if not os.path.samestat(os.stat(os.path.join(self.folder, home.OUTPUT)), os.fstat(self.log.descriptor)):
+                self.log.close()
+                self.log = LogFile.of_record(self.folder, self.run.max_log)
+
+    def job_is_alive(self) -> bool:
+        models = [(step.process.pid, step.process.birth) for step in self.analysis.steps if step.alive and step.process]
+        return any(process.is_alive(*identity) for identity in [(self.run.pid, self.run.birth), *models])
+
+    def view(self) -> View:
+        analysis = self.analysis if self._live or self.analysis.ended else self.analysis.with_last_line()
+        same_clock = self._live and self.run.boot == system.boot_id()
+        gone = self._live and not self._had_recorder and not analysis.ended
+        analysis.gaps = [gap for gap in analysis.gaps if gap != RECORDER_GONE] + [RECORDER_GONE] * gone
+        if gone or (analysis.ended is None and not self._live):
+            analysis.recorder_pid = None
+        return View(analysis, self.run, self._live, system.uptime() - self.run.origin if same_clock else None)
+
+
+def summarize_record(folder: str) -> Summary:
+    with contextlib.closing(RecordSource(folder)) as source:
+        source.poll()
+        snapshot = source.snapshot()
+        summary = summarize(snapshot)
+        if RECORDER_GONE in snapshot.gaps:
+            summary["status"] = f"{summary['task'] or 'job'} running, recorder gone"
+            summary["figures"] = None
+        if source.analysis.ended:
+            with contextlib.suppress(OSError):
+                listing.write_cache(folder, summary, os.path.getsize(os.path.join(folder, home.SAMPLES)))
+        return summary

@@ -1,0 +1,1 @@
+"""Cells, colours, bars and charts. Nothing here knows what a run is."""

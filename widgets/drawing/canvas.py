@@ -1,0 +1,133 @@
+"""Plots points as rows of braille. A curve only grows at its end, so the rest is plotted once and kept."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from modeltop.widgets.drawing.pen import Line, Pen, Span
+
+_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+_SETTLED_STEP = 16
+_LARGEST = 1e100
+Points = tuple[tuple[float, float | None], ...]
+_Layer = dict[int, dict[int, int]]  # by row and column, a cell's dots
+
+
+class Series(NamedTuple):
+    """Joined by lines, unless it is `scattered`. With a `mark`, each point is that one glyph."""
+
+    points: Points
+    role: str
+    scattered: bool = False
+    mark: str | None = None
+    ascii_glyph: str = "*"
+
+    @property
+    def settled(self) -> Points:
+        """The last two points may still move."""
+        return self.points[: max(len(self.points) - 2, 0) // _SETTLED_STEP * _SETTLED_STEP]
+
+
+class Grid(NamedTuple):
+    """x runs from 1 to `x_end`, and y from `low` to `high`."""
+
+    columns: int
+    rows: int
+    x_end: float
+    low: float
+    high: float
+    log: bool
+
+    def dots(self, points: list[tuple[float, float]]) -> list[tuple[int, int]]:
+        place = math.log if self.log else float
+        bottom, lowest, rightmost = place(self.low), self.rows * 4 - 1, self.columns * 2 - 1
+        across, up = rightmost / max(self.x_end - 1, 1), lowest / (place(self.high) - bottom)
+        return [
+            (min(round((x - 1) * across), rightmost) if x > 1 else 0, lowest - round((place(y) - bottom) * up))
+            for x, y in points
+        ]
+
+
+def _plottable(points: Points, log: bool) -> list[tuple[float, float]]:
+    least = 1 / _LARGEST if log else -_LARGEST
+    return [(x, y) for x, y in points if y is not None and least < y < _LARGEST]
+
+
+@lru_cache(maxsize=32)
+def _extremes(points: Points, log: bool) -> list[float]:
+    values = [y for _, y in _plottable(points, log)]
+    return [min(values), max(values)] if values else []
+
+
+def extremes(series: tuple[Series, ...], log: bool) -> list[float]:
+    """A few values, among which are the lowest and the highest that can be plotted."""
+    values = []
+    for one in series:
+        settled = one.settled
+        values += _extremes(settled, log) + [y for _, y in _plottable(one.points[len(settled) :], log)]
+    return values
+
+
+def plot(pen: Pen, series: tuple[Series, ...], grid: Grid, cursor: float | None) -> list[Line]:
+    """Later series are drawn over earlier ones."""
+    settled = tuple(one._replace(points=one.settled) for one in series)
+    column = None if cursor is None else grid.dots([(cursor, grid.low)])[0][0] // 2
+    layers, ends, kept_rows = _settled(pen, settled, grid, column)
+    news = [
+        _layer(one, end + one.points[len(old.points) :], grid)
+        for one, old, end in zip(series, settled, ends, strict=True)
+    ]
+    rows = list(kept_rows)
+    for y in {y for new in news for y in new}:
+        cells = [dict(layer.get(y, ())) for layer in layers]
+        for merged, new in zip(cells, news, strict=True):
+            for x, bits in new.get(y, {}).items():
+                merged[x] = merged.get(x, 0) | bits
+        rows[y] = _row(pen, series, cells, grid.columns, column)
+    return rows
+
+
+@lru_cache(maxsize=4)
+def _settled(
+    pen: Pen, series: tuple[Series, ...], grid: Grid, cursor: int | None
+) -> tuple[list[_Layer], list[Points], list[Line]]:
+    """With each series' last point, which the line goes on from."""
+    layers = [_layer(one, one.points, grid) for one in series]
+    ends: list[Points] = [() if one.scattered else tuple(_plottable(one.points, grid.log)[-1:]) for one in series]
+    rows = [_row(pen, series, [layer.get(y, {}) for layer in layers], grid.columns, cursor) for y in range(grid.rows)]
+    return layers, ends, rows
+
+
+def _layer(series: Series, points: Points, grid: Grid) -> _Layer:
+    dots = grid.dots(_plottable(points, grid.log))
+    layer: _Layer = {}
+    for x, y in dots if series.scattered or series.mark else _joined(dots):
+        row = layer.setdefault(y >> 2, {})
+        row[x >> 1] = row.get(x >> 1, 0) | _DOTS[y & 3][x & 1]
+    return layer
+
+
+def _joined(dots: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined = dots[:1]
+    for (x0, y0), (x1, y1) in pairwise(dots):
+        steps = max(abs(x1 - x0), abs(y1 - y0))
+        joined += [(x0 + round((x1 - x0) * n / steps), y0 + round((y1 - y0) * n / steps)) for n in range(1, steps + 1)]
+    return joined
+
+
+def _row(pen: Pen, series: tuple[Series, ...], layers: list[dict[int, int]], columns: int, cursor: int | None) -> Line:
+    cells: dict[int, Span] = {} if cursor is None else {cursor: (pen.plain("┊"), "accent")}
+    for one, layer in zip(series, layers, strict=True):
+        fixed = pen.plain(one.mark) if one.mark else one.ascii_glyph if pen.ascii else None
+        for column, bits in layer.items():
+            cells[column] = (fixed or chr(0x2800 + bits), one.role)
+    # Most of a row is blank, and blanks join the span beside them.
+    spans, text, role, reached = [], "", "own", 0
+    for column in sorted(cells):
+        glyph, wanted = cells[column]
+        if wanted != role and text:
+            spans.append((text, role))
+            text = ""
+        text, role, reached = text + " " * (column - reached) + glyph, wanted, column + 1
+    return [*spans, (text + " " * (columns - reached), role)]

@@ -1,0 +1,65 @@
+"""The widget that everything is drawn on. It repaints only the cells that changed."""
+
+from rich.segment import Segment
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from modeltop.widgets.drawing.palette import Palette
+from modeltop.widgets.drawing.pen import Line, width_of
+
+
+class Drawn(Widget):
+    DEFAULT_CSS = "Drawn { position: absolute; width: 0; height: 0; }"
+    ALLOW_SELECT = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, id=name)
+        self.lines: list[Line] = []
+        self._palette = Palette()
+        self._strips: dict[int, Strip] = {}
+        self._place: Region | None = None
+
+    def place(self, region: Region | None) -> None:
+        if region != self._place or (region is None and self.display):
+            self._place, self.display, self._strips = region, region is not None, {}
+            if region is not None:
+                self.styles.offset, self.styles.width, self.styles.height = region.offset, region.width, region.height
+
+    def show(self, lines: list[Line], palette: Palette) -> None:
+        before, self.lines = self.lines, lines
+        if palette is not self._palette or len(before) != len(lines):
+            self._palette, self._strips = palette, {}
+            self.refresh()
+        elif changed := [
+            _changed(old, new, y) for y, (old, new) in enumerate(zip(before, lines, strict=True)) if old != new
+        ]:
+            for region in changed:
+                self._strips.pop(region.y, None)
+            self.refresh(*changed)
+
+    def render_line(self, y: int) -> Strip:
+        if (strip := self._strips.get(y)) is None:
+            palette, line = self._palette, self.lines[y] if y < len(self.lines) else []
+            segments = [Segment(text, palette[role]) for text, role in line]
+            width = self._place.width if self._place else 0
+            strip = self._strips[y] = Strip(segments).adjust_cell_length(width, palette["text"])
+        return strip
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """No border, padding or tint is ever set, so Textual's pass over the styles is skipped."""
+        strips = [self._strips.get(y) or self.render_line(y) for y in crop.line_range]
+        whole = self._place is not None and (crop.x, crop.width) == (0, self._place.width)
+        return strips if whole else [strip.crop(crop.x, crop.right) for strip in strips]
+
+
+def _changed(old: Line, new: Line, y: int) -> Region:
+    shorter, same_start, same_end = min(len(old), len(new)), 0, 0
+    while same_start < shorter and old[same_start] == new[same_start]:
+        same_start += 1
+    while same_start + same_end < shorter and old[-1 - same_end] == new[-1 - same_end]:
+        same_end += 1
+    start, end = width_of(new[:same_start]), max(width_of(old), width_of(new))
+    if width_of(old) == width_of(new):
+        end -= width_of(new[len(new) - same_end :])
+    return Region(start, y, max(end - start, 1), 1)

@@ -1,0 +1,1 @@
+"""The three panels: memory, load, and one for each kind of work."""
