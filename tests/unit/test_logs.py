@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tracemalloc
 import unicodedata
-from collections import defaultdict
 from unittest import mock
 
 import pytest
@@ -16,11 +15,10 @@ from hypothesis import strategies as st
 
 from modeltop.analysis.advice import CAUSES
 from modeltop.core.events import Failure
-from modeltop.engines import ENGINES
+from modeltop.engines import ENGINES, known_layouts
 from modeltop.engines.signal_words import SIGNAL_WORDS
-from modeltop.logs.index import candidates_by_shape, shape_of
-from modeltop.logs.matching import LONGEST_PIECE
-from modeltop.logs.plans import SEARCH
+from modeltop.logs.cutting import LONGEST_PIECE
+from modeltop.logs.layouts import SEARCH, Layouts
 from modeltop.logs.scanner import Scanner
 from modeltop.store.log_source import LogSource
 from support import LOGS, ending, report_of, until
@@ -43,14 +41,13 @@ def figures(report):
 
 @pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.sample[:50])
 def test_each_pattern_reads_its_sample(pattern):
-    assert pattern in [one for one, _ in candidates_by_shape()[shape_of(pattern.sample.encode())]], "its key misses"
-    assert b',"' not in shape_of(pattern.key.encode()), "a line of JSON is looked up a field at a time"
+    assert pattern in [one for one, _ in known_layouts().index.candidates(pattern.sample.encode())], "its key misses"
     expected = [
         event
         for match in pattern.compiled.finditer(pattern.sample)
         for event in pattern.events_at(pattern.sample, match.start())
     ]
-    found = [one.event for one in Scanner().feed(pattern.sample.encode() + b"\n")]
+    found = [one.event for one in Scanner().feed(pattern.sample.encode() + b"\n", known_layouts())]
     assert expected and all(event in found for event in expected)
     assert all(event.cause in CAUSES for event in expected if isinstance(event, Failure))
 
@@ -81,12 +78,12 @@ def test_splitting_a_log_anywhere_changes_nothing(name, data):
 
 @settings(max_examples=60)
 @given(st.sampled_from([*sorted(EVERY_LOG), "samples"]), st.permutations(b"0123456789") | st.just(b"0123456789"))
-def test_a_lines_remembered_plan_finds_what_a_search_does(name, digits):
+def test_a_lines_remembered_layout_finds_what_a_search_does(name, digits):
     text = EVERY_LOG.get(name) or "".join(f"{pattern.sample}\n" for pattern in PATTERNS).encode()
     text = text.translate(bytes.maketrans(b"0123456789", bytes(digits)))
-    planned = Scanner().feed(text)
-    with mock.patch("modeltop.logs.scanner.plans_by_outline", lambda: defaultdict(lambda: SEARCH)):
-        assert Scanner().feed(text) == planned
+    remembered = Scanner().feed(text, known_layouts())
+    with mock.patch.object(Layouts, "__getitem__", lambda self, outline: SEARCH):
+        assert Scanner().feed(text, known_layouts()) == remembered
 
 
 @pytest.mark.parametrize("name", ["imatrix.pty.log", "kld.pipe.log", "ds4-terminal-counters.log", "vllm-shards.log"])
@@ -105,8 +102,8 @@ def test_a_line_past_the_length_limit_loses_no_message():
 
 def test_a_chunk_counts_as_soon_as_its_comma_arrives():
     scanner = Scanner()
-    assert scanner.feed(b"[7]12.34") == []
-    assert [one.event.ppl for one in scanner.feed(b"56,")] == [12.3456]
+    assert scanner.feed(b"[7]12.34", known_layouts()) == []
+    assert [one.event.ppl for one in scanner.feed(b"56,", known_layouts())] == [12.3456]
 
 
 def each_line(form):
@@ -370,12 +367,12 @@ def test_an_endless_line_takes_bounded_memory(filler):
     scanner, block = Scanner(), filler * (2**18 // len(filler))
     tracemalloc.start()
     for _ in range(24):
-        scanner.feed(block)
+        scanner.feed(block, known_layouts())
         assert len(scanner.pending) <= LONGEST_PIECE
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * 2**20
-    assert [one.event.number for one in scanner.feed(b" [9]5.0000,")] == [9]
+    assert [one.event.number for one in scanner.feed(b" [9]5.0000,", known_layouts())] == [9]
 
 
 def test_a_refused_job_after_a_healthy_one_is_the_last():

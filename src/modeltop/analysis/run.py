@@ -10,6 +10,7 @@ from modeltop.core import facts as f
 from modeltop.core.invocation import identify
 from modeltop.core.snapshot import Evidence, ModelInfo
 from modeltop.core.text import file_name, one_line
+from modeltop.engines import known_layouts
 from modeltop.logs.scanner import Scanner
 
 MOST_STEPS = 1000
@@ -51,12 +52,12 @@ class Analysis:
         return self.took_over_at is not None and (self.now or 0) - self.took_over_at < _CATCH_UP
 
     def read(self, data: bytes) -> None:
-        for found in self.scanner.feed(data):
+        for found in self.scanner.feed(data, known_layouts()):
             self._apply(found)
 
     def with_last_line(self) -> "Analysis":
         """As if the log ended here. This one is left as it is, since the log may yet grow."""
-        if not (events := self.scanner.peek()):
+        if not (events := self.scanner.peek(known_layouts())):
             return self
         ended = copy.copy(self)
         ended.steps = [*self.steps[:-1], copy.deepcopy(self.steps[-1])]
@@ -165,7 +166,7 @@ class Analysis:
 
     def _end(self, fact: f.Ended) -> None:
         if fact.how != "detached":
-            for found in self.scanner.peek():
+            for found in self.scanner.peek(known_layouts()):
                 self._apply(found)
             self.scanner.skip_to(self.scanner.position)
         self.ended = fact

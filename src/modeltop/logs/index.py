@@ -1,79 +1,67 @@
-"""Picks the few patterns that a line could match, without running a regex.
+"""Picks the few patterns that a line could match, with one search for all their keys at once.
 
-A line's shape is the line less its digits, spaces and table rules. Long logs have few, so each one's answer is kept.
+Keys are looked for in a line's shape, which is the line less its digits, spaces and table rules.
 """
 
 import re
 import unicodedata
-from functools import cache, lru_cache
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Iterable
 
-from modeltop.engines import ENGINES
+from ahocorasick_rs import BytesAhoCorasick
+
 from modeltop.logs.pattern import Pattern
 
-Answer = TypeVar("Answer")
-Candidates = tuple[tuple[Pattern, str | None], ...]
+# A pattern, and the name of the engine that a match shows, if it shows one.
+Candidate = tuple[Pattern, str | None]
 
 _NOT_SHAPE = b"0123456789| \t\xc2\xa0\0"
-_ESCAPES = re.compile(r"\x1b\[[;?]*[A-Za-z]")
-_MOST_KEPT = 2**21  # bytes, counting 100 for each entry's own
-# A line this long may be many lines that lost their newlines, so its ends mean nothing.
-_LONGEST_ANCHORED = 160
+_COLOURS = re.compile(rb"\x1b\[[;?]*[A-Za-z]")
+_TIES = re.compile(rb"^\^(?=.)(?!C$)|\$$")
+_LONGEST_MESSAGE = 160
+_LONGEST_JSON = 3200
+_WINDOW = 4096
 
 
-def shape_of(data: bytes) -> bytes:
-    return data.translate(None, _NOT_SHAPE)
+class KeyIndex:
+    """Knows which patterns hold each key."""
+
+    def __init__(self, candidates: Iterable[Candidate]) -> None:
+        self._candidates = list(candidates)
+        numbers_by_key: dict[bytes, list[int]] = defaultdict(list)
+        for number, (pattern, _) in enumerate(self._candidates):
+            for key in _keys_of(pattern):
+                numbers_by_key[key].append(number)
+        self._search = BytesAhoCorasick(list(numbers_by_key))
+        self._numbers = list(numbers_by_key.values())
+        self._longest_key = max(map(len, numbers_by_key))
+        self._tied = [(key.strip(b"\n"), numbers) for key, numbers in numbers_by_key.items() if b"\n" in key]
+
+    def candidates(self, line: bytes) -> list[Candidate]:
+        """The patterns whose key stands in this line, in the order in which they were given."""
+        shape = _COLOURS.sub(b"", line.translate(None, _NOT_SHAPE))
+        numbers = {number for key in self._keys_in(b"\n%b\n" % shape.strip(b">")) for number in self._numbers[key]}
+        if _may_have_lost_its_newlines(shape):  # its ends then mean nothing
+            numbers.update(number for key, tied in self._tied if key in shape for number in tied)
+        return [self._candidates[number] for number in sorted(numbers)]
+
+    def _keys_in(self, shape: bytes) -> set[int]:
+        """A window at a time, since a long row of dots holds a key at every byte."""
+        keys: set[int] = set()
+        for start in range(0, len(shape), _WINDOW):
+            window = shape[start : start + _WINDOW + self._longest_key]
+            keys.update(key for key, _, _ in self._search.find_matches_as_indexes(window, overlapping=True))
+        return keys
 
 
-class Memo(dict[bytes, Answer]):
-    """Answers by line, at a dictionary's speed. When it has grown too large, it starts again."""
-
-    _kept = 0
-
-    def work_out(self, line: bytes) -> Answer:
-        raise NotImplementedError
-
-    def __missing__(self, line: bytes) -> Answer:
-        self._kept += len(line) + 100
-        if self._kept > _MOST_KEPT:
-            self.clear()
-            self._kept = 0
-        answer = self[line] = self.work_out(line)
-        return answer
+def _keys_of(pattern: Pattern) -> set[bytes]:
+    """As they stand in a shape, with a newline where a key is tied to an end of the line."""
+    spellings = {*pattern.key.split("|"), *unicodedata.normalize("NFD", pattern.key).split("|")}
+    return {_TIES.sub(b"\n", key.encode().translate(None, _NOT_SHAPE)) for key in spellings}
 
 
-class _Index(Memo[Candidates]):
-    def __init__(self) -> None:
-        self._patterns = [
-            (one, engine.name if one.shows_engine else None) for engine in ENGINES for one in engine.patterns
-        ]
-        self._numbers_in_field = lru_cache(maxsize=2048)(self._numbers_in)
-        self._by_key: dict[str, list[int]] = {}
-        self._by_loose_key: dict[str, list[int]] = {}
-        for number, (pattern, _) in enumerate(self._patterns):
-            for key in {*pattern.key.split("|"), *unicodedata.normalize("NFD", pattern.key).split("|")}:
-                key = re.sub(r"^\^(?=.)(?!C$)|\$$", "\n", shape_of(key.encode()).decode("latin-1"))
-                self._by_key.setdefault(key, []).append(number)
-                self._by_loose_key.setdefault(key.strip("\n"), []).append(number)
-
-    def work_out(self, shape: bytes) -> Candidates:
-        text = shape.decode("latin-1")
-        if "\x1b" in text:
-            text = _ESCAPES.sub("", text)
-        one_message = len(text) <= _LONGEST_ANCHORED or text.count('":') * 2 > text.count(":")  # or one JSON value
-        anchored = one_message and len(text) <= 20 * _LONGEST_ANCHORED
-        text = f"\n{text.strip('>')}\n"
-        # A server's JSON lines are each new, but their fields are not. No key spans two fields.
-        fields = text.replace(',"', ',\0"').split("\0") if anchored else [text]
-        look_up = self._numbers_in if len(fields) == 1 else self._numbers_in_field
-        numbers = {number for field in fields for number in look_up(field, anchored)}
-        return tuple(self._patterns[number] for number in sorted(numbers))
-
-    def _numbers_in(self, text: str, anchored: bool) -> list[int]:
-        by_key = self._by_key if anchored else self._by_loose_key
-        return [number for key in filter(text.__contains__, by_key) for number in by_key[key]]
-
-
-@cache
-def candidates_by_shape() -> dict[bytes, Candidates]:
-    return _Index()
+def _may_have_lost_its_newlines(shape: bytes) -> bool:
+    if len(shape) <= _LONGEST_MESSAGE:
+        return False
+    is_one_json_value = shape.count(b'":') * 2 > shape.count(b":")
+    return not is_one_json_value or len(shape) > _LONGEST_JSON

@@ -1,37 +1,30 @@
-"""Cuts a line into pieces, and reads the events in one."""
+"""Reads the events in one piece of a log."""
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from modeltop.core.events import Complaint, Death, Failure, Found
 from modeltop.core.text import without_escapes
-from modeltop.logs.index import Candidates
+from modeltop.logs.index import Candidate
 from modeltop.logs.pattern import Pattern
 
-LONGEST_PIECE = 2**16
 LONGEST_MESSAGE = 400  # a longer piece is taken for many messages that lost their newlines
 _GRAVE = (Failure, Death, Complaint)
 
-_TOKEN_END = re.compile(
-    rb"\[\d{1,9}(?:/\d{1,9})?\][-\w.()]{3,320},"  # [12]5.1234,
-    rb"|ing model tensor(?:s into device cache| mappings): \d{1,6}\.\d\d GiB"  # ds4's counters on a terminal
-    rb"|it/s\]|s/it\]"  # tqdm
-    rb"|converting to \w{1,16} \.\. "
-)
-_MESSAGE_START = re.compile(rb" (?=[A-Za-z]\w{1,40}: )")
 _LEAD = re.compile(r"(?<!\S)(?:(?:ds4|main|[a-z]+_\w{1,36}|\S{1,38}sh): |\[\d\d:\d\d:\d\d\])")
 _UPTIME = re.compile(r"(\d{1,6})\.(\d\d\.\d{3})\.\d{3}\s+([IWED])\s")
 # Text that a program only repeats: metadata, templates and requests.
 _QUOTED = re.compile(r"""- kv\s+\d+:.{0,120}|\{[%{].{0,2000}|"(?:content|prompt|text)":.{0,2000}|\bprompt=".{0,2000}""")
 # A line as notebooks keep it: a JSON string in a list.
 _JSON_STRING = re.compile(r'^\s*"|(?:\\[nr])+",?\s*$|\\(["\\])|\\u([0-9a-c][0-9a-f]{3})')
+# A byte that is not UTF-8 is most often a Western code page's ± or ö.
 _AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
-class Stamp(NamedTuple):
-    """Where llama.cpp's time since its start stands before a message."""
+class UptimeStamp(NamedTuple):
+    """Where the program's time since its start stands before a message."""
 
     minutes: slice
     seconds: slice
@@ -39,39 +32,16 @@ class Stamp(NamedTuple):
 
 
 class Hit(NamedTuple):
+    """Where a pattern matches."""
+
     pattern: Pattern
     engine: str | None
     start: int
-    stamp: Stamp | None
+    stamp: UptimeStamp | None
 
 
-def cuts(line: bytes, complete: bool) -> Iterator[int]:
-    start = 0
-    while True:
-        limit = start + LONGEST_PIECE
-        if token := _TOKEN_END.search(line, start, limit):
-            start = token.end()
-        elif len(line) > limit:
-            starts = [found.end() for found in _MESSAGE_START.finditer(line, limit - 4096, limit)]
-            start = starts[-1] if starts else max(line.rfind(b" ", limit - 4096, limit) + 1, 0) or limit
-        else:
-            break
-        yield start
-    if complete and start < len(line):
-        yield len(line)
-
-
-def decoded(piece: bytes) -> str:
-    try:
-        text = piece.decode()
-    except UnicodeDecodeError:  # most often a Western code page
-        text = piece.decode(errors="surrogateescape").translate(_AS_LATIN_1)
-    if '"' in text and (text.lstrip()[0] == '"' or text.rstrip(", ").endswith('\\n"')):
-        text = _JSON_STRING.sub(lambda part: part[1] or (chr(int(part[2], 16)) if part[2] else ""), text)
-    return without_escapes(text if text.isascii() else unicodedata.normalize("NFC", text))
-
-
-def locate(text: str, candidates: Candidates) -> list[Hit]:
+def locate(text: str, candidates: Sequence[Candidate]) -> list[Hit]:
+    """Every match of these patterns, from left to right."""
     hits = [
         Hit(pattern, engine, match.start(), _stamp_before(text, match.start()))
         for pattern, engine in candidates
@@ -80,26 +50,42 @@ def locate(text: str, candidates: Candidates) -> list[Hit]:
     return sorted(hits, key=lambda hit: hit.start)
 
 
-def _stamp_before(text: str, start: int) -> Stamp | None:
-    if len(text) <= LONGEST_MESSAGE:
-        found = _UPTIME.search(text, 0, start + 1)
-    else:
-        found = next(reversed(list(_UPTIME.finditer(text, max(start - 100, 0), start + 1))), None)
-    return found and Stamp(slice(*found.span(1)), slice(*found.span(2)), found[3] == "D")
-
-
-def read(text: str, hits: list[Hit], offset: int, found: list[Found]) -> None:
+def read(text: str, hits: list[Hit], offset: int) -> list[Found]:
+    """The events at these hits. `offset` is where the text starts in the log."""
+    found = []
     for pattern, engine, start, stamp in hits:
         if not (events := pattern.events_at(text, start)):
             continue
         if type(events[0]) in _GRAVE and ((stamp and stamp.is_debug) or _is_quoted(text, start)):
             continue
-        shown, at = text, offset
+        message, at = text, offset
         if len(text) > LONGEST_MESSAGE:
-            shown, at = _message_around(text, pattern, start), offset + len(text[:start].encode())
+            message, at = _message_around(text, pattern, start), offset + len(text[:start].encode())
         uptime = int(text[stamp.minutes]) * 60 + float(text[stamp.seconds]) if stamp else None
         for event in events:
-            found.append(Found(event, at, shown, engine, pattern.task, uptime))
+            found.append(Found(event, at, message, engine, pattern.task, uptime))
+    return found
+
+
+def as_text(piece: bytes) -> str:
+    """The message as its program printed it, without what terminals, notebooks and editors have done to it."""
+    text = piece.decode(errors="surrogateescape")
+    if '"' in text and (text.lstrip()[0] == '"' or text.rstrip(", ").endswith('\\n"')):
+        text = _JSON_STRING.sub(lambda part: part[1] or (chr(int(part[2], 16)) if part[2] else ""), text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_AS_LATIN_1))
+    return without_escapes(text)
+
+
+def _stamp_before(text: str, start: int) -> UptimeStamp | None:
+    if len(text) <= LONGEST_MESSAGE:
+        found = _UPTIME.search(text, 0, start + 1)
+    else:
+        nearby = list(_UPTIME.finditer(text, max(start - 100, 0), start + 1))
+        found = nearby[-1] if nearby else None
+    if found is None:
+        return None
+    return UptimeStamp(slice(*found.span(1)), slice(*found.span(2)), is_debug=found[3] == "D")
 
 
 def _message_around(text: str, pattern: Pattern, at: int) -> str:

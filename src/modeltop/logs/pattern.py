@@ -47,11 +47,14 @@ class Pattern:
         return any(map(str.isdigit, re.sub(r"\{[\d,]+\}", "", self.compiled.pattern)))
 
     def events_at(self, text: str, start: int) -> list[Event]:
+        """What the match that starts there says."""
         given = self.gives
         if callable(given):
             found = self.compiled.match(text, start)
             given = given(found) if found else None
-        return [] if given is None else given if isinstance(given, list) else [given]
+        if given is None:
+            return []
+        return given if isinstance(given, list) else [given]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,12 @@ Each cut depends only on the bytes before it, and a piece is read once it is com
 import json
 import re
 from dataclasses import dataclass
-from itertools import accumulate, compress, count
+from itertools import accumulate, compress, count, pairwise
 
 from modeltop.core.events import Dots, Found
 from modeltop.logs import matching
-from modeltop.logs.index import candidates_by_shape, shape_of
-from modeltop.logs.matching import LONGEST_PIECE
-from modeltop.logs.plans import SEARCH, Plan, outline_of, plans_by_outline
+from modeltop.logs.cutting import LONGEST_PIECE, piece_ends
+from modeltop.logs.layouts import SEARCH, Layout, Layouts, outline_of
 
 # llama.cpp's --log-jsonl, and Docker's log files. Each record holds a fragment of the plain log.
 _JSON_RECORD = re.compile(rb'\{ ?"(?:type": ?"log"|log": ?"|level": ?"[a-z]+", ?"msg")')
@@ -21,7 +20,7 @@ _JSON_RECORD = re.compile(rb'\{ ?"(?:type": ?"log"|log": ?"|level": ?"[a-z]+", ?
 
 @dataclass
 class Scanner:
-    """`offset` is where `pending`, the piece that is not complete yet, starts in the log."""
+    """Reads one stream of output. `offset` is where `pending`, its unfinished piece, starts in the log."""
 
     offset: int = 0
     pending: bytes = b""
@@ -29,78 +28,86 @@ class Scanner:
 
     @property
     def position(self) -> int:
+        """How far it has been fed."""
         return self.offset + len(self.pending)
 
-    def feed(self, data: bytes) -> list[Found]:
+    def feed(self, data: bytes, layouts: Layouts) -> list[Found]:
+        """The events that these bytes complete."""
         found: list[Found] = []
         lines, newline, self.pending = (self.pending + data.replace(b"\r", b"\n")).rpartition(b"\n")
         if newline:
-            self._scan_lines(lines, found)
+            found += self._scan_lines(lines, layouts)
             self.offset += len(lines) + 1
-        used = self._scan_pieces(self.pending, self.offset, found, complete=False)
-        self.offset, self.pending = self.offset + used, self.pending[used:]
+        if not _is_json_record(self.pending) and (ends := list(piece_ends(self.pending, complete=False))):
+            found += _scan_pieces(self.pending, ends, self.offset, layouts)
+            self.offset, self.pending = self.offset + ends[-1], self.pending[ends[-1] :]
         if self.pending and not self.pending.strip(b"."):
             found.append(Found(Dots(len(self.pending)), self.offset, ""))
         return found
 
-    def peek(self) -> list[Found]:
+    def peek(self, layouts: Layouts) -> list[Found]:
         """What the unfinished piece says, if the log ends here."""
-        found: list[Found] = []
-        copy = Scanner(self.offset, b"", self.unwrapped)
-        copy._scan_pieces(self.pending, self.offset, found, complete=True)
-        if copy.unwrapped:
-            copy._unwrap(b"\n", self.offset, found)
+        ended = Scanner(self.offset, b"", self.unwrapped)
+        found = ended._search_line(self.pending, self.offset, layouts)
+        if ended.unwrapped:
+            found += ended._unwrap(b"\n", self.offset, layouts)
         return found
 
     def skip_to(self, position: int) -> None:
+        """Goes on from there, and forgets the unfinished piece."""
         self.offset, self.pending, self.unwrapped = position, b"", b""
 
-    def _scan_lines(self, block: bytes, found: list[Found]) -> None:
+    def _scan_lines(self, block: bytes, layouts: Layouts) -> list[Found]:
+        # Most lines say nothing, so no Python code runs for them: this is where a long log's time goes.
         outlines = outline_of(block).split(b"\n")
-        plans = list(map(plans_by_outline().__getitem__, outlines))
-        if not any(plans):
-            return
+        line_layouts = list(map(layouts.__getitem__, outlines))
+        found: list[Found] = []
+        if not any(line_layouts):
+            return found
         lengths_before = list(accumulate(map(len, outlines), initial=0))
-        for number in compress(count(), plans):
-            plan, at = plans[number], lengths_before[number] + number
+        for number in compress(count(), line_layouts):
+            layout, at = line_layouts[number], lengths_before[number] + number
             line = block[at : at + len(outlines[number])]
-            if plan is SEARCH:
-                self._scan_pieces(line, self.offset + at, found, complete=True)
+            if layout is SEARCH:
+                found += self._search_line(line, self.offset + at, layouts)
             else:
-                _follow(plan, line, self.offset + at, found)
+                found += _read_by_layout(layout, line, self.offset + at)
+        return found
 
-    def _scan_pieces(self, line: bytes, offset: int, found: list[Found], complete: bool) -> int:
-        """Reads the pieces of one line, and returns how much of it they took."""
-        if len(line) <= LONGEST_PIECE and _JSON_RECORD.match(line):
-            if not complete:
-                return 0
-            if (message := _message_in(line)) is not None:
-                self._unwrap(message, offset, found)
-                return len(line)
-        start = 0
-        for end in matching.cuts(line, complete):
-            _read_piece(line[start:end], offset + start, found)
-            start = end
-        return start
+    def _search_line(self, line: bytes, offset: int, layouts: Layouts) -> list[Found]:
+        if _is_json_record(line) and (message := _message_in(line)) is not None:
+            return self._unwrap(message, offset, layouts)
+        return _scan_pieces(line, list(piece_ends(line, complete=True)), offset, layouts)
 
-    def _unwrap(self, message: bytes, offset: int, found: list[Found]) -> None:
+    def _unwrap(self, message: bytes, offset: int, layouts: Layouts) -> list[Found]:
         inner = Scanner(pending=self.unwrapped)
-        found.extend(one._replace(offset=offset) for one in inner.feed(message))
+        found = [one._replace(offset=offset) for one in inner.feed(message, layouts)]
         self.unwrapped = inner.pending
+        return found
 
 
-def _follow(plan: Plan, line: bytes, offset: int, found: list[Found]) -> None:
-    for start, end, hits, is_plain in plan:
+def _scan_pieces(line: bytes, ends: list[int], offset: int, layouts: Layouts) -> list[Found]:
+    found: list[Found] = []
+    for start, end in pairwise((0, *ends)):
         piece = line[start:end]
-        matching.read(piece.decode() if is_plain else matching.decoded(piece), hits, offset + start, found)
+        if (layout := layouts[outline_of(piece)]) is SEARCH:
+            text = matching.as_text(piece)
+            found += matching.read(text, matching.locate(text, layouts.index.candidates(piece)), offset + start)
+        else:
+            found += _read_by_layout(layout, piece, offset + start)
+    return found
 
 
-def _read_piece(piece: bytes, offset: int, found: list[Found]) -> None:
-    if (plan := plans_by_outline()[outline_of(piece)]) is not SEARCH:
-        _follow(plan, piece, offset, found)
-    elif candidates := candidates_by_shape()[shape_of(piece)]:
-        text = matching.decoded(piece)
-        matching.read(text, matching.locate(text, candidates), offset, found)
+def _read_by_layout(layout: Layout, line: bytes, offset: int) -> list[Found]:
+    found: list[Found] = []
+    for start, end, hits, is_plain in layout:
+        piece = line[start:end]
+        found += matching.read(piece.decode() if is_plain else matching.as_text(piece), hits, offset + start)
+    return found
+
+
+def _is_json_record(line: bytes) -> bool:
+    return len(line) <= LONGEST_PIECE and _JSON_RECORD.match(line) is not None
 
 
 def _message_in(record: bytes) -> bytes | None:

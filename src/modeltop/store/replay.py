@@ -6,6 +6,7 @@ import time
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import View
 from modeltop.core import events as e
+from modeltop.engines import known_layouts
 from modeltop.logs.scanner import Scanner
 from modeltop.store.log_source import LogSource
 from modeltop.store.logfile import LogFile
@@ -105,13 +106,13 @@ def _imagined_times(log: LogFile, seconds: float | None) -> list[tuple[float, in
     """A bare log has no times, so its events are spread over its length: by when, how many bytes."""
     scanner, moments, t, chunk_seconds = Scanner(), [(0.0, 0)], 0.0, 0.5
     while data := log.read(scanner.position, 2**18)[1]:
-        found = scanner.feed(data)
+        found = scanner.feed(data, known_layouts())
         for one in found if len(moments) < _MOST_MOMENTS else ():
             moments.append((t, one.offset))
             if isinstance(one.event, e.PassTime):
                 chunk_seconds = max(one.event.seconds, 0.05)
             t += chunk_seconds if isinstance(one.event, e.Chunk | e.LoadCounter | e.Tensor | e.Progress) else 0.02
-    for one in scanner.peek():
+    for one in scanner.peek(known_layouts()):
         moments.append((t, one.offset))
         t += chunk_seconds if isinstance(one.event, e.LoadCounter) else 0.02
     scale = seconds / t if seconds and t else 1

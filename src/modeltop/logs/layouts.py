@@ -1,0 +1,69 @@
+"""Remembers where the messages stand in lines that differ only in their digits, as most of a long log's do.
+
+A line's outline is the line with each digit made a zero. A regex that names no digit matches both at the same places.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from modeltop.logs.cutting import piece_ends
+from modeltop.logs.index import Candidate, KeyIndex
+from modeltop.logs.matching import LONGEST_MESSAGE, Hit, as_text, locate
+
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_MOST_BYTES = 2**21
+_BYTES_AN_ENTRY = 100
+
+
+class Piece(NamedTuple):
+    """A part of a line that holds messages. It `is_plain` where decoding has nothing to undo."""
+
+    start: int
+    end: int
+    hits: list[Hit]
+    is_plain: bool
+
+
+Layout = tuple[Piece, ...]
+NO_MESSAGE: Layout = ()
+# The outline does not tell enough, so the line itself has to be searched.
+SEARCH: Layout = (Piece(0, 0, [], False),)
+
+
+def outline_of(data: bytes) -> bytes:
+    """The same bytes, with each digit made a zero."""
+    return data.translate(_ZEROS)
+
+
+# Without this cache, a search for the keys and then the regexes take twice as long on a verbose log.
+class Layouts(dict[bytes, Layout]):
+    """Each outline's layout, worked out when it is first asked for. When there are too many, it starts again."""
+
+    def __init__(self, candidates: Iterable[Candidate]) -> None:
+        self.index = KeyIndex(candidates)
+        self._bytes_kept = 0
+
+    def __missing__(self, outline: bytes) -> Layout:
+        self._bytes_kept += len(outline) + _BYTES_AN_ENTRY
+        if self._bytes_kept > _MOST_BYTES:
+            self.clear()
+            self._bytes_kept = 0
+        layout = self[outline] = self._work_out(outline)
+        return layout
+
+    def _work_out(self, outline: bytes) -> Layout:
+        if not self.index.candidates(outline):
+            return NO_MESSAGE
+        is_json = outline.startswith(b"{") or b"\\u" in outline
+        if is_json or len(outline) > LONGEST_MESSAGE:
+            return SEARCH
+        layout = []
+        for start, end in pairwise((0, *piece_ends(outline, complete=True))):
+            piece = outline[start:end]
+            candidates, text = self.index.candidates(piece), as_text(piece)
+            if any(pattern.names_digits for pattern, _ in candidates):
+                return SEARCH
+            if hits := locate(text, candidates):
+                layout.append(Piece(start, end, hits, is_plain=text.encode() == piece))
+        return tuple(layout)
