@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from modeltop.analysis.curve import Curve
 from modeltop.analysis.step import Seen, Step
 from modeltop.core import events as e
 from modeltop.core.snapshot import Evidence, ModelInfo
 from modeltop.core.text import file_name, mask_secrets, one_line
+from modeltop.tasks.curve import Curve
 
 # Other programs are built on these, and print their lines too.
 LIBRARIES = ("llama.cpp", "transformers")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from modeltop.analysis.loading import HEADER_SHARE, MAPPED
 from modeltop.analysis.memory import unified_share
-from modeltop.analysis.series import Rate
 from modeltop.core.facts import MemoryRead
+from modeltop.core.series import Rate
 from modeltop.core.snapshot import Forecast, Load
 from modeltop.core.units import MIB, roughly, size
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from modeltop.analysis.series import History, Rate
 from modeltop.core.facts import LoadRead
+from modeltop.core.series import History, Rate
 from modeltop.core.snapshot import Load
 
 LOG_COUNTER = "log counter"

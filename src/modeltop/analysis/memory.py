@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from modeltop.analysis.series import History, Rate
 from modeltop.core.events import Device, FreeTable
 from modeltop.core.facts import Gpu, MemoryRead
+from modeltop.core.series import History, Rate
 from modeltop.core.snapshot import Memory, Pool
 
 _RECENT_SECONDS = 10

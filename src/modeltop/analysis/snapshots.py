@@ -1,6 +1,5 @@
 """Builds the Snapshot of an Analysis: each step's figures, and the verdict of the whole run."""
 
-from modeltop.analysis.curve import MOST_POINTS
 from modeltop.analysis.resume import resume, saved_chunks
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.step import Step
@@ -23,6 +22,7 @@ from modeltop.core.snapshot import (
 )
 from modeltop.core.text import file_name, one_line
 from modeltop.core.units import duration, signal_number
+from modeltop.tasks.curve import MOST_POINTS
 
 _MOST_ALERTS = 100
 _MIXED = "jobs ran at the same time, and their lines cannot be told apart: give each its own `modeltop run`"

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from modeltop.analysis.curve import Curve
 from modeltop.analysis.forecast import Forecaster
 from modeltop.analysis.loading import Loading
 from modeltop.analysis.memory import MemoryUse
-from modeltop.analysis.series import Rate
 from modeltop.core.events import Death, Failure, Result
 from modeltop.core.facts import ImatrixRead, InputsRead, OutputChecked, ProcessExited, ProcessStarted
 from modeltop.core.invocation import Invocation, identify
+from modeltop.core.series import Rate
 from modeltop.core.snapshot import Alert, Evidence, ModelInfo
+from modeltop.tasks.curve import Curve
 
 _MOST_ALERTS = 100
 
