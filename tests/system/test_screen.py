@@ -268,7 +268,7 @@ def test_the_demo_plays_and_says_that_it_is_a_recording(tmux):
     tmux.shows("recording", "loading")
     assert SIDE_BY_SIDE.search(tmux.shows("Finished 72 chunks"))
     tmux.press("Home", "PageDown", "PageDown", "PageDown", "PageDown", "z")
-    assert "Perplexity" not in tmux.shows("computing", "headroom")
+    until(lambda: "Perplexity" not in tmux.shows("computing", "headroom"), tmux.screen)
 
 
 def test_compare_overlays_curves(tmux):
