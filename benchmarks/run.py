@@ -184,7 +184,7 @@ def frame_costs(*folders: Path) -> list[float]:
     for folder in folders:
         source = RecordSource(str(folder))
         source.poll()
-        last, began = source.snapshot().job.ppl.last, time.perf_counter()
+        last, began = source.snapshot().step.ppl.last, time.perf_counter()
         assert last
         for number in range(1, 501):
             source.analysis.read(f"[{last.chunk + number}]{last.running:.4f},".encode())

@@ -1,7 +1,7 @@
 """Runs of each real shape, as series of samples, for machines that are not here."""
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.units import GIB
 
@@ -52,14 +52,14 @@ class Simulation:
 
     @property
     def snapshot(self):
-        return View(self.analysis, self.run, True).snapshot()
+        return SnapshotBuilder(self.analysis, self.run, True).snapshot()
 
     @property
-    def job(self):
-        return self.snapshot.job
+    def step(self):
+        return self.snapshot.step
 
     def alerts(self, kind):
-        return [alert for alert in self.job.alerts if alert.kind == kind]
+        return [alert for alert in self.step.alerts if alert.kind == kind]
 
 
 def card(used, run, total=24):

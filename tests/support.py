@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.logs.decoding import Decoder
 from modeltop.reports import as_json
 
@@ -86,8 +86,8 @@ def report_of(*parts):
     for number, part in enumerate(parts, 1):
         for data in decoder.feed(part.encode() if isinstance(part, str) else part, last=number == len(parts)):
             analysis.read(data)
-    view = View(analysis.with_last_line(), None, False)
-    return json.loads(as_json.dumps(as_json.report(view.snapshot(), view.jobs())))
+    view = SnapshotBuilder(analysis.with_last_line(), None, False)
+    return json.loads(as_json.dumps(as_json.report(view.snapshot(), view.steps())))
 
 
 def ending(report):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
-from modeltop.core.snapshot import Perplexity
+from modeltop.core.snapshot import Scores
 from modeltop.tui.page import Page
 from modeltop.widgets.banner import keys
 from modeltop.widgets.comparison import draw_comparison
@@ -14,7 +14,7 @@ from modeltop.widgets.comparison import draw_comparison
 class ComparePage(Page[None]):
     BINDINGS: ClassVar[list[BindingType]] = [("q,escape,ctrl+c", "app.quit"), ("d", "toggle_scale")]
 
-    def __init__(self, table: list[list[str]], curves: Sequence[Perplexity]) -> None:
+    def __init__(self, table: list[list[str]], curves: Sequence[Scores]) -> None:
         super().__init__()
         self._table, self._curves, self._relative = table, curves, False
 

@@ -34,7 +34,7 @@ class Dashboard(Page[None]):
 
     @property
     def evidence(self) -> list[int]:
-        offsets = (one.offset for one in self.snapshot.job.verdict.evidence)
+        offsets = (one.offset for one in self.snapshot.step.verdict.evidence)
         return [self.source.log.shown_offset(offset) for offset in offsets if offset is not None]
 
     def draw(self, width: int, height: int) -> None:
@@ -48,7 +48,7 @@ class Dashboard(Page[None]):
         for name in (*layout.PANELS, "log"):
             place = places.get(name)
             shown = (
-                (self.source.log_end, snapshot.job.verdict) if name == "log" else layout.PANELS[name].inputs(snapshot)
+                (self.source.log_end, snapshot.step.verdict) if name == "log" else layout.PANELS[name].inputs(snapshot)
             )
             inputs = (place, shown, self.cursor, self.app.theme)
             if self._drawn_from.get(name) != inputs:
@@ -61,7 +61,7 @@ class Dashboard(Page[None]):
     def _part(self, name: str, place: layout.Place) -> list[Line]:
         if name != "log":
             return layout.draw_panel(self.pen, name, self.snapshot, place.width, place.height, self.cursor)
-        end, failed = self.source.log_end, self.snapshot.job.verdict.outcome == "failed"
+        end, failed = self.source.log_end, self.snapshot.step.verdict.outcome == "failed"
         rows = LogRows(self.source.log, end, place.width - 4, self.pen, _FLOOD).before(end, 0, place.height)
         evidence = self.evidence if failed else []
         tail = [

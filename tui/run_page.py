@@ -9,7 +9,7 @@ from textual import events
 from textual.binding import BindingType
 
 from modeltop.core.errors import UserError
-from modeltop.core.snapshot import LIVE_OUTCOMES
+from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.core.units import MIB, clock, count_of
 from modeltop.store import record
 from modeltop.store.log_source import LogSource
@@ -82,7 +82,7 @@ class RunPage(Dashboard):
         source = self.source
         caught_up = source.poll(_BUDGET)
         now = time.monotonic()
-        state = (source.analysis.scanner.position, source.analysis.now if source.analysis.recorded else None)
+        state = source.revision
         ticking = self.snapshot.live or isinstance(source, Replay)
         if (state != self._drawn_state and (caught_up or now - self._drawn_at > 0.3)) or (
             ticking and now - self._drawn_at > 0.99
@@ -94,12 +94,12 @@ class RunPage(Dashboard):
         return self._poll_in(self._pause() if caught_up else 0.002)
 
     def _pause(self) -> float:
-        snapshot, job = self.snapshot, self.snapshot.job
-        changing = snapshot.live and (job.phase in ("starting", "loading") or snapshot.stopping)
+        snapshot, step = self.snapshot, self.snapshot.step
+        changing = snapshot.live and (step.phase in ("starting", "loading") or snapshot.stopping)
         if changing or isinstance(self.source, Replay):
             return 0.125
         # The recorder writes once a second, unless something is wrong.
-        steady = (job.seconds or 0) > 5 and not any(alert.active for alert in job.alerts)
+        steady = (step.seconds or 0) > 5 and not any(alert.active for alert in step.alerts)
         return 1.0 if steady or not snapshot.live else 0.5
 
     def _poll_in(self, seconds: float) -> None:
@@ -114,17 +114,17 @@ class RunPage(Dashboard):
             self._announce()
 
     def _announce(self) -> None:
-        job, name = self.snapshot.job, self.snapshot.run.name if self.snapshot.run else self.source.title
-        news: dict[object, str] = {(alert.seconds, alert.kind): alert.text for alert in job.alerts}
-        if job.verdict.outcome != "running" and self._was_live and self.source.step is None:
-            news[job.verdict.outcome] = f"{job.verdict.outcome}. {job.verdict.summary}"
+        step, name = self.snapshot.step, self.snapshot.run.name if self.snapshot.run else self.source.title
+        news: dict[object, str] = {(alert.seconds, alert.kind): alert.text for alert in step.alerts}
+        if step.verdict.outcome != "running" and self._was_live and self.source.step_number is None:
+            news[step.verdict.outcome] = f"{step.verdict.outcome}. {step.verdict.summary}"
         if self._announced is None:  # what had happened before the screen opened is not news, but for a job of ours
             self._announced = set() if self._close_at_end else set(news)
         for key in [key for key in news if key not in self._announced][-2:]:
             self.app.announce(f"{name}: {news[key]}")
         self._announced |= news.keys()
-        standing = next((alert.kind for alert in reversed(job.alerts) if alert.active and self.snapshot.live), None)
-        state = job.phase if job.verdict.outcome == "running" else job.verdict.outcome
+        standing = next((alert.kind for alert in reversed(step.alerts) if alert.active and self.snapshot.live), None)
+        state = step.phase if step.verdict.outcome == "running" else step.verdict.outcome
         self.app.show_title(f"modeltop: {name} {f'! {standing}' if standing else state}")
 
     @property
@@ -135,10 +135,10 @@ class RunPage(Dashboard):
 
     @property
     def can_arm(self) -> bool:
-        job = self.snapshot.job
-        short = any(alert.active and alert.kind in ("will_not_fit", "low_memory") for alert in job.alerts)
-        in_ram = all(job.forecast.pool != gpu.name for gpu in job.memory.gpus) or job.forecast.fits is not False
-        return short and in_ram and self._folder is not None and job.memory.guard is None
+        step = self.snapshot.step
+        short = any(alert.active and alert.kind in ("will_not_fit", "low_memory") for alert in step.alerts)
+        in_ram = all(step.forecast.pool != gpu.name for gpu in step.memory.gpus) or step.forecast.fits is not False
+        return short and in_ram and self._folder is not None and step.memory.guard is None
 
     def key_help(self, width: int) -> tuple[Sequence[tuple[str, str]], Sequence[Span]]:
         source, snapshot = self.source, self.snapshot
@@ -157,8 +157,8 @@ class RunPage(Dashboard):
         elif not self._folder and (not snapshot.live or isinstance(source, Replay)):
             entries.append(("← →", "scrub"))
         entries += [("l", "log"), ("z", "zoom")]
-        entries += [("v", "verdict")] * (snapshot.job.verdict.outcome not in LIVE_OUTCOMES)
-        entries += [("c", "cursor")] * bool(snapshot.job.ppl.length) + [("/", "search")]
+        entries += [("v", "verdict")] * (snapshot.step.verdict.outcome not in LIVE_OUTCOMES)
+        entries += [("c", "cursor")] * bool(snapshot.step.ppl.length) + [("/", "search")]
         entries += [("[ ]", "steps")] * (snapshot.step_count > 1)
         return [*entries, ("?", "help")], lead
 
@@ -182,14 +182,14 @@ class RunPage(Dashboard):
             self._ask_to_stop()
 
     def _ask_to_stop(self, *more: Choice, interrupting: bool = False) -> None:
-        job = self.snapshot.job
+        step = self.snapshot.step
         choices = [Choice(("y", "s"), "stop the job now", "SIGTERM")]
         detail = ""
-        if job.task == "imatrix" and job.engine == "llama.cpp":
+        if step.traits.can_stop_after_save:
             choices.append(Choice(("a",), "stop after the next save", "after_save"))
-            if job.imatrix.unsaved is not None:
-                detail = f"{count_of(job.imatrix.unsaved, 'chunk')} since the last save would be lost."
-        if self.snapshot.stopping == "stopping":
+            if step.imatrix.unsaved is not None:
+                detail = f"{count_of(step.imatrix.unsaved, 'chunk')} since the last save would be lost."
+        if self.snapshot.stopping == "now":
             choices.append(Choice(("k",), "kill it (SIGKILL)", "SIGKILL"))
 
         def answered(answer: str | None) -> None:
@@ -212,9 +212,9 @@ class RunPage(Dashboard):
             self.redraw()
 
     def action_arm(self) -> None:
-        host = self.snapshot.job.memory.host
+        host = self.snapshot.step.memory.host
         if self.can_arm and host and host.total and host.available:
-            # Below what is left now, or arming it would be stopping the job.
+            # Below what is left now, or arming it would be stopping the step.
             self._ask(f"guard-{min(max(host.total * 3 // 100, 100 * MIB), host.available // 2)}")
 
     def action_log(self, start_with: str | None = None) -> None:
@@ -231,13 +231,13 @@ class RunPage(Dashboard):
     def action_verdict(self) -> None:
         from modeltop.tui.text_page import TextPage
 
-        job = self.snapshot.job
+        step = self.snapshot.step
         sections = [
-            (job.verdict.outcome.capitalize(), [("", job.verdict.summary)]),
-            ("Evidence", [("•", one.text) for one in job.verdict.evidence]),
-            ("What to try", [("→", advice) for advice in job.verdict.advice]),
-            ("Warnings", [("•", warning) for warning in job.warnings]),
-            ("Alerts", [(clock(alert.seconds) if alert.seconds else "•", alert.text) for alert in job.alerts]),
+            (step.verdict.outcome.capitalize(), [("", step.verdict.summary)]),
+            ("Evidence", [("•", one.text) for one in step.verdict.evidence]),
+            ("What to try", [("→", advice) for advice in step.verdict.advice]),
+            ("Warnings", [("•", warning) for warning in step.warnings]),
+            ("Alerts", [(clock(alert.seconds) if alert.seconds else "•", alert.text) for alert in step.alerts]),
         ]
         self.app.push_screen(TextPage("Verdict", [section for section in sections if section[1]]))
 
@@ -254,12 +254,12 @@ class RunPage(Dashboard):
             self.action_log() if name == "log" else self.action_verdict()
 
     def action_cursor(self) -> None:
-        last = self.snapshot.job.ppl.last
+        last = self.snapshot.step.ppl.last
         self.cursor = last.chunk if last and self.cursor is None else None
         self.redraw()
 
     def action_outlier(self) -> None:
-        if chunks := [point.chunk for point in self.snapshot.job.ppl.outliers]:
+        if chunks := [point.chunk for point in self.snapshot.step.ppl.outliers]:
             self.cursor = chunks[(chunks.index(self.cursor) + 1) % len(chunks) if self.cursor in chunks else 0]
             self.redraw()
 
@@ -271,7 +271,7 @@ class RunPage(Dashboard):
         return self.source if isinstance(self.source, Replay) else None
 
     def action_move(self, by: int, far: bool = False) -> None:
-        ppl = self.snapshot.job.ppl
+        ppl = self.snapshot.step.ppl
         if self.cursor is None and (replay := self._replay()):
             replay.paused = True
             replay.seek(replay.position + by * (replay.length / 20 if far else 1))
@@ -297,6 +297,6 @@ class RunPage(Dashboard):
 
     def action_step(self, by: int) -> None:
         if self.snapshot.step_count > 1 and not isinstance(self.source, Replay):
-            number = max(self.snapshot.step + by, 1)
-            self.source.step, self.cursor = number if number < self.snapshot.step_count else None, None
+            number = max(self.snapshot.step_number + by, 1)
+            self.source.step_number, self.cursor = number if number < self.snapshot.step_count else None, None
             self._update()

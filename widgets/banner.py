@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from modeltop.core.snapshot import LIVE_OUTCOMES, Snapshot, Verdict
+from modeltop.core.names import LIVE_OUTCOMES
+from modeltop.core.snapshot import Snapshot, Verdict
 from modeltop.core.text import file_name, one_line
 from modeltop.core.units import clock
 from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack, width_of
@@ -14,6 +15,7 @@ _OUTCOMES = {
     "failed": ("✘", "bad"),
     "interrupted": ("■", "warn"),
 }
+_STOPPING = {None: None, "now": "stopping", "after_save": "stopping after the next save"}
 _GRAVE_ALERTS = ("will_not_fit", "non_finite", "save_failed", "low_memory")
 
 
@@ -23,20 +25,20 @@ def outcome_badge(outcome: str, word: str | None = None) -> Span:
 
 
 def header(pen: Pen, snapshot: Snapshot, title: str, width: int) -> Line:
-    job, run = snapshot.job, snapshot.run
-    outcome = job.verdict.outcome
-    state = outcome_badge(outcome, snapshot.stopping or (job.phase if outcome == "running" else None))
-    time: Span | None = (f"  {clock(job.seconds)}", "figure!") if job.seconds is not None else None
-    left_over = job.progress.eta if job.load.eta is None else job.load.eta
+    step, run = snapshot.step, snapshot.run
+    outcome = step.verdict.outcome
+    state = outcome_badge(outcome, _STOPPING.get(snapshot.stopping) or (step.phase if outcome == "running" else None))
+    time: Span | None = (f"  {clock(step.seconds)}", "figure!") if step.seconds is not None else None
+    left_over = step.progress.eta if step.load.eta is None else step.load.eta
     eta: Line = [(" · ETA ", "dim"), (clock(left_over), "figure!")] if left_over is not None else []
     right = pen.choose(width - 24, [state, time, *eta, (" ", "text")], [state, time, (" ", "text")])
-    model = job.model.name or (job.model.path and file_name(job.model.path))
+    model = step.model.name or (step.model.path and file_name(step.model.path))
     names = [
         (run.label if run else None, "warn!"),
-        (job.program or " ".join(filter(None, (job.engine, job.task))) or (run.name if run else ""), "figure!"),
+        (step.program or " ".join(filter(None, (step.engine, step.task))) or (run.name if run else ""), "figure!"),
         (model, "text"),
-        (f"step {snapshot.step} of {snapshot.step_count}" if run and snapshot.step_count > 1 else None, "text"),
-        (f"pid {job.pid}" if job.pid and not (run and run.label) else title, "dim"),
+        (f"step {snapshot.step_number} of {snapshot.step_count}" if run and snapshot.step_count > 1 else None, "text"),
+        (f"pid {step.pid}" if step.pid and not (run and run.label) else title, "dim"),
     ]
     left: Line = [(" modeltop ", "run#")] if width >= 60 else []
     for text, role in names:
@@ -69,17 +71,17 @@ def _verdict_banner(pen: Pen, verdict: Verdict, width: int, most: int) -> list[L
 
 
 def banner(pen: Pen, snapshot: Snapshot, width: int, most: int, can_arm: bool = False) -> list[Line]:
-    job = snapshot.job
-    if job.verdict.outcome not in LIVE_OUTCOMES:
-        return _verdict_banner(pen, job.verdict, width, most)
-    standing = [alert for alert in reversed(job.alerts) if alert.active]
-    latest = {"will_not_fit": job.forecast.refusal} if job.forecast.fits is False else {}
+    step = snapshot.step
+    if step.verdict.outcome not in LIVE_OUTCOMES:
+        return _verdict_banner(pen, step.verdict, width, most)
+    standing = [alert for alert in reversed(step.alerts) if alert.active]
+    latest = {"will_not_fit": step.forecast.refusal} if step.forecast.fits is False else {}
     notices = [
         (latest.get(alert.kind, alert.text), "bad" if alert.kind in _GRAVE_ALERTS else "warn") for alert in standing
     ]
     notices += [(text, "warn") for text in snapshot.gaps[-1:]]
-    if not (latest or job.ppl.length or job.progress.done or job.phase == "serving"):
-        notices += [(text, "warn") for text in job.warnings]
+    if not (latest or step.ppl.length or step.progress.done or step.phase == "serving"):
+        notices += [(text, "warn") for text in step.warnings]
     if not notices:
         return []
     role = "bad" if any(tone == "bad" for _, tone in notices) else "warn"

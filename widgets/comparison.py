@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from modeltop.core.snapshot import Perplexity
+from modeltop.core.snapshot import Scores
 from modeltop.widgets.drawing.canvas import Series
 from modeltop.widgets.drawing.chart import chart
 from modeltop.widgets.drawing.pen import Line, Pen
@@ -16,7 +16,7 @@ _MARKS = "123456789abcdefghijklmnopqrstuvwxyz"
 _SPARE = ("time", "peak memory", "same top", "BPW", "size", "note", "KLD", "paired ΔPPL")
 
 
-def _series(curves: Sequence[Perplexity], relative: bool) -> tuple[Series, ...]:
+def _series(curves: Sequence[Scores], relative: bool) -> tuple[Series, ...]:
     base = next((curve for curve in curves if curve.length), None)
     lines, ends = [], []
     for number, curve in enumerate(curves):
@@ -54,7 +54,7 @@ def _table(pen: Pen, table: list[list[str]], width: int) -> list[Line]:
 
 
 def draw_comparison(
-    pen: Pen, table: list[list[str]], curves: Sequence[Perplexity], width: int, height: int, relative: bool
+    pen: Pen, table: list[list[str]], curves: Sequence[Scores], width: int, height: int, relative: bool
 ) -> list[Line]:
     rows = _table(pen, table, width - 4)
     lower = pen.box([("Runs", "text!")], rows, width, min(len(rows) + 2, height))

@@ -34,7 +34,7 @@ KEPT = ROOT / "tests/records/format-1/killed-step"
 def read(folder):
     with contextlib.closing(RecordSource(str(folder))) as source:
         source.poll()
-        return json.loads(as_json.dumps(as_json.report(source.snapshot(), source.view().jobs())))
+        return json.loads(as_json.dumps(as_json.report(source.snapshot(), source.steps())))
 
 
 def kill_recorder(modeltop, number=signal.SIGKILL):
@@ -438,7 +438,7 @@ def test_thinning_keeps_peaks_and_facts_and_a_live_readers_place(tmp_path):
     )
     writer.add(f.Sample(7000, 0, f.Ended("finished", 3)))
     reader.poll()
-    assert reader.snapshot().job.verdict.exit_code == 3
+    assert reader.snapshot().step.verdict.exit_code == 3
 
 
 @pytest.mark.parametrize("moment", [0.5, 5, 30])
@@ -456,7 +456,7 @@ def test_scrubbing_back_shows_what_was_shown_then():
     for position in (3, 20, 50, 20, 3, 1000, 50):
         replay.seek(position)
         replay.poll()
-        job = replay.snapshot().job
+        job = replay.snapshot().step
         figures = (job.phase, job.load.done, list(job.ppl.points), job.memory)
         assert seen.setdefault(position, figures) == figures
     assert [seen[position][0] for position in (3, 20, 1000)] == ["loading", "computing", "done"]

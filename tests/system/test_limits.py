@@ -10,11 +10,11 @@ import subprocess
 import pytest
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import codec
 from modeltop.core import facts as f
 from modeltop.core.units import GIB, MIB
-from modeltop.engines import ENGINES
+from modeltop.engines import COMMON_PATTERNS, ENGINES
 from modeltop.reports import as_json
 from modeltop.store import log_source
 from simulation import PID, Simulation
@@ -65,8 +65,8 @@ def test_more_jobs_in_a_log_than_are_kept(modeltop, capped):
 
 
 def report_of_simulation(run):
-    view = View(run.analysis, run.run, False)
-    return as_json.report(view.snapshot(), view.jobs())
+    view = SnapshotBuilder(run.analysis, run.run, False)
+    return as_json.report(view.snapshot(), view.steps())
 
 
 def test_a_failure_outlives_more_steps_than_are_kept():
@@ -109,15 +109,19 @@ def test_more_processes_than_are_measured(modeltop):
     assert left() == []
 
 
-@pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name or engine.patterns[0].key[:10])
+@pytest.mark.parametrize(
+    "patterns",
+    [*(engine.patterns for engine in ENGINES), COMMON_PATTERNS],
+    ids=[*(engine.name for engine in ENGINES), "common"],
+)
 @pytest.mark.parametrize("live", [False, True], ids=["bare", "live"])
-def test_no_repeated_message_makes_the_state_grow(engine, live):
-    for pattern in engine.patterns:
+def test_no_repeated_message_makes_the_state_grow(patterns, live):
+    for pattern in patterns:
         analysis = Simulation(("llama-cli", "-m", "other.gguf")).analysis if live else Analysis()
         sizes = []
         for _ in range(2):
             analysis.read(f"{pattern.sample}\n".encode() * 300)
-            sizes.append(len(json.dumps(codec.encode(analysis.steps[-1]))))
+            sizes.append(len(codec.to_json(analysis.steps[-1])))
         assert sizes[1] < sizes[0] + 100, pattern.sample
 
 
@@ -127,7 +131,7 @@ def test_the_copy_of_a_log_on_the_screen_is_bounded(tmp_path, monkeypatch):
     with contextlib.closing(log_source.LogSource(str(tmp_path / "log"), follow=True)) as source:
         source.poll()
         shown = source.log.read_shown(0, source.log_end)
-        assert os.fstat(source.log.descriptor).st_blocks * 512 < 1.3 * MIB and source.snapshot().job.progress.done == 1
+        assert os.fstat(source.log.descriptor).st_blocks * 512 < 1.3 * MIB and source.snapshot().step.progress.done == 1
     assert shown.startswith(BEGAN.encode()) and b"bytes were dropped here" in shown and shown.endswith(b"[1]5.0000,")
 
 

@@ -75,7 +75,7 @@ def test_a_load_that_cannot_fit_is_called_early_then_proven(in_vm, too_large, tm
     source.advance(
         next(alert["seconds"] for alert in report["alerts"] if alert["kind"] == "will_not_fit"), float("inf")
     )
-    then = source.snapshot().job
+    then = source.snapshot().step
     print(
         f"will_not_fit at {then.load.fraction:.0%}: needs {then.forecast.needed / too_large.stat().st_size:.3f} of the file"
     )

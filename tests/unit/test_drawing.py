@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.units import GIB
 from modeltop.store.log_source import LogSource
@@ -38,15 +38,15 @@ class Still(Source):
     def poll(self, budget=None):
         return True
 
-    def view(self):
-        return View(self.analysis, self._run, True)
+    def builder(self):
+        return SnapshotBuilder(self.analysis, self._run, True)
 
     def close(self):
         self.log.close()
 
     @property
     def log_end(self):
-        return self.analysis.scanner.position
+        return self.analysis.position
 
 
 def simulated(run):
@@ -205,7 +205,7 @@ def test_a_cards_forecast_is_not_drawn_on_its_twin():
         run.memory(gpus=[card(2, 1), card(1 + step * 1.3, step * 1.3)])
     rows = ["".join(text for text, _ in line) for line in layout.draw_panel(Pen(), "memory", run.snapshot, 40, 30)]
     bars = [rows[number + 1] for number, row in enumerate(rows) if "RTX 4090" in row]
-    assert run.job.forecast.fits is False and [("▒" in bar, "▶" in bar) for bar in bars] == [
+    assert run.step.forecast.fits is False and [("▒" in bar, "▶" in bar) for bar in bars] == [
         (False, False),
         (True, True),
     ]

@@ -20,7 +20,7 @@ def load(model, held, others=lambda done: 0, steps=200):
         done = model * step / steps
         run.cached(done)
         left = run.memory(unified=held(done), others=others(done))
-        seen.append(run.job.forecast)
+        seen.append(run.step.forecast)
         if not left:
             break
     return run, seen
@@ -39,19 +39,19 @@ def assert_fails(run, seen, need, by=0.25):
 
 def test_the_founding_load_is_called_in_its_first_minute():
     run = founding_load(until=60)
-    forecast = run.job.forecast
+    forecast = run.step.forecast
     assert (forecast.fits, forecast.includes_context, forecast.pool) == (False, False, "unified memory")
     assert forecast.text == "needs about 121 GiB, 113 GiB available; runs out in about 6 min"
-    assert run.job.memory.host.run == pytest.approx(17.4 * GIB, rel=0.01)
+    assert run.step.memory.host.run == pytest.approx(17.4 * GIB, rel=0.01)
 
 
 def test_the_founding_shape_fits_with_a_smaller_model():
     run = founding_load(model=80.76)
-    assert not run.job.alerts and run.job.forecast.needed == pytest.approx(98.7 * GIB, rel=0.01)
+    assert not run.step.alerts and run.step.forecast.needed == pytest.approx(98.7 * GIB, rel=0.01)
 
 
 def test_with_no_total_it_gives_the_time_left():
-    forecast = founding_load(model=None, until=100).job.forecast
+    forecast = founding_load(model=None, until=100).step.forecast
     assert (forecast.fits, forecast.text) == (None, "at this pace unified memory runs out in about 5 min")
 
 
@@ -87,13 +87,13 @@ def test_a_long_repack_with_no_counter_then_a_small_one(model, counted, fits):
     run.say(GB10 + "ds4: direct I/O enabled for m.gguf align=4096\n")
     for second in range(20):
         run.memory(unified=68.58 * second / 19)
-    assert not run.job.alerts
+    assert not run.step.alerts
     run.say("ds4: built 456 aligned CUDA artifacts (68.58 GiB) in 18.9s; expert raw residency replaced\n")
     for step in range(21):
         run.cached(counted * step / 40)
         run.memory(unified=68.58 + 1.555 * counted * step / 40)
-    assert (run.job.forecast.fits, bool(run.alerts("will_not_fit"))) == (fits, not fits)
-    assert run.job.forecast.needed == pytest.approx((68.8 + 1.555 * counted) * GIB, rel=0.02)
+    assert (run.step.forecast.fits, bool(run.alerts("will_not_fit"))) == (fits, not fits)
+    assert run.step.forecast.needed == pytest.approx((68.8 + 1.555 * counted) * GIB, rel=0.02)
 
 
 def test_a_mapped_model_larger_than_ram_is_slow_not_killed():
@@ -101,7 +101,7 @@ def test_a_mapped_model_larger_than_ram_is_slow_not_killed():
     for step in range(1, 50):
         run.read(step, 200, "mapped pages")
         run.memory(mapped=step)
-    assert run.job.forecast.fits and "slow, not killed" in run.job.forecast.text and not run.job.alerts
+    assert run.step.forecast.fits and "slow, not killed" in run.step.forecast.text and not run.step.alerts
 
 
 def test_weights_bound_for_a_gpu_are_not_counted_against_ram():
@@ -109,7 +109,7 @@ def test_weights_bound_for_a_gpu_are_not_counted_against_ram():
     for step in range(1, 70):
         run.read(step, 70)
         run.memory(own=min(step, 48), gpus=[card(23, 22)])
-    assert not run.job.alerts
+    assert not run.step.alerts
 
 
 def test_a_discrete_card_that_fills_is_the_tightest_pool():
@@ -117,7 +117,7 @@ def test_a_discrete_card_that_fills_is_the_tightest_pool():
     for step in range(1, 12):
         run.cached(step / 2)
         run.memory(gpus=[card(1 + step * 0.65, step * 0.65)])
-    assert (run.job.forecast.fits, run.job.forecast.pool) == (False, "NVIDIA GeForce RTX 4090")
+    assert (run.step.forecast.fits, run.step.forecast.pool) == (False, "NVIDIA GeForce RTX 4090")
 
 
 def test_swap_that_can_take_the_rest_raises_no_alarm():
@@ -125,13 +125,13 @@ def test_swap_that_can_take_the_rest_raises_no_alarm():
     for step in range(1, 30):
         run.read(step, 64)
         run.memory(own=step)
-    assert not run.job.alerts and "may swap" in run.job.forecast.text
+    assert not run.step.alerts and "may swap" in run.step.forecast.text
 
 
 def test_mapped_weights_show_once():
     run = Simulation(NO_MMAP[:3], 20, total=64, available=60)
     run.memory(own=1, mapped=20)
-    host = run.job.memory.host
+    host = run.step.memory.host
     assert host.run == 21 * GIB and host.run + host.others + host.cache + host.free == host.total
     assert host.others == pytest.approx(4 * GIB)
 
@@ -171,7 +171,7 @@ def test_a_slow_pace_a_long_first_pass_and_an_idle_server_are_no_stalls():
         slow.memory(seconds=5, cpu=n)
         first.memory(seconds=60, cpu=n * 60)
         idle.memory(seconds=600)
-    assert not (slow.job.alerts or first.job.alerts or idle.job.alerts)
+    assert not (slow.step.alerts or first.step.alerts or idle.step.alerts)
 
 
 def test_a_load_that_stops_moving_stalls():
@@ -205,7 +205,7 @@ def test_who_killed_it(held, signal, evidence, expected):
     run.memory(unified=held)
     run.memory(unified=0, own=0)  # the last sample comes after the memory was freed
     run.end(signal=signal, **evidence)
-    verdict = run.job.verdict
+    verdict = run.step.verdict
     assert (verdict.outcome, verdict.cause, verdict.certainty) == expected
     assert ("earlyoom" in verdict.summary) == (signal == "SIGTERM" and held > 100)
 
@@ -215,13 +215,13 @@ def test_a_kill_just_after_another_process_met_the_oom_killer():
     run.memory(own=2, others=110.9)
     run.end(signal="SIGKILL", oom_counted=True, available=113 * GIB)
     assert (
-        run.job.verdict.cause == "killed" and "111 GiB of RAM was still available" in run.job.verdict.evidence[0].text
+        run.step.verdict.cause == "killed" and "111 GiB of RAM was still available" in run.step.verdict.evidence[0].text
     )
 
 
 def test_a_machine_that_went_down_shows_its_last_memory():
     run = founding_load(until=390)
     run.add(f.Ended("machine_down"))
-    verdict = run.job.verdict
+    verdict = run.step.verdict
     assert (verdict.cause, verdict.certainty) == ("out_of_memory", "likely") and "machine went down" in verdict.summary
     assert "0.99 GiB of 121 GiB" in verdict.evidence[0].text

@@ -7,15 +7,16 @@ import subprocess
 import sys
 import tracemalloc
 import unicodedata
+from itertools import chain
 from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeltop.analysis.advice import CAUSES
 from modeltop.core.events import Failure
-from modeltop.engines import ENGINES, known_layouts
+from modeltop.core.names import CAUSES
+from modeltop.engines import COMMON_PATTERNS, ENGINES, known_layouts
 from modeltop.engines.signal_words import SIGNAL_WORDS
 from modeltop.logs.cutting import LONGEST_PIECE
 from modeltop.logs.layouts import SEARCH, Layouts
@@ -24,7 +25,9 @@ from modeltop.store.log_source import LogSource
 from support import LOGS, ending, report_of, until
 
 EVERY_LOG = {path.name: path.read_bytes() for path in sorted(LOGS.iterdir())}
-PATTERNS = [pattern for engine in ENGINES for pattern in engine.patterns if pattern.gives is not None]
+PATTERNS = [
+    pattern for pattern in (*chain(*(engine.patterns for engine in ENGINES)), *COMMON_PATTERNS) if pattern.gives
+]
 UNDER_WAY = "compute_imatrix: computing over 120 chunks with batch_size 512\n[1]5.0130,[2]5.0260,"
 
 
@@ -172,12 +175,12 @@ def test_a_followed_log_survives_rotation(tmp_path, rotate):
     path.write_text(text[:half])
     source = LogSource(str(path), follow=True)
     source.poll()
-    assert source.snapshot().job.verdict.outcome == "running"
+    assert source.snapshot().step.verdict.outcome == "running"
     if rotate:
         path.rename(tmp_path / "job.log.1")
     path.write_text(text[half:] + "padding\n" * 500)
-    until(lambda: source.poll() and source.snapshot().job.verdict.outcome == "succeeded")
-    assert source.snapshot().job.ppl.length == 42
+    until(lambda: source.poll() and source.snapshot().step.verdict.outcome == "succeeded")
+    assert source.snapshot().step.ppl.length == 42
 
 
 @pytest.mark.parametrize("signal", SIGNAL_WORDS)
@@ -200,7 +203,12 @@ def test_the_shell_is_understood_in_every_language(signal):
         ("[1]    4242 segmentation fault  ./llama-imatrix\n", "failed", "crash", "SIGSEGV"),
         ("Killed: 9\n", "failed", "killed", "SIGKILL"),
         ("\n[1]+  Killed                  ./llama-imatrix\n", "failed", "killed", "SIGKILL"),
-        ("fish: Job 1, './llama-imatrix' terminated by signal SIGKILL (Forced quit)\n", "failed", "killed", "SIGKILL"),
+        (
+            "fish: StepSnapshot 1, './llama-imatrix' terminated by signal SIGKILL (Forced quit)\n",
+            "failed",
+            "killed",
+            "SIGKILL",
+        ),
         ("^C\n", "interrupted", None, "SIGINT"),
         ("\n[10:00:00] rc=124\n", "failed", "timeout", None),
         ("\nexit code: 137\n", "failed", "killed", "SIGKILL"),

@@ -1,6 +1,6 @@
 """The Load panel: how far the model is in, and then where it went."""
 
-from modeltop.core.snapshot import Job, Snapshot
+from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.core.units import clock, duration, exact_size, percent, size, size_of
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack
@@ -11,22 +11,22 @@ def title(snapshot: Snapshot) -> Span:
 
 
 def inputs(snapshot: Snapshot) -> object:
-    job = snapshot.job
-    return job.load, job.model, job.task, snapshot.live, snapshot.unmeasured, job.quantize.read
+    step = snapshot.step
+    return step.load, step.model, step.task, snapshot.live, snapshot.unmeasured, step.quantize.read
 
 
 def _why_nothing(snapshot: Snapshot) -> str:
-    if snapshot.job.task == "quantize":
+    if snapshot.step.task == "quantize":
         return "no load: quantize takes one tensor at a time"
     if why := snapshot.why_missing("load"):
         return f"progress is unknown: {why}"
-    if snapshot.job.phase == "loading":
+    if snapshot.step.phase == "loading":
         return "loading, with nothing yet to tell how far"
     return "waiting for a model to be opened" if snapshot.live else "no load was seen"
 
 
 def _position(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
-    load = snapshot.job.load
+    load = snapshot.step.load
     rate: Line = [(f"{size(load.rate)}/s", "text")] if load.rate else []
     if load.finished:
         took = f" in {duration(load.seconds)}" if load.seconds else ""
@@ -52,8 +52,8 @@ def _position(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
     stack.add(5, pen.line((f"from {load.source}", "dim")))
 
 
-def _placement(pen: Pen, stack: Stack, job: Job, width: int, roomy: bool) -> None:
-    model, buffers = job.model, job.load.buffers
+def _placement(pen: Pen, stack: Stack, step: StepSnapshot, width: int, roomy: bool) -> None:
+    model, buffers = step.model, step.load.buffers
     if model.parameters and model.size:
         count = f"{model.parameters / 1e9:.3g} B" if model.parameters >= 1e9 else f"{model.parameters / 1e6:.3g} M"
         stack.add(
@@ -92,24 +92,26 @@ def _placement(pen: Pen, stack: Stack, job: Job, width: int, roomy: bool) -> Non
 
 
 def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
-    job, stack = snapshot.job, Stack()
-    if job.load.source:
+    step, stack = snapshot.step, Stack()
+    if step.load.source:
         _position(pen, stack, snapshot, width)
-    elif job.quantize.read and job.model.size and job.progress.fraction is not None:
-        fraction = job.progress.fraction
+    elif step.quantize.read and step.model.size and step.progress.fraction is not None:
+        fraction = step.progress.fraction
         stack.add(
             0,
-            pen.spread([(size_of(job.quantize.read, job.model.size), "text")], [(percent(fraction), "figure!")], width),
+            pen.spread(
+                [(size_of(step.quantize.read, step.model.size), "text")], [(percent(fraction), "figure!")], width
+            ),
         )
         stack.add(0, bars.progress(pen, fraction, width, "load"))
         stack.add(2, *pen.wrap("read a tensor at a time", "dim", width))
     else:
         stack.add(0, *pen.wrap(_why_nothing(snapshot), "dim", width))
-        if job.model.size:
-            stack.add(1, pen.spread([("model", "dim")], [(size(job.model.size), "text")], width))
-    _placement(pen, stack, job, width, roomy=height >= len(stack) + 4 + 2 * len(job.load.buffers))
-    rows, rates = stack.within(height), job.load.rates
-    if (left := height - len(rows)) >= 2 and len(rates) > (3 if job.load.finished else 1):
+        if step.model.size:
+            stack.add(1, pen.spread([("model", "dim")], [(size(step.model.size), "text")], width))
+    _placement(pen, stack, step, width, roomy=height >= len(stack) + 4 + 2 * len(step.load.buffers))
+    rows, rates = stack.within(height), step.load.rates
+    if (left := height - len(rows)) >= 2 and len(rates) > (3 if step.load.finished else 1):
         rows += [[]] * (left > 3)
         rows.append(pen.pair([("speed", "dim")], [(f"top {size(max(rates))}/s", "dim")], width))
         rows += bars.area(pen, rates, max(rates), width, height - len(rows), "load")
@@ -117,7 +119,7 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
 
 
 def brief(pen: Pen, snapshot: Snapshot, width: int) -> Line:
-    load = snapshot.job.load
+    load = snapshot.step.load
     if load.fraction is None:
         return pen.line((exact_size(load.done), "text") if load.done is not None else (_why_nothing(snapshot), "dim"))
     after = f"ETA {clock(load.eta)}" if load.eta is not None else size(load.done) if load.done else ""

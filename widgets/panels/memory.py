@@ -2,7 +2,7 @@
 
 import re
 
-from modeltop.core.snapshot import Forecast, Job, Memory, Pool, Snapshot
+from modeltop.core.snapshot import Forecast, Memory, Pool, Snapshot, StepSnapshot
 from modeltop.core.units import MIB, percent, size, size_of
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack
@@ -15,12 +15,12 @@ def title(snapshot: Snapshot) -> Span:
 
 
 def inputs(snapshot: Snapshot) -> object:
-    job = snapshot.job
+    step = snapshot.step
     return (
-        job.memory,
-        job.forecast,
-        job.load.buffers,
-        job.memory.from_log and job.load.done,
+        step.memory,
+        step.forecast,
+        step.load.buffers,
+        step.memory.from_log and step.load.done,
         snapshot.unmeasured,
         snapshot.live,
     )
@@ -88,12 +88,12 @@ def _legend(pen: Pen, pool: Pool, width: int, tall: bool) -> list[Line]:
     ]
 
 
-def _host_from_log(pen: Pen, stack: Stack, job: Job, host: Pool, width: int) -> None:
+def _host_from_log(pen: Pen, stack: Stack, step: StepSnapshot, host: Pool, width: int) -> None:
     """A `free` table from before the job, and on unified memory what the log says was loaded on top of it."""
-    stack.add(0, _heading(pen, host, width, job.memory.estimated))
+    stack.add(0, _heading(pen, host, width, step.memory.estimated))
     if host.others is None or not host.total:
         return stack.add(2, *pen.wrap("a log does not show its use", "dim", width))
-    loaded = (job.load.done or 0) if host.unified else 0
+    loaded = (step.load.done or 0) if host.unified else 0
     parts = [(host.others, "▓", "others"), (loaded, "▒", "run"), (host.cache - loaded, "░", "cache")]
     stack.add(0, bars.stacked(pen, parts, host.total, width))
     stack.add(1, pen.spread([("available", "dim")], [(size(host.available), "text")], width))
@@ -104,7 +104,7 @@ def _host_from_log(pen: Pen, stack: Stack, job: Job, host: Pool, width: int) -> 
 
 
 def _host(pen: Pen, stack: Stack, snapshot: Snapshot, host: Pool, width: int, tall: bool) -> None:
-    memory, forecast = snapshot.job.memory, snapshot.job.forecast
+    memory, forecast = snapshot.step.memory, snapshot.step.forecast
     stack.add(0, _heading(pen, host, width), _bar(pen, host, forecast, width))
     if host.run is None:
         why = snapshot.why_missing("share") or snapshot.why_missing("gpu") or "it has no process"
@@ -125,13 +125,13 @@ def _host(pen: Pen, stack: Stack, snapshot: Snapshot, host: Pool, width: int, ta
         stack.add(3, pen.line((f"pressure {memory.pressure:.0f}%", "warn")))
 
 
-def _logged_buffers(job: Job, number: int) -> list[list[Span | None]]:
-    amounts = [amount for device, _, amount in job.load.buffers if re.fullmatch(rf"[A-Za-z]+{number}", device)]
+def _logged_buffers(step: StepSnapshot, number: int) -> list[list[Span | None]]:
+    amounts = [amount for device, _, amount in step.load.buffers if re.fullmatch(rf"[A-Za-z]+{number}", device)]
     return [_labelled("buffers", sum(amounts))] if amounts else []
 
 
 def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -> None:
-    gpus, tightest = snapshot.job.memory.gpus, snapshot.job.forecast
+    gpus, tightest = snapshot.step.memory.gpus, snapshot.step.forecast
     compact = len(gpus) > max(_ROOMY_GPUS, (height - 10) // 4)
     for number, gpu in enumerate(gpus):
         forecast = tightest if tightest.gpu in (None, number) else Forecast()
@@ -154,16 +154,16 @@ def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -
             stack.add(1, pen.spread([(label, "figure!"), *bar], [(amount, "text")], width))
         else:
             stack.add(1, _heading(pen, gpu, width), *([_bar(pen, gpu, forecast, width)] if gpu.total else []))
-            share = [_labelled("run", gpu.run)] if gpu.others is not None else _logged_buffers(snapshot.job, number)
+            share = [_labelled("run", gpu.run)] if gpu.others is not None else _logged_buffers(snapshot.step, number)
             stack.add(4, *pen.flow(share + ([_labelled("peak", gpu.peak)] if gpu.peak else []) + _sensors(gpu), width))
     if why := snapshot.why_missing("gpu"):
         stack.add(3, *pen.wrap(f"GPU: {why}", "dim", width, 3))
 
 
 def _forecast(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
-    forecast, guard = snapshot.job.forecast, snapshot.job.memory.guard
+    forecast, guard = snapshot.step.forecast, snapshot.step.memory.guard
     if forecast.text:
-        role = "bad" if forecast.fits is False else "good" if forecast.fits and "slow" not in forecast.text else "warn"
+        role = "bad" if forecast.fits is False else "good" if forecast.fits and not forecast.slow else "warn"
         stack.add(7, [])
         stack.add(1, *pen.wrap(f"▒ {forecast.text}", role, width, 4))
         if forecast.needed and not forecast.includes_context:
@@ -191,9 +191,9 @@ def _headroom(pen: Pen, memory: Memory, host: Pool, width: int, height: int) -> 
 
 
 def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
-    memory, stack = snapshot.job.memory, Stack()
+    memory, stack = snapshot.step.memory, Stack()
     if memory.host and memory.from_log:
-        _host_from_log(pen, stack, snapshot.job, memory.host, width)
+        _host_from_log(pen, stack, snapshot.step, memory.host, width)
     elif memory.host:
         _host(pen, stack, snapshot, memory.host, width, tall=height >= 12 + 3 * min(len(memory.gpus), 3))
     else:
@@ -219,8 +219,8 @@ def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | No
 
 
 def brief(pen: Pen, snapshot: Snapshot, width: int) -> Line:
-    job = snapshot.job
-    pools = [pool for pool in (job.memory.host, *job.memory.gpus) if pool and pool.total and pool.others is not None]
+    step = snapshot.step
+    pools = [pool for pool in (step.memory.host, *step.memory.gpus) if pool and pool.total and pool.others is not None]
     if not pools:
         return pen.line(("not measured", "dim"))
     host, *gpus = pools
@@ -229,4 +229,4 @@ def brief(pen: Pen, snapshot: Snapshot, width: int) -> Line:
     fullest = max(((_used(gpu) or 0) / (gpu.total or 1) for gpu in gpus if not gpu.unified), default=None)
     if fullest is not None and width >= 29:
         amount.append((f" GPU {percent(fullest)}", "text"))
-    return _bar(pen, host, job.forecast, max(width - sum(len(text) for text, _ in amount), 1)) + amount
+    return _bar(pen, host, step.forecast, max(width - sum(len(text) for text, _ in amount), 1)) + amount

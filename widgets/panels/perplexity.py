@@ -3,7 +3,7 @@
 import bisect
 from itertools import chain
 
-from modeltop.core.snapshot import Job, Perplexity, Point, Snapshot
+from modeltop.core.snapshot import Point, Scores, Snapshot, StepSnapshot
 from modeltop.core.units import clock, count_of, percent
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.canvas import Points, Series
@@ -13,7 +13,7 @@ from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack
 _LEAST_CHART = 4
 
 
-def point_at(ppl: Perplexity, chunk: int) -> Point:
+def point_at(ppl: Scores, chunk: int) -> Point:
     index = bisect.bisect_left(ppl.store, chunk, hi=ppl.length, key=lambda point: point.chunk)
     return ppl.store[min(index, ppl.length - 1)]
 
@@ -22,8 +22,8 @@ def _value(value: float | None, digits: int = 4) -> str:
     return "NaN" if value is None else f"{value:.{digits}f}" if value < 1e7 else f"{value:.3e}"
 
 
-def counter(job: Job) -> str:
-    progress = job.progress
+def counter(step: StepSnapshot) -> str:
+    progress = step.progress
     if progress.done is None:
         return f"{progress.total} {progress.unit}" if progress.total else ""
     unit = "chunk " if progress.unit == "chunks" else ""
@@ -31,9 +31,9 @@ def counter(job: Job) -> str:
     return f"{unit}{progress.done}{f' / {progress.total}' if progress.total else ''}{after}"
 
 
-def _headline(job: Job) -> list[Span | None]:
-    ppl = job.ppl
-    if job.task == "kld" and ppl.kld is not None and ppl.first_nan is None:
+def _headline(step: StepSnapshot) -> list[Span | None]:
+    ppl = step.ppl
+    if step.task == "kld" and ppl.kld is not None and ppl.first_nan is None:
         return [("mean ", "dim"), (f"{ppl.kld:.5f}", "work!")]
     if ppl.final is not None:
         return [(_value(ppl.final), "work!"), (f" ± {ppl.error:g}", "text") if ppl.error is not None else None]
@@ -43,17 +43,17 @@ def _headline(job: Job) -> list[Span | None]:
 
 
 def why_nothing(snapshot: Snapshot) -> str:
-    job = snapshot.job
+    step = snapshot.step
     if why := snapshot.why_missing("log"):
         return f"No PPL stream: {why}"
-    if job.engine == "ds4" and job.task in ("imatrix", "perplexity"):
+    if step.engine == "ds4" and step.task in ("imatrix", "perplexity"):
         return "ds4 prints no running PPL."
-    if not snapshot.live or job.verdict.outcome != "running":
-        return "No PPL was printed." if job.phase in ("done", "computing") else "No PPL: it ended before any work."
-    if job.task is None:
+    if not snapshot.live or step.verdict.outcome != "running":
+        return "No PPL was printed." if step.phase in ("done", "computing") else "No PPL: it ended before any work."
+    if step.task is None:
         return "No PPL yet: the stream comes from llama-imatrix and llama-perplexity."
-    if job.phase == "computing":
-        return "No PPL is printed with these options." if job.progress.done != 0 else "Working on the first chunk."
+    if step.phase == "computing":
+        return "No PPL is printed with these options." if step.progress.done != 0 else "Working on the first chunk."
     return "The stream starts after the load."
 
 
@@ -63,8 +63,8 @@ def _own(point: Point) -> list[Span | None]:
 
 
 def _footer(pen: Pen, snapshot: Snapshot, width: int, cursor: int | None) -> Stack:
-    job, stack = snapshot.job, Stack()
-    ppl, imatrix = job.ppl, job.imatrix
+    step, stack = snapshot.step, Stack()
+    ppl, imatrix = step.ppl, step.imatrix
     if ppl.first_nan is not None:
         stack.add(0, pen.line((f"✘ NaN since chunk {ppl.first_nan}", "bad!")))
     if cursor is not None and ppl.length:
@@ -80,7 +80,7 @@ def _footer(pen: Pen, snapshot: Snapshot, width: int, cursor: int | None) -> Sta
                 [*figures, [("KLD ", "dim"), (f"{point.kld:.5f}", "text")] if point.kld is not None else []], width
             ),
         )
-    elif job.task == "kld" and ppl.last:
+    elif step.task == "kld" and ppl.last:
         same: Line = [("same top ", "dim"), (f"{ppl.same_top:.2f}%", "load!")] if ppl.same_top is not None else []
         stack.add(0, pen.pair(same, [("PPL ", "dim"), (_value(ppl.final or ppl.last.running), "text")], width))
     elif ppl.last:
@@ -92,7 +92,7 @@ def _footer(pen: Pen, snapshot: Snapshot, width: int, cursor: int | None) -> Sta
         unsaved = f"{imatrix.unsaved} unsaved" if imatrix.unsaved else ""
         saved = pen.choose(width, [("saved through chunk ", "dim"), (str(held), "text")], [(f"saved {held}", "dim")])
         stack.add(1, pen.pair(saved, [(unsaved, "dim")], width))
-    elif job.task == "imatrix" and imatrix.unsaved and snapshot.live:
+    elif step.task == "imatrix" and imatrix.unsaved and snapshot.live:
         stack.add(3, pen.line((f"{count_of(imatrix.unsaved, 'chunk')}, none saved yet", "dim")))
     if seen := imatrix.experts_seen:
         change = f" +{(seen[-1] - seen[-2]) * 100:.1f}" if len(seen) > 1 else ""
@@ -106,15 +106,15 @@ def _footer(pen: Pen, snapshot: Snapshot, width: int, cursor: int | None) -> Sta
     return stack
 
 
-def x_end(ppl: Perplexity, total: int | None) -> float:
+def x_end(ppl: Scores, total: int | None) -> float:
     """The axis grows in round steps, up to the whole run."""
     reached = max(ppl.last.chunk if ppl.last else 1, 2)
     return max(min(round_up(max(reached, 10)), total or float("inf")), reached)
 
 
-def _charts(pen: Pen, job: Job, width: int, height: int, cursor: int | None) -> list[Line]:
-    ppl = job.ppl
-    end = x_end(ppl, job.progress.total)
+def _charts(pen: Pen, step: StepSnapshot, width: int, height: int, cursor: int | None) -> list[Line]:
+    ppl = step.ppl
+    end = x_end(ppl, step.progress.total)
     # By columns, since a loop over the bands would make a frame cost more as the run goes on.
     lasts, lows, highs = zip(*ppl.bands, strict=True)
     figures = dict(zip(Point._fields, zip(*lasts, strict=True), strict=True))
@@ -122,7 +122,7 @@ def _charts(pen: Pen, job: Job, width: int, height: int, cursor: int | None) -> 
     def points(values: tuple[float | None, ...]) -> Points:
         return tuple(zip(figures["chunk"], values, strict=True))
 
-    if job.task == "kld":
+    if step.task == "kld":
         kld, same = Series(points(figures["kld"]), "work"), Series(points(figures["same_top"]), "load")
         lower = height // 2 if height >= 2 * _LEAST_CHART else 0
         return chart(pen, (kld,), end, width, height - lower, False, cursor) + chart(
@@ -140,8 +140,8 @@ def _charts(pen: Pen, job: Job, width: int, height: int, cursor: int | None) -> 
     return chart(pen, series if height >= 6 else series[1:2], end, width, height, True, cursor)
 
 
-def pace_rows(pen: Pen, job: Job, width: int) -> list[Line]:
-    progress = job.progress
+def pace_rows(pen: Pen, step: StepSnapshot, width: int) -> list[Line]:
+    progress = step.progress
     if progress.fraction is None:
         return []
     each = progress.seconds_each
@@ -165,31 +165,31 @@ def pace_rows(pen: Pen, job: Job, width: int) -> list[Line]:
 
 
 def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
-    job = snapshot.job
-    count = counter(job)
+    step = snapshot.step
+    count = counter(step)
     top = []
-    if headline := _headline(job):
+    if headline := _headline(step):
         room = width - len(pen.plain("".join(span[0] for span in headline if span))) - 1
         brief_count = count.removeprefix("chunk ").replace(" / ", "/")
         top = [pen.pair(headline, pen.choose(room, [(count, "text")], [(brief_count, "text")]), width)]
     elif count:
         top = [pen.line((count, "text"))]
     footer = _footer(pen, snapshot, width, cursor)
-    if height >= 6 + _LEAST_CHART or not job.ppl.length:
-        top += pace_rows(pen, job, width)
-    if not job.ppl.length:
-        why = pen.wrap(why_nothing(snapshot), "dim", width) if job.ppl.final is None else []
+    if height >= 6 + _LEAST_CHART or not step.ppl.length:
+        top += pace_rows(pen, step, width)
+    if not step.ppl.length:
+        why = pen.wrap(why_nothing(snapshot), "dim", width) if step.ppl.final is None else []
         return (top + [[]] * bool(top) + why + footer.within(height))[:height]
     room = height - len(top)
     bottom = footer.within(max(min(room - _LEAST_CHART, room // 3), min(footer.count(up_to_rank=0), room)))
-    middle = _charts(pen, job, width, room - len(bottom), cursor)
+    middle = _charts(pen, step, width, room - len(bottom), cursor)
     return top + middle + bottom if middle else top + footer.within(room)
 
 
 def brief(pen: Pen, snapshot: Snapshot, width: int) -> Line:
-    job = snapshot.job
-    if not (headline := _headline(job)):
-        return pen.line((counter(job), "text") if counter(job) else (why_nothing(snapshot), "dim"))
-    count = (" " + counter(job).removeprefix("chunk ").replace(" / ", "/"), "text")
-    eta = (f" ETA {clock(job.progress.eta)}" if job.progress.eta is not None else "", "dim")
+    step = snapshot.step
+    if not (headline := _headline(step)):
+        return pen.line((counter(step), "text") if counter(step) else (why_nothing(snapshot), "dim"))
+    count = (" " + counter(step).removeprefix("chunk ").replace(" / ", "/"), "text")
+    eta = (f" ETA {clock(step.progress.eta)}" if step.progress.eta is not None else "", "dim")
     return pen.choose(width, [*headline, count, eta], [*headline, count], headline)

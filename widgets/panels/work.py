@@ -1,6 +1,6 @@
 """The third panel, which follows the task."""
 
-from modeltop.core.snapshot import Job, Snapshot
+from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.core.units import count_of, percent, size
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack
@@ -11,33 +11,33 @@ _KINDS = {"serve": "a server", "generate": "text generation", "bench": "a benchm
 
 
 def title(snapshot: Snapshot) -> Span:
-    return _TITLES.get(snapshot.job.task or "", "Perplexity"), "work!"
+    return _TITLES.get(snapshot.step.task or "", "Perplexity"), "work!"
 
 
 def inputs(snapshot: Snapshot) -> object:
-    job = snapshot.job
-    progress = job.progress._replace(eta=job.progress.eta and int(job.progress.eta))
-    figures = job.ppl, progress, job.imatrix, job.quantize, job.throughput
-    return figures, job.task, job.engine, job.phase, job.verdict.outcome, snapshot.live, snapshot.unmeasured
+    step = snapshot.step
+    progress = step.progress._replace(eta=step.progress.eta and int(step.progress.eta))
+    figures = step.ppl, progress, step.imatrix, step.quantize, step.throughput
+    return figures, step.task, step.engine, step.phase, step.verdict.outcome, snapshot.live, snapshot.unmeasured
 
 
-def _quantize(pen: Pen, job: Job, width: int, height: int) -> list[Line]:
-    made, progress, stack = job.quantize, job.progress, Stack()
+def _quantize(pen: Pen, step: StepSnapshot, width: int, height: int) -> list[Line]:
+    made, progress, stack = step.quantize, step.progress, Stack()
     share = percent(progress.fraction) if progress.fraction is not None else ""
     stack.add(
         0,
-        pen.pair([(made.target or "", "work!"), (f" {share}", "figure!")], [(perplexity.counter(job), "text")], width),
+        pen.pair([(made.target or "", "work!"), (f" {share}", "figure!")], [(perplexity.counter(step), "text")], width),
     )
-    stack.add(0, *perplexity.pace_rows(pen, job, width))
+    stack.add(0, *perplexity.pace_rows(pen, step, width))
     stack.add(5, [])
-    so_far = "" if job.phase == "done" else " so far"
+    so_far = "" if step.phase == "done" else " so far"
     if made.bits_per_weight:
         stack.add(
             1, pen.spread([(f"bits per weight{so_far}", "dim")], [(f"{made.bits_per_weight:.2f}", "figure!")], width)
         )
         stack.add(1, pen.spread([(f"size{so_far}", "dim")], [(size(made.written), "text")], width))
-        if so_far and job.model.size and made.read and made.written:
-            projected = made.written * job.model.size / made.read
+        if so_far and step.model.size and made.read and made.written:
+            projected = made.written * step.model.size / made.read
             stack.add(4, pen.spread([("heading for", "dim")], [(f"≈ {size(projected)}", "text")], width))
     if made.fallbacks:
         stack.add(5, [])
@@ -45,18 +45,18 @@ def _quantize(pen: Pen, job: Job, width: int, height: int) -> list[Line]:
     return stack.within(height)
 
 
-def _state(job: Job) -> Span:
-    if job.verdict.outcome == "ready":
+def _state(step: StepSnapshot) -> Span:
+    if step.verdict.outcome == "ready":
         return "● ready", "good!"
-    if job.verdict.outcome != "running":
-        return job.verdict.outcome, "dim"
-    return ("not ready", "warn") if job.task == "serve" else (job.phase, "text")
+    if step.verdict.outcome != "running":
+        return step.verdict.outcome, "dim"
+    return ("not ready", "warn") if step.task == "serve" else (step.phase, "text")
 
 
 def _tokens(pen: Pen, snapshot: Snapshot, width: int, height: int) -> list[Line]:
-    job, stack = snapshot.job, Stack()
-    speed = job.throughput
-    stack.add(0, pen.pair([_state(job)], [(speed.address or perplexity.counter(job), "dim")], width))
+    step, stack = snapshot.step, Stack()
+    speed = step.throughput
+    stack.add(0, pen.pair([_state(step)], [(speed.address or perplexity.counter(step), "dim")], width))
     for label, rate in (("generation", speed.generation), ("prompt", speed.prompt)):
         if rate:
             stack.add(1, pen.spread([(label, "dim")], [(f"{rate:.1f}", "work!"), (" tokens/s", "dim")], width))
@@ -67,7 +67,7 @@ def _tokens(pen: Pen, snapshot: Snapshot, width: int, height: int) -> list[Line]
                 f"no speed: {why}" if (why := snapshot.why_missing("log")) else "no tokens timed yet", "dim", width
             ),
         )
-    stack.add(3, *pen.wrap(f"no PPL: this is {_KINDS[job.task or '']}", "dim", width))
+    stack.add(3, *pen.wrap(f"no PPL: this is {_KINDS[step.task or '']}", "dim", width))
     rows = stack.within(height)
     if len(speed.history) > 1 and (left := height - len(rows) - 1) > 0:
         rows += [[], *bars.area(pen, speed.history, max(speed.history), width, left, "work")]
@@ -75,22 +75,22 @@ def _tokens(pen: Pen, snapshot: Snapshot, width: int, height: int) -> list[Line]
 
 
 def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
-    if snapshot.job.task == "quantize":
-        return _quantize(pen, snapshot.job, width, height)
-    if snapshot.job.task in _KINDS:
+    if snapshot.step.task == "quantize":
+        return _quantize(pen, snapshot.step, width, height)
+    if snapshot.step.task in _KINDS:
         return _tokens(pen, snapshot, width, height)
     return perplexity.body(pen, snapshot, width, height, cursor)
 
 
 def brief(pen: Pen, snapshot: Snapshot, width: int) -> Line:
-    job = snapshot.job
-    if job.task == "quantize":
-        bits = job.quantize.bits_per_weight
-        share = percent(job.progress.fraction) if job.progress.fraction is not None else "starting"
+    step = snapshot.step
+    if step.task == "quantize":
+        bits = step.quantize.bits_per_weight
+        share = percent(step.progress.fraction) if step.progress.fraction is not None else "starting"
         return pen.line(
-            (share, "work!"), (f" {bits:.2f} BPW" if bits else "", "text"), (f" {job.quantize.target or ''}", "dim")
+            (share, "work!"), (f" {bits:.2f} BPW" if bits else "", "text"), (f" {step.quantize.target or ''}", "dim")
         )
-    if job.task in _KINDS:
-        rate = job.throughput.generation
-        return pen.line(_state(job), (f" {rate:.1f} tokens/s" if rate else "", "text"))
+    if step.task in _KINDS:
+        rate = step.throughput.generation
+        return pen.line(_state(step), (f" {rate:.1f} tokens/s" if rate else "", "text"))
     return perplexity.brief(pen, snapshot, width)

@@ -1,1 +1,1 @@
-"""Folds events and samples into a Snapshot. Nothing here does I/O or reads a clock."""
+"""Turns events and samples into steps, and steps into a Snapshot. Nothing here does I/O or reads a clock."""

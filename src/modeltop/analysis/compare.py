@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from modeltop.core.snapshot import Job
+from modeltop.core.snapshot import StepSnapshot
 
 _LEAST_PAIRS = 3
 _LEAST_CORRELATION = 0.5
@@ -20,9 +20,9 @@ class Difference(NamedTuple):
     chunks: int
 
 
-class Row(NamedTuple):
+class ComparedStep(NamedTuple):
     name: str
-    job: Job
+    step: StepSnapshot
     size: int | None
     bits_per_weight: float | None
     ppl: float | None
@@ -30,42 +30,43 @@ class Row(NamedTuple):
     note: str | None = None
 
 
-def compare(runs: Sequence[tuple[str, Job]]) -> list[Row]:
+def compare(runs: Sequence[tuple[str, StepSnapshot]]) -> list[ComparedStep]:
     """The first run that has a PPL stream is the base."""
-    base = next((job for _, job in runs if job.ppl.length), None)
+    base = next((step for _, step in runs if step.ppl.length), None)
     rows = []
-    for name, job in runs:
-        if job.task == "quantize":
-            size, bits = job.quantize.written, job.quantize.bits_per_weight
+    for name, step in runs:
+        size: int | None
+        if step.quantize.written is not None:
+            size, bits = step.quantize.written, step.quantize.bits_per_weight
         else:
-            size = job.model.size
-            bits = size * 8 / job.model.parameters if size and job.model.parameters else None
-        last = job.ppl.last
-        row = Row(name, job, size, bits, job.ppl.final or (last.running if last else None))
-        if job is base:
+            size = step.model.size
+            bits = size * 8 / step.model.parameters if size and step.model.parameters else None
+        last = step.ppl.last
+        row = ComparedStep(name, step, size, bits, step.ppl.final or (last.running if last else None))
+        if step is base:
             row = row._replace(note="base")
-        elif base and job.ppl.length:
-            paired = _pair(base, job)
+        elif base and step.ppl.length:
+            paired = _pair(base, step)
             row = (
                 row._replace(note=f"not comparable: {paired}")
                 if isinstance(paired, str)
                 else row._replace(difference=paired)
             )
-        if job.verdict.outcome != "succeeded":
-            row = row._replace(note="; ".join(filter(None, (row.note, job.verdict.outcome))))
-        elif row.difference and base and job.ppl.length != base.ppl.length:
+        if step.verdict.outcome != "succeeded":
+            row = row._replace(note="; ".join(filter(None, (row.note, step.verdict.outcome))))
+        elif row.difference and base and step.ppl.length != base.ppl.length:
             row = row._replace(note=f"ΔPPL is over the {row.difference.chunks} chunks that both have")
         rows.append(row)
     return rows
 
 
-def _chunk_losses(job: Job) -> dict[int, float]:
+def _chunk_losses(step: StepSnapshot) -> dict[int, float]:
     """Each chunk's mean NLL. Rounding errors cancel between neighbours, so their mean stays exact."""
-    totals = {0: 0.0} | {p.chunk: p.chunk * math.log(p.running) for p in job.ppl.points if p.running and p.running > 0}
+    totals = {0: 0.0} | {p.chunk: p.chunk * math.log(p.running) for p in step.ppl.points if p.running and p.running > 0}
     return {chunk: total - totals[chunk - 1] for chunk, total in totals.items() if chunk - 1 in totals}
 
 
-def _pair(base: Job, other: Job) -> Difference | str:
+def _pair(base: StepSnapshot, other: StepSnapshot) -> Difference | str:
     """The difference, or why there is none."""
     sizes, texts = (base.ppl.chunk_size, other.ppl.chunk_size), (base.ppl.text_id, other.ppl.text_id)
     if None not in sizes and sizes[0] != sizes[1]:

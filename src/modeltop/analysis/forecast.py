@@ -4,16 +4,19 @@ A false alarm costs trust, so there are two projections: the estimate that is sh
 exceed what is available before the answer is "will not fit".
 """
 
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from modeltop.analysis.loading import HEADER_SHARE, MAPPED
-from modeltop.analysis.memory import unified_share
+from msgspec import field
+from msgspec.structs import replace
+
+from modeltop.analysis.loading import HEADER_SHARE
+from modeltop.core.codec import State
 from modeltop.core.facts import MemoryRead
+from modeltop.core.names import LoadSource
 from modeltop.core.series import Rate
 from modeltop.core.snapshot import Forecast, Load
-from modeltop.core.units import MIB, roughly, size
+from modeltop.core.units import MIB, size
 
 _MOST_POINTS = 64
 _LEAST_SPAN = 0.04
@@ -35,14 +38,14 @@ class Expectation(NamedTuple):
     pins_mapping: bool = False
 
 
-@dataclass
-class Track:
+class Track(State):
     """One pool: (bytes loaded, bytes held) at each move of the load."""
 
     points: list[tuple[int, int]] = field(default_factory=list)
     growth: Rate = field(default_factory=Rate)
 
     def add(self, done: int, held: int) -> None:
+        """Notes what is held at this point of the load."""
         if not self.points:
             del self.growth.marks[:-1]
         if not self.points or done > self.points[-1][0]:
@@ -78,14 +81,16 @@ def _slope(points: list[tuple[int, int]]) -> float:
     return max(sum((x - mean_x) * (y - mean_y) for x, y in points) / spread, 0) if spread else 0.0
 
 
-@dataclass
-class Forecaster:
+class Forecaster(State):
+    """A track for each pool, by "host" or a card's number, and the `result` for the tightest."""
+
     tracks: dict[str, Track] = field(default_factory=dict)
-    source: str | None = None
+    source: LoadSource | None = None
     first_free: dict[str, int] = field(default_factory=dict)
     result: Forecast = field(default_factory=Forecast)
 
     def add(self, t: float, reading: MemoryRead, load: Load, host_name: str, expect: Expectation) -> None:
+        """Takes in one reading, and makes the forecast anew."""
         holdings = self._holdings(reading, host_name)
         if load.finished:
             self.result = _settled(holdings, load, reading)
@@ -102,12 +107,11 @@ class Forecaster:
                 track.add(load.done, holding.held)
             others = [other for name, other in holdings.items() if name != key and not other.is_host]
             forecast = _forecast(holding, others, track, load, reading, expect)
-            forecasts.append(forecast if holding.is_host else forecast._replace(gpu=int(key)))
+            forecasts.append(forecast if holding.is_host else replace(forecast, gpu=int(key)))
         self.result = min(forecasts, key=_room)
 
     def _holdings(self, reading: MemoryRead, host_name: str) -> dict[str, Holding]:
-        usage, through_gpu = reading.usage, unified_share(reading)
-        own = usage.own + usage.swapped + through_gpu if usage and through_gpu is not None else None
+        own = reading.ram_held_firmly + reading.usage.swapped if reading.usage and reading.knows_share else None
         pools = [("host", host_name, own, reading.host.available)]
         pools += [
             (str(number), gpu.name, gpu.run, max(gpu.total - gpu.used, 0))
@@ -122,6 +126,7 @@ class Forecaster:
 
 
 def _room(forecast: Forecast) -> tuple[bool, float]:
+    """Sorts the tightest first, and those with no estimate last."""
     if forecast.needed is None or not forecast.available:
         return True, 2 + (forecast.seconds_left or 1e12)
     return forecast.fits is not False, 1 - forecast.needed / forecast.available
@@ -134,13 +139,12 @@ def _forecast(
     growth = track.growth.per_second
     seconds_left = pool.free / growth if growth and growth > MIB else None
     if not load.total:
-        text = f"at this pace {pool.name} runs out in about {roughly(seconds_left)}" if seconds_left else None
-        return Forecast(pool.name, None, None, available, seconds_left, text=text)
+        return Forecast(pool.name, available=available, seconds_left=seconds_left)
 
     # Weights may go to a GPU that has taken room for them, or still has room.
     elsewhere = sum(gpu.held + (gpu.free if gpu.held or not pool.is_host else 0) for gpu in gpus)
     projected = track.project(load.total, elsewhere)
-    mapped = load.source == MAPPED
+    mapped = load.source == "mapped pages"
     if pool.is_host and mapped and expect.pins_mapping:
         available = min([available, *(gpu.limit for gpu in reading.gpus if gpu.limit)])
         projected = pool.held + load.total, load.total
@@ -160,27 +164,28 @@ def _forecast(
     can_swap = pool.is_host and not any(gpu.unified for gpu in reading.gpus) and not reading.host.ceiling
     swap = reading.host.swap_total - reading.host.swap_used if can_swap else 0
     if projected[1] > available + swap:
-        text += f"; runs out in about {roughly(seconds_left)}" if seconds_left else ""
-        return Forecast(pool.name, False, needed, available, seconds_left, text=text)
+        return Forecast(pool.name, False, needed, available, seconds_left, finding=text)
     if needed > available:
-        return Forecast(pool.name, None, needed, available, text=text + ("; it may swap" if swap else "; it is close"))
+        return Forecast(
+            pool.name, None, needed, available, finding=text + ("; it may swap" if swap else "; it is close")
+        )
     if pool.is_host and mapped and not expect.pins_mapping:
         text = f"it fits: {size(load.total)} mapped, {size(available)} available"
-    return Forecast(pool.name, True, needed, available, text=text)
+    return Forecast(pool.name, True, needed, available, finding=text)
 
 
 def _too_large_to_cache(pool: Holding, total: int) -> Forecast:
     available = pool.free + pool.held
     text = f"{size(total)} mapped, {size(available)} available: it will be slow, not killed"
-    return Forecast(pool.name, True, pool.held, available, text=text)
+    return Forecast(pool.name, True, pool.held, available, finding=text, slow=True)
 
 
 def _settled(holdings: dict[str, Holding], load: Load, reading: MemoryRead) -> Forecast:
     """After the load, what the run holds is measured, context buffers and all."""
     host = holdings["host"]
     on_gpus = sum(pool.held for pool in holdings.values() if not pool.is_host)
-    if load.source == MAPPED and load.total and load.total - on_gpus > host.free + host.held:
-        return _too_large_to_cache(host, load.total)._replace(includes_context=True)
+    if load.source == "mapped pages" and load.total and load.total - on_gpus > host.free + host.held:
+        return replace(_too_large_to_cache(host, load.total), includes_context=True)
     if reading.usage is None:
         return Forecast()
     measured = (

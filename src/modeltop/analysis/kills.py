@@ -2,26 +2,28 @@
 
 from typing import NamedTuple
 
-from modeltop.analysis.memory import unified_share
 from modeltop.analysis.step import Step
+from modeltop.core.names import Certainty
 from modeltop.core.snapshot import Evidence
 from modeltop.core.units import GIB, exact_size, size
 
 
 class Shortage(NamedTuple):
-    certainty: str
+    """Why a death is put down to memory, and how sure that is."""
+
+    certainty: Certainty
     reason: str
     evidence: tuple[Evidence, ...]
 
 
 def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
-    """`signal` is None where the process only vanished."""
+    """The case that it died for lack of memory, if there is one. `signal` is None where the process only vanished."""
     told, pool = step.exit, step.memory.pool_name
     measured = (*last_memory(step), *forecast_evidence(step))
     if told and told.kernel_line:
         return Shortage("certain", f"the kernel ran out of {pool}", (Evidence(told.kernel_line), *measured))
-    if "oom_killed" in step.notes:
-        return Shortage("certain", f"the system ran out of {pool}", (step.notes["oom_killed"], *measured))
+    if "oom_killed" in step.signs.clues:
+        return Shortage("certain", f"the system ran out of {pool}", (step.signs.clues["oom_killed"], *measured))
     if signal == "SIGTERM":
         if not was_short(step):
             return None
@@ -42,12 +44,13 @@ def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
 def _had_been_relieved(step: Step) -> bool:
     """Whether far more was free after its death than its own going explains: another process had made room."""
     reading, after = step.memory.reading, step.exit.available if step.exit else None
-    if reading is None or not after or unified_share(reading) is None:
+    if reading is None or not after or reading.ram_held_through_gpus is None:
         return False
     return after - step.memory.last_held - (step.memory.last_available or 0) > reading.host.total / 5
 
 
 def was_short(step: Step) -> bool:
+    """Whether memory was nearly gone while the job still held its own."""
     reading, left = step.memory.reading, step.memory.last_available
     if reading is None or _had_been_relieved(step):
         return False
@@ -68,7 +71,7 @@ def _from_log_alone(step: Step) -> Shortage | None:
         return None
     table, pool = step.memory.table, step.memory.pool_name
     loaded = step.loading.position(step.model.size).done or 0
-    first_victim = step.notes.get("first_victim")
+    first_victim = step.signs.clues.get("first_victim")
     filled = table is not None and loaded > table.available / 2
     if not (filled or (first_victim and step.memory.unified and loaded and table is None)):
         return None
@@ -80,15 +83,16 @@ def _from_log_alone(step: Step) -> Shortage | None:
         ratio = table.available / loaded
         evidence.append(Evidence(f"{exact_size(loaded)} loaded fills that if each byte cost {ratio:.2f}"))
     if first_victim:
-        reasons.append("ds4 had made itself the first victim")
+        reasons.append(f"{step.engine_name or 'it'} had made itself the first victim")
         evidence.append(first_victim)
-    if warning := step.notes.get("repack_skipped"):
+    if warning := step.signs.clues.get("costly_load"):
         text = f"{warning.text} (a warning, not the cause, though it sent all weights down the costlier path)"
         evidence.append(Evidence(text, warning.offset))
     return Shortage("likely", f"probably out of memory, since {' and '.join(reasons)}", tuple(evidence))
 
 
 def last_memory(step: Step) -> tuple[Evidence, ...]:
+    """The least that was available in its last seconds."""
     reading = step.memory.reading
     if reading is None:
         return ()
@@ -98,6 +102,7 @@ def last_memory(step: Step) -> tuple[Evidence, ...]:
 
 
 def plenty_evidence(step: Step) -> tuple[Evidence, ...]:
+    """What speaks against a lack of memory."""
     left = step.memory.last_available
     if _had_been_relieved(step) and step.exit and step.exit.available:
         left = step.exit.available - step.memory.last_held
@@ -110,6 +115,7 @@ def plenty_evidence(step: Step) -> tuple[Evidence, ...]:
 
 
 def forecast_evidence(step: Step) -> tuple[Evidence, ...]:
+    """The forecast, where it said that the job would not fit."""
     forecast = step.forecaster.result
     if forecast.fits is not False:
         return ()

@@ -1,18 +1,21 @@
 """How far a load has come, from the best source there is."""
 
-from dataclasses import dataclass, field
+from msgspec import field
 
+from modeltop.core import events as e
+from modeltop.core.codec import State
 from modeltop.core.facts import LoadRead
+from modeltop.core.names import LoadSource
 from modeltop.core.series import History, Rate
 from modeltop.core.snapshot import Load
 
-LOG_COUNTER = "log counter"
-MAPPED = "mapped pages"
+_MOST_BUFFERS = 256
 HEADER_SHARE = 0.01  # the first bytes read are headers, and buffers are often taken just after them
 
 
-@dataclass
-class Loading:
+class Loading(State):
+    """One load. The log may count it in bytes, as a fraction or in dots, and the recorder may have `measured` it."""
+
     began: bool = False
     finished: bool = False
     counter: int | None = None
@@ -22,29 +25,64 @@ class Loading:
     fraction: float | None = None
     dots: int = 0
     measured: LoadRead | None = None
-    buffers: dict[str, int] = field(default_factory=dict)
+    buffers: dict[str, int] = field(default_factory=dict)  # by device and kind, as in "CUDA0 weights"
     began_at: float | None = None
     ended_at: float | None = None
     rate: Rate = field(default_factory=Rate)
     rates: History = field(default_factory=History)
 
+    @property
+    def under_way(self) -> bool:
+        """Whether it has begun and is not over."""
+        return self.began and not self.finished
+
+    @property
+    def has_only_empty_weights(self) -> bool:
+        """Whether weights were given buffers, all of no size, as in a dry load."""
+        sizes = [size for key, size in self.buffers.items() if key.endswith(" weights")]
+        return bool(sizes) and not any(sizes)
+
     def begin(self, now: float | None) -> None:
+        """Notes its start, unless that is known already."""
         if not self.began:
             self.began, self.began_at = True, now
 
     def finish(self, now: float | None) -> None:
+        """Notes its end, unless that is known already."""
         if not self.finished:
             self.began, self.finished, self.ended_at = True, True, now
 
+    def forget_dry_load(self) -> None:
+        """What was logged so far was only the program measuring the model."""
+        self.finished, self.buffers, self.dots = False, {}, 0
+
+    def add_buffer(self, buffer: e.Buffer) -> None:
+        """Each shard and each cache has a line of its own, but the compute buffer is printed again as it is resized."""
+        key = f"{buffer.device} {buffer.kind}"
+        if key in self.buffers or len(self.buffers) < _MOST_BUFFERS:
+            before = self.buffers.get(key, 0)
+            self.buffers[key] = max(before, buffer.size) if buffer.kind == "compute" else before + buffer.size
+
+    def count(self, counter: e.LoadCounter, now: float | None) -> None:
+        """Takes in the log's own count."""
+        self.begin(now)
+        if counter.done is not None:
+            self.counter = max(self.counter or 0, counter.done)  # a program may have two counters of the same bytes
+        if counter.fraction is not None:
+            self.fraction = counter.fraction
+        self.counter_total = counter.total or self.counter_total
+        self.repacked = counter.repacked or self.repacked
+
     def position(self, model_size: int | None) -> Load:
-        """Only `done`, `total`, `fraction`, `source` and `finished`."""
+        """How far it is, by the best source. It fills in only `done`, `total`, `fraction`, `source` and `finished`."""
         counted = self.counter is not None or self.repacked is not None
         total = self.counter_total or (self.measured.total if self.measured and not counted else model_size)
-        done, fraction, source = None, None, None
+        done, fraction = None, None
+        source: LoadSource | None = None
         if counted:
             # The repack leaves its tensors out of the counters, and also copies some that it does not replace.
             repacked = (self.repackable or self.repacked) if self.repacked else 0
-            done, source = repacked + (self.counter or 0), LOG_COUNTER
+            done, source = repacked + (self.counter or 0), "log counter"
         elif self.measured:
             done, source = self.measured.done, self.measured.source
         if done is not None and total:
@@ -61,7 +99,7 @@ class Loading:
         return Load(done, total, fraction, source, self.finished)
 
     def note_move(self, now: float, model_size: int | None) -> bool:
-        """Whether the load has moved since the last call."""
+        """Notes where it stands now, and returns whether it has moved since the last call."""
         done, total = self.position(model_size)[:2]
         if done is None or self.finished or (self.rate.marks and done <= self.rate.marks[-1][1]):
             return False
@@ -73,6 +111,7 @@ class Loading:
         return True
 
     def view(self, model_size: int | None, now: float | None, moving: bool) -> Load:
+        """All its figures. There is an ETA only while the job is `moving`."""
         load = self.position(model_size)
         end = self.ended_at if self.finished else now
         seconds = end - self.began_at if end is not None and self.began_at is not None else None
@@ -81,7 +120,11 @@ class Loading:
         else:
             rate = self.rate.per_second
         eta = self.rate.seconds_until(load.total, now) if load.total and moving and not self.finished else None
-        buffers = tuple((*key.partition(" ")[::2], size) for key, size in self.buffers.items() if size)
+        buffers = []
+        for key, size in self.buffers.items():
+            device, _, kind = key.partition(" ")
+            if size:
+                buffers.append((device, kind, size))
         return load._replace(
-            rate=rate, eta=eta, seconds=seconds or None, rates=tuple(self.rates.values), buffers=buffers
+            rate=rate, eta=eta, seconds=seconds or None, rates=tuple(self.rates.values), buffers=tuple(buffers)
         )

@@ -1,7 +1,8 @@
 """Turns readings into bars, and keeps their peaks."""
 
-from dataclasses import dataclass, field
+from msgspec import field
 
+from modeltop.core.codec import State
 from modeltop.core.events import Device, FreeTable
 from modeltop.core.facts import Gpu, MemoryRead
 from modeltop.core.series import History, Rate
@@ -10,11 +11,12 @@ from modeltop.core.snapshot import Memory, Pool
 _RECENT_SECONDS = 10
 
 
-@dataclass
-class MemoryUse:
+class MemoryUse(State):
+    """One step's memory, as measured. Without a `reading`, the log's `table` and `devices` stand in."""
+
     reading: MemoryRead | None = None
     peak: int | None = None
-    gpu_peaks: dict[str, int] = field(default_factory=dict)
+    gpu_peaks: dict[int, int] = field(default_factory=dict)
     min_available: int | None = None
     recent: list[tuple[float, int]] = field(default_factory=list)
     last_available: int | None = None  # while the job still held its memory
@@ -23,20 +25,22 @@ class MemoryUse:
     shares: History = field(default_factory=History)
     swapping: Rate = field(default_factory=Rate)
     table: FreeTable | None = None
-    devices: dict[str, Device] = field(default_factory=dict)
+    devices: dict[int, Device] = field(default_factory=dict)
 
     def add(self, t: float, reading: MemoryRead) -> None:
+        """Takes in one reading."""
         before = self.reading.usage if self.reading else None
         available = reading.host.available
+        # A process that is dying has given most of its memory back, and would hide how little was left.
         if reading.usage and (not before or reading.usage.own * 2 >= before.own):
-            self.last_available, self.last_held = available, reading.usage.own + (unified_share(reading) or 0)
+            self.last_available, self.last_held = available, reading.ram_held_firmly
         self.reading = reading
-        if (share := _host_share(reading)) is not None:
-            self.peak = max(self.peak or 0, share, reading.usage.peak if reading.usage else 0)
-            self.shares.add(t, share, max)
+        if reading.knows_share:
+            self.peak = max(self.peak or 0, reading.most_ram_held)
+            self.shares.add(t, reading.ram_held, max)
         for number, gpu in enumerate(reading.gpus):
             if gpu.run is not None:
-                self.gpu_peaks[str(number)] = max(self.gpu_peaks.get(str(number), 0), gpu.run)
+                self.gpu_peaks[number] = max(self.gpu_peaks.get(number, 0), gpu.run)
         self.min_available = available if self.min_available is None else min(self.min_available, available)
         self.recent = [*(mark for mark in self.recent if mark[0] > t - _RECENT_SECONDS), (t, available)]
         self.headroom.add(t, available, min)
@@ -45,26 +49,30 @@ class MemoryUse:
 
     @property
     def unified(self) -> bool:
+        """Whether a GPU shares the machine's RAM."""
         gpus = self.reading.gpus if self.reading else ()
         return any(gpu.unified for gpu in gpus) or any(device.unified for device in self.devices.values())
 
     @property
     def pool_name(self) -> str:
+        """What to call the machine's own memory."""
         if self.reading and self.reading.host.ceiling:
             return self.reading.host.ceiling
         return "unified memory" if self.unified else "RAM"
 
     def view(self, guard: int | None) -> Memory:
+        """The bars and histories to show. `guard` is the floor at which the job would be stopped."""
         if self.reading is None:
             return self._from_log()
-        host, usage, share = self.reading.host, self.reading.usage, _host_share(self.reading)
+        host, usage = self.reading.host, self.reading.usage
+        share = self.reading.ram_held if self.reading.knows_share else None
         # Mapped weights are page cache too: they show once, as the run's.
         cache = max(host.cache - (usage.mapped if usage and share is not None else 0), 0)
         run = share if share is None else min(share, max(host.total - host.free, 0))
         cache = min(cache, max(host.total - host.free - (run or 0), 0))
         others = max(host.total - host.free - cache - (run or 0), 0)
         pool = Pool(self.pool_name, host.total, run, others, cache, host.free, host.available, self.peak, self.unified)
-        gpus = tuple(_pool(gpu, self.gpu_peaks.get(str(n)), host.total) for n, gpu in enumerate(self.reading.gpus))
+        gpus = tuple(_pool(gpu, self.gpu_peaks.get(n), host.total) for n, gpu in enumerate(self.reading.gpus))
         return Memory(
             pool,
             gpus or self._logged_gpus(host.total),
@@ -85,7 +93,9 @@ class MemoryUse:
             return Memory(host, self._logged_gpus(total), from_log=True)
         others = max(table.total - table.free - table.cache, 0)
         pool = Pool(self.pool_name, table.total, None, others, table.cache, table.free, table.available)
-        return Memory(pool._replace(unified=self.unified), self._logged_gpus(table.total), table.estimated, True)
+        return Memory(
+            pool._replace(unified=self.unified), self._logged_gpus(table.total), table.estimated, from_log=True
+        )
 
     def _logged_gpus(self, host_total: int | None) -> tuple[Pool, ...]:
         return tuple(
@@ -94,25 +104,11 @@ class MemoryUse:
         )
 
 
-def unified_share(reading: MemoryRead) -> int | None:
-    """What the run holds of RAM through a GPU, which RSS does not see. None where that cannot be told."""
-    shared = [gpu for gpu in reading.gpus if gpu.unified]
-    # A GPU with a limit (Apple's, AMD's) gives no figure for most processes, and RSS is then the best there is.
-    if any(gpu.run is None and gpu.limit is None for gpu in shared):
-        return None
-    return sum(gpu.run or 0 for gpu in shared)
-
-
-def _host_share(reading: MemoryRead) -> int | None:
-    through_gpu = unified_share(reading)
-    if reading.usage is None or through_gpu is None:
-        return None
-    return reading.usage.own + reading.usage.mapped + through_gpu
-
-
 def _pool(gpu: Gpu, peak: int | None, host_total: int) -> Pool:
     total = host_total if gpu.unified else gpu.total
     free = None if gpu.used is None or total is None or gpu.unified else max(total - gpu.used, 0)
     others = None if gpu.used is None else max(gpu.used - (gpu.run or 0), 0)
-    sensors = gpu.utilization, gpu.watts, gpu.celsius
-    return Pool(gpu.name, total, gpu.run, others, 0, free, free, peak, gpu.unified, gpu.limit, *sensors)
+    return Pool(
+        gpu.name, total, gpu.run, others, free=free, available=free, peak=peak, unified=gpu.unified, limit=gpu.limit,
+        utilization=gpu.utilization, watts=gpu.watts, celsius=gpu.celsius,
+    )  # fmt: skip

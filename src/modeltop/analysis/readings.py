@@ -10,74 +10,90 @@ _STALL_FACTOR = 8
 _UNPACED_STALL = 120.0
 _STOPPED_STALL = 5.0
 _BUSY = 0.05  # of a core
+_SIGN_OF_GROWTH = 4 * MIB
 
 
 def low_mark(total: int) -> int:
+    """With less than this available, memory is low."""
     return min(total * 3 // 100, 2 * GIB)
 
 
 def observe(step: Step, t: float, reading: MemoryRead) -> None:
-    held_before = _held(step.memory.reading)
+    """Takes in one reading."""
+    has_grown = _allocated(reading) > _allocated(step.memory.reading) + _SIGN_OF_GROWTH
     step.memory.add(t, reading)
-    if step.loading.note_move(t, step.model.size) or (not step.working and _held(reading) > held_before + 4 * MIB):
-        step.moved_at = t
+    if step.loading.note_move(t, step.model.size) or (has_grown and not step.progress.begun):
+        step.progress.moved_at = t
     if step.loading.began:
         _forecast(step, t, reading)
     host = reading.host
     if host.available < low_mark(host.total):
-        step.alert(t, "low_memory", f"only {size(host.available)} of {step.memory.pool_name} is left")
+        step.alerts.add(t, "low_memory", f"only {size(host.available)} of {step.memory.pool_name} is left")
     elif host.available > 2 * low_mark(host.total):
-        step.calm("low_memory")
+        step.alerts.calm("low_memory")
     if step.alive and reading.usage:
-        step.cpu.add(t, reading.usage.cpu, keep=6)
-        step.stopped_at = (step.stopped_at or t) if reading.usage.state == "T" else None
+        step.activity.cpu.add(t, reading.usage.cpu, keep=6)
+        step.activity.stopped_at = (step.activity.stopped_at or t) if reading.usage.state == "T" else None
         if stall := _stall(step, t, reading):
-            step.alert(t, "stalled", stall)
+            step.alerts.add(t, "stalled", stall)
         else:
-            step.calm("stalled")
+            step.alerts.calm("stalled")
 
 
-def _held(reading: MemoryRead | None) -> int:
-    if reading is None or reading.usage is None:
-        return 0
-    return reading.usage.own + sum(gpu.run or 0 for gpu in reading.gpus)
+def _allocated(reading: MemoryRead | None) -> int:
+    return reading.usage.own + reading.held_on_gpus if reading and reading.usage else 0
 
 
 def _forecast(step: Step, t: float, reading: MemoryRead) -> None:
-    model = step.model
-    all_on_gpu = step.engine == "ds4" or (model.layers_total and model.layers_offloaded == model.layers_total)
-    expect = Expectation(step.engine in ("ds4", "llama.cpp"), bool(all_on_gpu) and step.memory.unified)
+    model, engine = step.model, step.engine
+    all_on_gpu = engine.always_offloads or (bool(model.layers_total) and model.layers_offloaded == model.layers_total)
+    expect = Expectation(copies_all=engine.runs_one_gguf, pins_mapping=all_on_gpu and step.memory.unified)
     step.forecaster.add(t, reading, step.loading.position(model.size), step.memory.pool_name, expect)
     forecast = step.forecaster.result
     if forecast.fits is False:
-        step.alert(t, "will_not_fit", f"{forecast.refusal} (before context buffers)")
+        step.alerts.add(t, "will_not_fit", f"{forecast.refusal} (before context buffers)")
     elif forecast.fits:
-        step.calm("will_not_fit")
+        step.alerts.calm("will_not_fit")
 
 
 def _stall(step: Step, t: float, reading: MemoryRead) -> str | None:
-    if step.stopped_at is not None and t - step.stopped_at >= _STOPPED_STALL and step.process:
+    """What to say, where the job has stood still for too long."""
+    stopped_at, progress = step.activity.stopped_at, step.progress
+    if stopped_at is not None and t - stopped_at >= _STOPPED_STALL and step.process:
         return f"the process is stopped: `kill -CONT {step.process.pid}` resumes it"
-    loading = step.loading.began and not step.loading.finished
-    counting = step.total is not None and not step.finished and step.task != "generate"
-    if step.moved_at is None or step.ready or not (loading or counting):
+    loading = step.loading.under_way
+    counting = progress.total is not None and not step.signs.finished and not step.task.converses
+    if progress.moved_at is None or step.ready or not (loading or counting):
         return None
-    busy = (step.cpu.per_second or 0) > _BUSY or any((gpu.utilization or 0) > 5 and gpu.run for gpu in reading.gpus)
-    gap = (step.loading.rate if loading else step.pace).longest_gap or (None if loading else step.pass_seconds)
-    # Without a pace to judge by, or where one tensor may take an hour, only an idle process has stalled.
-    if gap is None or step.done is None or step.task == "quantize":
-        paced = loading and gap is not None and (step.loading.position(step.model.size).fraction or 0) < 0.98
+    uses_gpu = any((gpu.utilization or 0) > 5 and gpu.run for gpu in reading.gpus)
+    busy = uses_gpu or (step.activity.cpu.per_second or 0) > _BUSY
+    still = t - progress.moved_at
+    if (usual_gap := _usual_gap(step)) is None:
+        # With no pace to judge by, only an idle process has stalled.
+        stalled = still >= _UNPACED_STALL and not busy
     else:
-        paced = True
-    still = t - step.moved_at
-    if still < (max(_STALL_FACTOR * (gap or 0), _LEAST_STALL) if paced else _UNPACED_STALL) or (busy and not paced):
+        stalled = still >= max(_STALL_FACTOR * usual_gap, _LEAST_STALL)
+    if not stalled:
         return None
+    return f"{'the load' if loading else 'the work'} has not moved for {duration(still)}: {_why(step, reading, busy)}"
+
+
+def _usual_gap(step: Step) -> float | None:
+    """The longest that it has taken between two moves, where that says how long the next may take."""
+    progress = step.progress
+    counts_steadily = progress.done is not None and step.task.has_steady_pace
+    if not step.loading.under_way:
+        return (progress.rate.longest_gap or progress.pass_seconds) if counts_steadily else None
+    is_nearly_over = (step.loading.position(step.model.size).fraction or 0) >= 0.98
+    return step.loading.rate.longest_gap if counts_steadily or not is_nearly_over else None
+
+
+def _why(step: Step, reading: MemoryRead, busy: bool) -> str:
     if (step.memory.swapping.per_second or 0) > MIB:
-        why = "the machine is swapping"
-    elif reading.usage and reading.usage.state == "D":
-        why = "it is waiting for the disk"
-    elif busy:
-        why = "it is using the CPU" + (" (try --no-mmap)" if loading and step.engine == "llama.cpp" else "")
-    else:
-        why = "it is idle, not waiting for the disk"
-    return f"{'the load' if loading else 'the work'} has not moved for {duration(still)}: {why}"
+        return "the machine is swapping"
+    if reading.usage and reading.usage.state == "D":
+        return "it is waiting for the disk"
+    if not busy:
+        return "it is idle, not waiting for the disk"
+    flag = step.engine.no_mapping_flag
+    return f"it is using the CPU (try {flag})" if flag and step.loading.under_way else "it is using the CPU"

@@ -1,153 +1,230 @@
-"""All that is known of one model job. It is stored in checkpoints, so a field keeps its name and meaning."""
+"""All that is known of one model job, and the turns that its life can take."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal
 
+from msgspec import field
+
+from modeltop.analysis.alerts import Alerts
 from modeltop.analysis.forecast import Forecaster
 from modeltop.analysis.loading import Loading
 from modeltop.analysis.memory import MemoryUse
-from modeltop.core.events import Death, Failure, Result
-from modeltop.core.facts import ImatrixRead, InputsRead, OutputChecked, ProcessExited, ProcessStarted
-from modeltop.core.invocation import Invocation, identify
+from modeltop.analysis.signs import SeenFailure, Signs, evidence_of, has_room_for
+from modeltop.core import events as e
+from modeltop.core import facts as f
+from modeltop.core.codec import State
+from modeltop.core.invocation import Invocation
+from modeltop.core.names import Phase, TaskName, Unit
 from modeltop.core.series import Rate
-from modeltop.core.snapshot import Alert, Evidence, ModelInfo
-from modeltop.tasks.curve import Curve
-
-_MOST_ALERTS = 100
-
-
-class Seen(NamedTuple):
-    """A failure in the log. It is `doubtful` where a model may have written it."""
-
-    failure: Failure
-    line: Evidence
-    t: float | None = None
-    doubtful: bool = False
+from modeltop.core.snapshot import ModelInfo
+from modeltop.core.text import mask_secrets, one_line
+from modeltop.engines import engine_named, identify
+from modeltop.engines.base import Engine
+from modeltop.tasks import AnyTask, task_named
+from modeltop.tasks.progress import Progress
+from modeltop.tasks.unknown import Unknown
 
 
-@dataclass
-class Quantizing:
-    target: str | None = None
-    output: str | None = None
-    read: int = 0
-    written: int = 0
-    weights: int = 0
-    current: tuple[int, int] | None = None  # the tensor under way: its number and weights
-    fallbacks: int = 0
-    final_size: int | None = None
+class Transcript(State):
+    """Where the reading of a step's output stands."""
+
+    start: int = 0
+    openers: list[str] = field(default_factory=list)  # the markers of the `Began` lines that it has printed
+    opened_model: bool = False
+    has_dry_load: bool = False
+    has_second_model: bool = False  # a draft model or a projector
+    quoting: bool = False  # it is printing a template or generated text, which is no evidence
+    shared: bool = False  # another job wrote to it at the same time
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the program has printed none of the lines that it starts with."""
+        return not (self.openers or self.opened_model or self.has_second_model)
 
 
-@dataclass
-class Step:
-    number: int = 1
-    engine: str | None = None
-    task: str | None = None
-    log_start: int = 0
-    markers: list[str] = field(default_factory=list)
-    quoting: bool = False
-    mixed: bool = False  # another job wrote to the log at the same time
+class Timing(State):
+    """When a step began and ended: by the recorder's clock, by a wrapper's stamps, and by the program's own count."""
 
-    process: ProcessStarted | None = None
-    exit: ProcessExited | None = None
-    inputs: InputsRead | None = None
-    output: OutputChecked | None = None
     began_at: float | None = None
     ended_at: float | None = None
-    untimed: bool = False  # it began or ended while no recorder was there
+    unwatched: bool = False  # it began or ended while no recorder was there
     first_stamp: int | None = None
     last_stamp: int | None = None
     logged_seconds: float | None = None
 
-    model: ModelInfo = field(default_factory=ModelInfo)
-    loading: Loading = field(default_factory=Loading)
-    memory: MemoryUse = field(default_factory=MemoryUse)
-    forecaster: Forecaster = field(default_factory=Forecaster)
 
-    work_announced: bool = False
-    working: bool = False
-    done: int | None = None
-    total: int | None = None
-    unit: str | None = None
-    chunk_size: int | None = None
-    per_pass: int = 1
-    pass_seconds: float | None = None
-    pace: Rate = field(default_factory=Rate)
-    moved_at: float | None = None
+class Activity(State):
+    """What tells a stall from slow work: the process's CPU time, and since when it has been stopped."""
+
     cpu: Rate = field(default_factory=Rate)
     stopped_at: float | None = None
 
-    curve: Curve = field(default_factory=Curve)
-    result: Result = field(default_factory=Result)
-    imatrix_path: str | None = None
-    claimed_chunks: int | None = None
-    saved: ImatrixRead | None = None
-    experts_seen: list[float] = field(default_factory=list)
-    quantizing: Quantizing = field(default_factory=Quantizing)
-    address: str | None = None
-    prompt_rate: float | None = None
-    generation_rate: float | None = None
-    rates: list[float] = field(default_factory=list)
 
-    ready: bool = False
-    was_ready: bool = False
-    shut_down: bool = False
-    finished: Evidence | None = None
-    failures: list[Seen] = field(default_factory=list)
-    deaths: list[tuple[Death, Evidence]] = field(default_factory=list)
-    status: tuple[int, Evidence] | None = None
-    notes: dict[str, Evidence] = field(default_factory=dict)
-    alerts: list[Alert] = field(default_factory=list)
-    alert_count: int = 0
+class Step(State):
+    """One model job. It has a `process` where the recorder saw one, and is otherwise known by its output alone."""
+
+    number: int = 1
+    engine_name: str | None = None
+    task: AnyTask = field(default_factory=Unknown)
+    model: ModelInfo = field(default_factory=ModelInfo)
+
+    process: f.ProcessStarted | None = None
+    exit: f.ProcessExited | None = None
+    inputs: f.InputsRead | None = None
+    output: f.OutputChecked | None = None
+
+    transcript: Transcript = field(default_factory=Transcript)
+    timing: Timing = field(default_factory=Timing)
+    loading: Loading = field(default_factory=Loading)
+    progress: Progress = field(default_factory=Progress)
+    service: Literal["never_ready", "ready", "loading_again"] = "never_ready"
+    signs: Signs = field(default_factory=Signs)
+
+    memory: MemoryUse = field(default_factory=MemoryUse)
+    forecaster: Forecaster = field(default_factory=Forecaster)
+    activity: Activity = field(default_factory=Activity)
+    alerts: Alerts = field(default_factory=Alerts)
 
     @property
-    def alive(self) -> bool:
-        return self.process is not None and self.exit is None
-
-    @property
-    def is_job(self) -> bool:
-        """False for a command in which no model job was found."""
-        return self.engine is not None or self.loading.began or self.model.path is not None
+    def engine(self) -> Engine:
+        """Its engine, with that engine's quirks and advice."""
+        return engine_named(self.engine_name)
 
     @property
     def invocation(self) -> Invocation | None:
+        """What its command means, where its process was seen."""
         if self.process is None:
             return None
         return _identified(self.process.command, tuple(self.process.environment.items()))
 
     @property
-    def phase(self) -> str:
+    def alive(self) -> bool:
+        """Whether its process was seen to start, and not yet to end."""
+        return self.process is not None and self.exit is None
+
+    @property
+    def is_job(self) -> bool:
+        """False for a command in which no model job was found."""
+        return self.engine_name is not None or self.loading.began or self.model.path is not None
+
+    @property
+    def ready(self) -> bool:
+        """Whether it takes requests now."""
+        return self.service == "ready"
+
+    @property
+    def was_ready(self) -> bool:
+        """Whether it has ever taken requests."""
+        return self.service != "never_ready"
+
+    @property
+    def phase(self) -> Phase:
+        """What it is doing, or was doing when it ended."""
         if self.ready:
             return "serving"
-        if self.working:
+        if self.progress.begun:
             return "computing"
         return "loading" if self.loading.began else "starting"
 
-    def mark(self, marker: str) -> None:
-        if marker not in self.markers:
-            self.markers.append(marker)
+    def change_task(self, name: TaskName) -> None:
+        """It has turned out to be of this task."""
+        if name != self.task.name:
+            earlier, self.task = self.task, task_named(name)()
+            self.task.inherit(earlier)
+            self.service = "never_ready"
+            if not self.task.loads_model:
+                self.loading.began = False
 
-    def alert(self, t: float | None, kind: str, text: str) -> None:
-        """Does nothing while an alert of this kind stands."""
-        if not any(alert.kind == kind and alert.active for alert in self.alerts):
-            self.alerts = [*self.alerts[1 - _MOST_ALERTS :], Alert(t, kind, text)]
-            self.alert_count += 1
-
-    def calm(self, kind: str) -> None:
-        for index, alert in enumerate(self.alerts):
-            if alert.active and alert.kind == kind:
-                self.alerts[index] = alert._replace(active=False)
-
-    def share_log(self) -> None:
-        """Whose line is whose cannot be told, so no figure is taken from the log."""
-        self.mixed, self.curve, self.result = True, Curve(), Result()
-        self.done = self.total = self.pass_seconds = None
-
-    def new_load(self) -> None:
+    def begin_new_load(self) -> None:
+        """Forgets the load before, and what was forecast from it."""
         self.loading, self.forecaster = Loading(), Forecaster()
-        self.calm("will_not_fit")
+        self.alerts.calm("will_not_fit")
+
+    def leave_service(self) -> None:
+        """A ready server takes no requests for a while."""
+        if self.ready:
+            self.service = "loading_again"
+
+    def become_ready(self, now: float | None) -> None:
+        """A server takes requests, so its load is over and any error before was not fatal."""
+        self.survive(now)
+        if self.loading.began or not self.engine.announces_loads:
+            self.loading.finish(now)
+        self.service = "ready"
+        self.transcript.quoting = self.signs.shut_down = False
+
+    def begin_work(self, now: float | None) -> None:
+        """There is a sign of work, so the load is over and any error before was not fatal."""
+        if not self.progress.begun:
+            self.progress.begun, self.progress.moved_at = True, now
+        if self.task.loads_model:
+            self.loading.finish(now)
+        self.survive(now)
+
+    def count(self, unit: Unit, total: int | None, now: float | None) -> None:
+        """The work is being counted in this unit. A count in another one is forgotten."""
+        self.begin_work(now)
+        progress = self.progress
+        if progress.unit not in (None, unit):
+            progress.rate.marks, progress.total = [], None
+        progress.unit, progress.total = unit, total or progress.total
+
+    def finish(self, found: e.Found, now: float | None) -> None:
+        """This line closes the work."""
+        self.begin_work(now)
+        self.signs.finished = evidence_of(found)
+
+    def fail(self, failure: e.Failure, found: e.Found, now: float | None) -> None:
+        """This line is an error. One that the job runs on after is an alert too."""
+        if has_room_for(failure.cause, self.signs.failures):
+            self.signs.failures.append(SeenFailure.of(failure, found, now, doubtful=self.transcript.quoting))
+        if self.transcript.quoting or self.engine_name is None:
+            return
+        what = one_line(mask_secrets(failure.what), 300)
+        if failure.cause == "non_finite":
+            self.alerts.add(now, "non_finite", what)
+        elif failure.cause == "output_failed":
+            self.alerts.add(now, "save_failed", f"a save failed: {what}")
+        elif self.was_ready and self.alive:
+            self.alert_to_server_trouble(now)
+
+    def survive(self, now: float | None) -> None:
+        """The job has got further, so whatever looked fatal before was not."""
+        signs = self.signs
+        if signs.show_trouble:
+            if self.was_ready and not self.transcript.quoting:
+                self.alert_to_server_trouble(now)
+            signs.failures, signs.deaths = self._failures_that_last(), []
+            signs.clues.pop("oom_killed", None)
+        if self.was_ready:
+            self.alerts.calm("error")
+
+    def _failures_that_last(self) -> list[SeenFailure]:
+        if self.task.serves:
+            return []
+        lasting = [seen for seen in self.signs.failures if seen.lasting]
+        # A backend that keeps failing while text comes out is real: a model does not write the same error thrice.
+        keeps_failing = sum(seen.cause == "gpu_out_of_memory" for seen in lasting) > 2
+        if self.task.generates_text and not keeps_failing:
+            return [seen for seen in lasting if not seen.doubtful]
+        return lasting
+
+    def alert_to_server_trouble(self, now: float | None) -> None:
+        """Raises an alert for the first error or death that stands."""
+        real = [seen for seen in self.signs.failures if not seen.doubtful]
+        if real:
+            self.alerts.add(now, "error", f"the server reported an error: {real[0].what}")
+        elif self.signs.deaths:
+            signal = self.signs.deaths[0].signal or "a signal"
+            self.alerts.add(now, "error", f"one of the server's processes died: {signal}")
+
+    def share_output(self) -> None:
+        """Whose line is whose cannot be told, so no figure is taken from the log."""
+        self.transcript.shared = True
+        self.task.forget_output()
+        self.progress.done = self.progress.total = self.progress.pass_seconds = None
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def _identified(command: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -> Invocation:
     return identify(command, dict(environment))

@@ -7,11 +7,13 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from modeltop.cli.terminal import say
-from modeltop.core.facts import Finding
-from modeltop.core.invocation import identify, kept_variables, unwrap
+from modeltop.core.facts import Finding, MemoryRead
 from modeltop.core.text import mask_secrets, one_line
 from modeltop.core.units import size
-from modeltop.preflight.inputs import Preflight, Room
+from modeltop.core.wrappers import unwrap
+from modeltop.engines import identify, kept_variables
+from modeltop.fit.room import Room
+from modeltop.preflight.inputs import Preflight
 from modeltop.probes.gpus import GpuProbe, Gpus
 from modeltop.probes.host import HostProbe
 
@@ -40,14 +42,14 @@ def read_gpus(host_total: int, patience: float) -> Gpus:
 
 
 def preflight(command: Sequence[str]) -> Preflight:
-    invocation, room = identify(unwrap(command), kept_variables(os.environ.items())), None
+    invocation, room = identify(unwrap(command), kept_variables(os.environ)), None
     if invocation.engine:
         probe = HostProbe()
         probe.follow("self")
         host = probe.read()
         gpus = read_gpus(host.total, patience=0.6)
         # Without the GPUs' figures, there is no telling what would fit.
-        room = None if gpus.problem and "answering" in gpus.problem else Room.of(host, gpus.cards)
+        room = None if gpus.problem and "answering" in gpus.problem else Room.of(MemoryRead(host, None, gpus.cards))
     return Preflight(invocation, lambda path: path, room).run()
 
 
@@ -58,7 +60,7 @@ def check(command: tuple[str, ...], in_json: bool) -> int:
         findings.insert(0, Finding(f"{program} is not a command that can be run", "missing_file"))
     elif invocation.engine is None:
         findings.append(
-            Finding(f"{invocation.program} is not a model program that modeltop knows, so little was checked")
+            Finding(f"{invocation.line.program} is not a model program that modeltop knows, so little was checked")
         )
     failing = any(finding.cause for finding in findings)
     available = room.host + room.gpu if room else None

@@ -19,7 +19,7 @@ _SLOW_TO_STOP = 10.0
 
 def exit_status(source: RecordSource) -> int:
     snapshot = source.snapshot()
-    verdict, ended = snapshot.job.verdict, source.analysis.ended
+    verdict, ended = snapshot.step.verdict, source.analysis.ended
     if verdict.outcome == "succeeded":
         return 0
     if snapshot.live or (ended and ended.how == "detached"):
@@ -50,13 +50,13 @@ def wait(run: str, until_ready: bool, timeout: float | None) -> int:
     source = RecordSource(target.path, revive=True)
 
     def done(snapshot: Snapshot) -> bool:
-        steps = source.view().jobs() if target.step else []
+        steps = source.steps() if target.step else []
         job = (
             steps[target.step - 1]
             if target.step and target.step <= len(steps)
             else None
             if target.step
-            else snapshot.job
+            else snapshot.step
         )
         going = ("running",) if until_ready else ("running", "ready")
         return job is not None and job.verdict.outcome not in going
@@ -64,13 +64,13 @@ def wait(run: str, until_ready: bool, timeout: float | None) -> int:
     if not _wait_for(source, done, timeout):
         note(f"{run} is {'not ready' if until_ready else 'still running'} after {timeout:g} s")
         return TIMED_OUT
-    source.step = target.step
+    source.step_number = target.step
     snapshot = source.snapshot()
-    verdict = snapshot.job.verdict
+    verdict = snapshot.step.verdict
     say(verdict_text(verdict), to_stderr=True)
     if verdict.outcome == "ready" and until_ready:
         return 0
-    if until_ready and verdict.outcome == "succeeded" and snapshot.job.task == "serve":
+    if until_ready and verdict.outcome == "succeeded" and snapshot.step.traits.serves:
         note(f"{run} has stopped, so it is not ready")
         return 1
     return (verdict.exit_code or 1) if snapshot.live and verdict.outcome != "succeeded" else exit_status(source)
@@ -90,7 +90,7 @@ def _live_run(run: str, verb: str) -> RecordSource | None:
 
     _wait_for(source, can_be_asked, timeout=10)
     if not source.snapshot().live:
-        note(f"{run} has ended already: {source.snapshot().job.verdict.outcome}")
+        note(f"{run} has ended already: {source.snapshot().step.verdict.outcome}")
         return None
     if not source.ours:
         raise UserError(f"{run} is recorded on another machine or in another container: {verb} it there")
@@ -100,32 +100,31 @@ def _live_run(run: str, verb: str) -> RecordSource | None:
 def stop(run: str, how: str) -> None:
     if (source := _live_run(run, "stop")) is None:
         return
-    job = source.snapshot().job
+    job = source.snapshot().step
     if how == "after_save":
-        if (job.task, job.engine) != ("imatrix", "llama.cpp"):
+        if not job.traits.can_stop_after_save:
             raise UserError(f"--after-save is for llama-imatrix, and {run} is not running it")
         note("waiting for the next save")
     asked_at = source.analysis.now or 0
     record.ask(source.folder, f"stop-{how}")
 
     def refused(snapshot: Snapshot) -> bool:
-        for alert in snapshot.job.alerts:
-            if (alert.seconds or 0) > asked_at and alert.text.startswith("the job could not be stopped"):
-                raise UserError(alert.text)
+        if snapshot.refused_stop and (snapshot.refused_stop.seconds or 0) > asked_at:
+            raise UserError(snapshot.refused_stop.text)
         return False
 
     if not _wait_for(source, refused, _SLOW_TO_STOP):
         if how == "SIGTERM":
             note(f"it has not ended yet: `modeltop stop --force {source.run.id}` kills it")
         _wait_for(source, refused)
-    say(verdict_text(source.snapshot().job.verdict))
+    say(verdict_text(source.snapshot().step.verdict))
 
 
 def detach(run: str) -> None:
     if source := _live_run(run, "detach"):
         record.ask(source.folder, "detach")
         _wait_for(source, lambda _: False)
-        pid = source.snapshot().job.pid or source.run.pid
+        pid = source.snapshot().step.pid or source.run.pid
         say(f"{source.run.id} is no longer recorded. Its job runs on, as pid {pid}.")
 
 

@@ -52,7 +52,7 @@ def compare(targets: tuple[str, ...], form: str | None) -> None:
     if is_interactive():
         from modeltop.cli import screens
 
-        screens.compare(comparison.cells(rows), [row.job.ppl for row in rows])
+        screens.compare(comparison.cells(rows), [row.step.ppl for row in rows])
     return say("\n".join(table.aligned(comparison.cells(rows))))
 
 

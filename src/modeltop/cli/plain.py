@@ -48,7 +48,7 @@ class _Passage:
         terminal.note(text)
 
     def tell_news(self) -> None:
-        job = self._source.snapshot().job
+        job = self._source.snapshot().step
         news: dict[object, str] = {text: f"warning: {text}" for text in job.warnings}
         news |= {(alert.seconds, alert.kind): f"{alert.kind}: {alert.text}" for alert in job.alerts}
         for key in [key for key in news if key not in self._told]:
@@ -78,7 +78,7 @@ def follow(folder: str, owns: bool) -> int:
         source.poll()
         return exit_status(source) if not source.snapshot().live else LEFT_RUNNING
     passage.end_line()
-    terminal.say(verdict_text(source.snapshot().job.verdict), to_stderr=True)
+    terminal.say(verdict_text(source.snapshot().step.verdict), to_stderr=True)
     record.wait_for_recorder_to_leave(folder)
     if signal.SIGINT in interrupts:
         terminal.die_by(signal.SIGINT)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from modeltop.cli import terminal
 from modeltop.core.errors import UserError
-from modeltop.core.snapshot import Perplexity, Snapshot
+from modeltop.core.snapshot import Scores, Snapshot
 from modeltop.store import home, lookup, record
 from modeltop.store.record_source import RecordSource
 
@@ -78,7 +78,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     from modeltop.cli.control import exit_status
     from modeltop.reports.as_text import verdict_text
 
-    source.step = None
+    source.step_number = None
     source.poll()
     snapshot = source.snapshot()
     if snapshot.live:
@@ -87,7 +87,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
             terminal.say("The command that feeds its log runs on too: Ctrl-Z and `bg` give the prompt back.")
     else:
         _print_panels(snapshot)
-        terminal.say(verdict_text(snapshot.job.verdict))
+        terminal.say(verdict_text(snapshot.step.verdict))
         record.wait_for_recorder_to_leave(folder)
     if leaving.interrupted:
         # The terminal did not signal the group, as it would have. A command that feeds the job must be spared.
@@ -151,7 +151,7 @@ def pick() -> None:
             return
 
 
-def compare(table: list[list[str]], curves: Sequence[Perplexity]) -> None:
+def compare(table: list[list[str]], curves: Sequence[Scores]) -> None:
     from modeltop.tui.compare_page import ComparePage
 
     _show(lambda: ComparePage(table, curves))

@@ -7,19 +7,18 @@ import shlex
 import stat
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import click
+from msgspec.structs import replace
 
 from modeltop.cli import terminal
 from modeltop.core.errors import UserError, reason
-from modeltop.core.invocation import identify, unwrap
 from modeltop.core.text import mask_command, one_line
 from modeltop.core.units import parse_size
+from modeltop.core.wrappers import unwrap
+from modeltop.engines import engine_named, identify
 from modeltop.store import record, starter
-
-_VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")  # renamed in May 2026: builds know one or the other
-_VERBOSITY_FLAGS = ("-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--log-disable")
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,10 @@ class Options:
 
 
 def job_environment(command: Sequence[str], environment: dict[str, str]) -> dict[str, str]:
-    """Load details are asked of imatrix and perplexity only: at that level an older server logs every prompt."""
-    added = {"PYTHONUNBUFFERED": "1"}
+    """The user's own variables, with those added that make the job tell more."""
     invocation = identify(unwrap(command))
-    scores = invocation.engine == "llama.cpp" and invocation.task in ("imatrix", "perplexity", "kld")
-    chosen = invocation.has(*_VERBOSITY_FLAGS) or any(word.startswith(_VERBOSITY) for word in (*environment, *command))
-    if scores and not chosen:
-        added |= dict.fromkeys(_VERBOSITY, "4")
-    return added | environment
+    named = [*environment, *(word.partition("=")[0] for word in command)]
+    return {"PYTHONUNBUFFERED": "1"} | engine_named(invocation.engine).job_variables(invocation, named) | environment
 
 
 def _inherited_descriptors() -> tuple[int, ...]:

@@ -1,76 +1,61 @@
-"""Dataclasses to JSON and back. Defaults are left out and unknown fields ignored, so records outlive versions."""
+"""The base classes of what is stored, and its way to JSON and back.
 
-import dataclasses
-import math
-import types
-import typing
-from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
+The text is made and read by the standard library, since msgspec refuses a file name that is not UTF-8.
+"""
+
+import json
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from modeltop.core.names import CAUSES
 
 T = TypeVar("T")
 
 
-@cache
-def _defaults(kind: type) -> dict[str, Any] | None:
-    if dataclasses.is_dataclass(kind):
-        return {field.name: field.default for field in dataclasses.fields(kind)}
-    if hasattr(kind, "_fields"):
-        return {name: kind._field_defaults.get(name, dataclasses.MISSING) for name in kind._fields}  # type: ignore[attr-defined]
-    return None
+class State(msgspec.Struct, forbid_unknown_fields=True):
+    """A changing part of the analysis. Its fields are a stored format: see `store/checkpoint.py`."""
 
 
-def encode(value: Any) -> Any:
-    kind: Any = type(value)
-    if value is None or kind in (int, str, float, bool):
-        return value
-    if kind in (list, tuple):
-        return [encode(item) for item in value]
-    if kind is dict:
-        return {key: encode(item) for key, item in value.items()}
-    if kind is bytes:
-        return value.decode("latin-1")
-    fields = _defaults(kind) or {}
-    return {name: encode(item) for name, default in fields.items() if (item := getattr(value, name)) != default}
+class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A value that never changes, and that a `State` may hold."""
 
 
-def decode(kind: type[T], data: Any) -> T:
-    """Raises ValueError where the data does not have the shape of `kind`."""
+def to_plain(value: object) -> Any:
+    """The same value as dictionaries, lists and numbers."""
+    return msgspec.to_builtins(value, str_keys=True)
+
+
+def from_plain(kind: type[T], plain: object) -> T:
+    """Builds a `kind`. Raises ValueError where the data has another shape."""
     try:
-        return typing.cast(T, _decoder(kind)(data))  # type: ignore[arg-type]
-    except (TypeError, AttributeError, OverflowError) as error:
-        raise ValueError(f"not a valid {kind.__name__}: {error}") from None
+        return msgspec.convert(plain, kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
-def _plain(kind: type) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        if kind is float and math.isfinite(value):
-            return float(value)
-        if kind is float or not isinstance(value, kind):
-            raise TypeError(f"{value!r} is no {kind.__name__}")
-        return value
-
-    return check
+def to_json(value: object) -> bytes:
+    """One compact line, without its newline."""
+    return json.dumps(to_plain(value), separators=(",", ":")).encode()
 
 
-@cache
-def _decoder(kind: Any) -> Callable[[Any], Any]:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        present = _decoder(arguments[0])
-        return lambda value: None if value is None else present(value)
-    if origin is dict:
-        item = _decoder(arguments[1])
-        return lambda value: {key: item(one) for key, one in value.items()}
-    if origin is list or (origin is tuple and arguments[-1] is ...):
-        item = _decoder(arguments[0])
-        return lambda value: origin(map(item, value))
-    if origin is tuple:
-        items = [_decoder(argument) for argument in arguments]
-        return lambda value: tuple(item(one) for item, one in zip(items, value, strict=True))
-    if kind is bytes:
-        return lambda value: value.encode("latin-1")
-    if _defaults(kind) is None:
-        return _plain(kind)
-    fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
-    return lambda value: kind(**{name: fields[name](one) for name, one in value.items() if name in fields})
+def parse_json(text: bytes) -> Any:
+    """Plain data. Raises ValueError where the text is not strict JSON."""
+    try:
+        return _DECODER.decode(text.decode())
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _with_known_cause(fields: dict[str, Any]) -> dict[str, Any]:
+    """A failure whose cause this release does not know is still a failure."""
+    if fields.get("cause") not in (None, *CAUSES):
+        fields["cause"] = "error"
+    return fields
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number")
+
+
+_DECODER = json.JSONDecoder(object_hook=_with_known_cause, parse_constant=_refuse)

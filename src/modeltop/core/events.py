@@ -1,16 +1,28 @@
-"""What a log can say. Named tuples, since a big log makes hundreds of thousands of them."""
+"""What a line of a log can say. An engine's patterns turn its own words into these."""
 
-from typing import NamedTuple
+from modeltop.core.codec import Value
+from modeltop.core.names import BufferKind, Cause, ClueKind, TaskName, Unit
 
 
-class Began(NamedTuple):
-    """A line that a program prints once, near its start. Seen again, it means another job or another load."""
+class Event(Value, frozen=True):
+    """One thing that a line says."""
+
+
+class Began(Event, frozen=True):
+    """A line that a program prints once, near its start. Seen again, the same `marker` means another job.
+
+    With `dry_load`, the program goes on to load the model without its weights, to measure it.
+    """
 
     marker: str
-    load: bool = False
+    dry_load: bool = False
 
 
-class Mark(NamedTuple):
+class ModelOpened(Event, frozen=True):
+    """A line that a program prints once for each model that it opens."""
+
+
+class Mark(Event, frozen=True):
     """A moment with no figure: one of the constants below."""
 
     what: str
@@ -21,60 +33,76 @@ LOADING = Mark("loading")
 DRY_LOAD_ENDED = Mark("dry_load_ended")
 LOADED = Mark("loaded")
 QUOTING = Mark("quoting")  # a chat template or generated text follows
-RECOVERED = Mark("recovered")
+RECOVERED = Mark("recovered")  # the errors just before were dealt with
 FINISHED = Mark("finished")
 SHUTDOWN = Mark("shutdown")
 
 
-class Model(NamedTuple):
+class ModelNamed(Event, frozen=True):
+    """Something about the model."""
+
     path: str | None = None
     name: str | None = None
     size: int | None = None
     parameters: int | None = None
 
 
-class Layers(NamedTuple):
+class Layers(Event, frozen=True):
+    """How many of the model's layers went to a GPU."""
+
     offloaded: int
     total: int
 
 
-class Buffer(NamedTuple):
+class Buffer(Event, frozen=True):
+    """Memory that was taken on a device."""
+
     device: str
-    kind: str
+    kind: BufferKind
     size: int
 
 
-class Device(NamedTuple):
+class Device(Event, frozen=True):
+    """A GPU that the program found."""
+
     name: str
     unified: bool = False
     total: int | None = None
     number: int = 0
 
 
-class LoadCounter(NamedTuple):
+class LoadCounter(Event, frozen=True):
+    """The program's own count of its load, in bytes or as a fraction."""
+
     done: int | None = None
     total: int | None = None
     fraction: float | None = None
     repacked: int | None = None
 
 
-class Dots(NamedTuple):
+class Dots(Event, frozen=True):
+    """A row of dots, each of which is one percent of a load."""
+
     dots: int
 
 
-class WorkBegan(NamedTuple):
+class WorkBegan(Event, frozen=True):
+    """The program says what work lies ahead. It does `per_pass` units at a time."""
+
     total: int | None = None
-    unit: str | None = None
+    unit: Unit | None = None
     chunk_size: int | None = None
     per_pass: int = 1
 
 
-class PassTime(NamedTuple):
+class PassTime(Event, frozen=True):
+    """How long the first pass took."""
+
     seconds: float
 
 
-class Chunk(NamedTuple):
-    """`ppl` is the running value, and None where it is NaN or infinite."""
+class Chunk(Event, frozen=True):
+    """A chunk was scored. `ppl` is the running value, and None where it is NaN or infinite."""
 
     number: int
     ppl: float | None
@@ -83,43 +111,53 @@ class Chunk(NamedTuple):
     same_top: float | None = None
 
 
-class OffsetRow(NamedTuple):
-    """A PPL row that is numbered by token offset."""
+class OffsetRow(Event, frozen=True):
+    """A chunk was scored, and is numbered by its token offset."""
 
     offset: int
     ppl: float | None
 
 
-class Progress(NamedTuple):
+class Advanced(Event, frozen=True):
+    """The work has come this far."""
+
     done: int
     total: int | None
-    unit: str
+    unit: Unit
 
 
-class Result(NamedTuple):
+class Result(Event, frozen=True):
+    """Some of the final scores."""
+
     ppl: float | None = None
     error: float | None = None
     kld: float | None = None
     same_top: float | None = None
 
 
-class Saved(NamedTuple):
+class Saved(Event, frozen=True):
+    """The program says that it has saved this many chunks."""
+
     chunks: int | None
     path: str
 
 
-class Tensor(NamedTuple):
+class TensorBegan(Event, frozen=True):
+    """A tensor of this many weights is being converted."""
+
     number: int
     total: int
     weights: int
 
 
-class TensorSize(NamedTuple):
+class TensorSize(Event, frozen=True):
+    """The tensor under way is done, and had these sizes."""
+
     before: int
     after: int
 
 
-class Quantized(NamedTuple):
+class Quantized(Event, frozen=True):
     """What quantize says of the whole job. `fell_back` is one more tensor, `fallbacks` the final count."""
 
     target: str | None = None
@@ -129,60 +167,72 @@ class Quantized(NamedTuple):
     output: str | None = None
 
 
-class Speed(NamedTuple):
+class Speed(Event, frozen=True):
+    """Tokens a second. It is `from_timings` where it is part of a summary of times."""
+
     prompt: float | None = None
     generation: float | None = None
+    from_timings: bool = False
 
 
-class Ready(NamedTuple):
+class Ready(Event, frozen=True):
+    """A server takes requests."""
+
     address: str | None = None
 
 
-class Timings(NamedTuple):
+class Timings(Event, frozen=True):
     """The closing summary of times, which failed runs may print too."""
 
     seconds: float
 
 
-class Failure(NamedTuple):
-    """`what` continues "It failed: ...". Later progress shows that a failure was survived, unless it is `lasting`."""
+class Failure(Event, frozen=True):
+    """An error. Later progress shows that it was survived, unless it is `lasting`.
 
-    cause: str
+    `what` continues "It failed: ...".
+    """
+
+    cause: Cause
     what: str
     advice: str | None = None
     lasting: bool = False
 
 
-class Complaint(NamedTuple):
+class Complaint(Event, frozen=True):
     """An error that only concerns one request to a server."""
 
     what: str
 
 
-class Note(NamedTuple):
+class Clue(Event, frozen=True):
     """A harmless line that helps to explain a failure."""
 
-    name: str
+    kind: ClueKind
 
 
-class Death(NamedTuple):
+class Death(Event, frozen=True):
     """A shell or a supervisor says that a process died. `signal` is None where its word for it is not known."""
 
     signal: str | None
     pid: int | None = None
 
 
-class Status(NamedTuple):
+class Status(Event, frozen=True):
     """An exit status that a wrapper printed."""
 
     code: int
 
 
-class Stamp(NamedTuple):
+class ClockStamp(Event, frozen=True):
+    """The time of day, as a wrapper printed it."""
+
     second_of_day: int
 
 
-class FreeTable(NamedTuple):
+class FreeTable(Event, frozen=True):
+    """The memory row of `free`. It is `estimated` where the table names no unit."""
+
     total: int
     free: int
     cache: int
@@ -190,19 +240,12 @@ class FreeTable(NamedTuple):
     estimated: bool
 
 
-Event = (
-    Began | Mark | Model | Layers | Buffer | Device | LoadCounter | Dots | WorkBegan | PassTime | Chunk | OffsetRow
-    | Progress | Result | Saved | Tensor | TensorSize | Quantized | Speed | Ready | Timings | Failure | Complaint
-    | Note | Death | Status | Stamp | FreeTable
-)  # fmt: skip
-
-
-class Found(NamedTuple):
+class Found(Value, frozen=True):
     """An event, where its line starts in the log, and what the line shows about the program that wrote it."""
 
     event: Event
     offset: int
     text: str
     engine: str | None = None
-    task: str | None = None
+    task: TaskName | None = None
     uptime: float | None = None

@@ -1,10 +1,17 @@
-"""What the recorder learns outside the log. Each is a line of samples.jsonl: add fields and kinds, change none."""
+"""What the recorder learns outside the log. Each fact is a line of samples.jsonl: add fields and kinds, change none."""
 
-from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper
 
 
-@dataclass(frozen=True)
-class Host:
+class Recorded(Struct, frozen=True, omit_defaults=True):
+    """Something in a record. Defaults are left out of it, and fields that this release does not know are skipped."""
+
+
+class Host(Recorded, frozen=True):
     """RAM as the job meets it. `ceiling` names what makes `total` lower than the machine's RAM."""
 
     total: int
@@ -18,8 +25,7 @@ class Host:
     ceiling: str | None = None
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Recorded, frozen=True):
     """The run's processes together. `own` cannot be dropped under pressure; `mapped` can."""
 
     own: int
@@ -30,9 +36,8 @@ class Usage:
     peak: int = 0  # the kernel's own high-water mark of the model process, which no sampling can miss
 
 
-@dataclass(frozen=True)
-class Gpu:
-    """`unified` memory is the machine's RAM. `limit` is how much of that the GPU may take."""
+class Gpu(Recorded, frozen=True):
+    """One GPU. `unified` memory is the machine's RAM, and `limit` is how much of that the GPU may take."""
 
     name: str
     total: int | None = None
@@ -45,37 +50,85 @@ class Gpu:
     celsius: int | None = None
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Recorded, frozen=True):
     """Something that `check` saw. It has a `cause` where the job is going to fail."""
 
     text: str
-    cause: str | None = None
+    cause: Cause | None = None
 
 
-@dataclass(frozen=True)
-class Tick:
+class Fact(Recorded, frozen=True, tag_field="kind"):
+    """One thing that the recorder has learned. A `routine` one comes again and again, and may be thinned out."""
+
+    routine: ClassVar[bool] = False
+
+
+class Tick(Fact, frozen=True, tag="tick"):
     """Only the log has grown."""
 
+    routine = True
 
-@dataclass(frozen=True)
-class MemoryRead:
+
+class MemoryRead(Fact, frozen=True, tag="memory"):
+    """One look at every pool. Its properties are the only place where the run's share of them is added up."""
+
+    routine = True
+
     host: Host
     usage: Usage | None = None
     gpus: tuple[Gpu, ...] = ()
 
+    @property
+    def held_on_gpus(self) -> int:
+        """What the run is known to hold through any GPU."""
+        return sum(gpu.run or 0 for gpu in self.gpus)
 
-@dataclass(frozen=True)
-class RecorderStarted:
+    @property
+    def ram_held_through_gpus(self) -> int | None:
+        """What the run holds of RAM through a GPU, which RSS does not see. None where that cannot be told."""
+        shared = [gpu for gpu in self.gpus if gpu.unified]
+        # A GPU with a limit (Apple's, AMD's) gives no figure for most processes, and RSS is then the best there is.
+        if any(gpu.run is None and gpu.limit is None for gpu in shared):
+            return None
+        return sum(gpu.run or 0 for gpu in shared)
+
+    @property
+    def ram_held_firmly(self) -> int:
+        """What the run is known to hold of RAM that the kernel cannot drop."""
+        return (self.usage.own if self.usage else 0) + (self.ram_held_through_gpus or 0)
+
+    @property
+    def knows_share(self) -> bool:
+        """Whether nothing of the run's share of RAM is hidden."""
+        return self.usage is not None and self.ram_held_through_gpus is not None
+
+    @property
+    def ram_held(self) -> int:
+        """All that the run is known to hold of RAM, with its mapped weights."""
+        return self.ram_held_firmly + (self.usage.mapped if self.usage else 0)
+
+    @property
+    def most_ram_held(self) -> int:
+        """The same, or the kernel's high-water mark where that is higher."""
+        return max(self.ram_held, self.usage.peak if self.usage else 0)
+
+
+class RecorderStarted(Fact, frozen=True, tag="recorder"):
+    """A recorder began. It `took_over` where an earlier one had died."""
+
     pid: int
     took_over: bool = False
 
 
-@dataclass(frozen=True)
-class ProcessStarted:
-    """A model process. `birth` tells it from a later process with the same pid."""
+class ProcessFact(Fact, frozen=True):
+    """A fact about one model process, and so about one step."""
 
     pid: int
+
+
+class ProcessStarted(ProcessFact, frozen=True, tag="process"):
+    """A model process was found. `birth` tells it from a later process with the same pid."""
+
     birth: float
     began: float
     command: tuple[str, ...]
@@ -85,11 +138,9 @@ class ProcessStarted:
     timeout: float | None = None
 
 
-@dataclass(frozen=True)
-class ProcessExited:
-    """With neither `code` nor `signal`, nothing told how it ended."""
+class ProcessExited(ProcessFact, frozen=True, tag="exit"):
+    """A model process has gone. With neither `code` nor `signal`, nothing told how it ended."""
 
-    pid: int
     code: int | None = None
     signal: str | None = None
     oom_counted: bool | None = None  # whether the kernel's count of OOM kills rose as it died
@@ -98,16 +149,9 @@ class ProcessExited:
     available: int | None = None  # just after it had gone
 
 
-@dataclass(frozen=True)
-class HelperKilled:
-    """The kernel's log names another of the run's processes, such as a server's worker, as an OOM victim."""
+class HeaderRead(ProcessFact, frozen=True, tag="header"):
+    """What the model's own file says."""
 
-    line: str
-
-
-@dataclass(frozen=True)
-class HeaderRead:
-    pid: int
     path: str
     size: int
     name: str | None = None
@@ -115,29 +159,29 @@ class HeaderRead:
     repackable: int = 0
 
 
-@dataclass(frozen=True)
-class InputsRead:
-    pid: int
+class InputsRead(ProcessFact, frozen=True, tag="inputs"):
+    """What a look at the job's other files found. `text_id` is the same for jobs that score the same chunks."""
+
     findings: tuple[Finding, ...] = ()
     text_id: str | None = None
     inherited_chunks: float | None = 0.0
 
 
-@dataclass(frozen=True)
-class LoadRead:
-    """`number` counts the loads of one process, since a server loads again and again."""
+class LoadRead(ProcessFact, frozen=True, tag="load"):
+    """How much of its model a process has taken in. `number` counts its loads, since a server has many."""
 
-    pid: int
+    routine = True
+
     done: int
     total: int
-    source: str
+    source: LoadSource
     finished: bool = False
     number: int = 0
 
 
-@dataclass(frozen=True)
-class ImatrixRead:
-    pid: int
+class ImatrixRead(ProcessFact, frozen=True, tag="imatrix"):
+    """What a saved imatrix claims to hold, and how many chunks it holds in full."""
+
     path: str
     claimed: int
     complete: float
@@ -146,91 +190,71 @@ class ImatrixRead:
     thinnest: tuple[tuple[str, float], ...] = ()
 
 
-@dataclass(frozen=True)
-class OutputChecked:
-    pid: int
+class OutputChecked(ProcessFact, frozen=True, tag="output"):
+    """Whether the job's output file is whole. `problem` continues "The file ..."."""
+
     path: str
     problem: str | None = None
     size: int | None = None
 
 
-@dataclass(frozen=True)
-class Unmeasured:
-    """Why `figure` (share, load, log or gpu) is missing. An empty `why` takes that back."""
+class HelperKilled(Fact, frozen=True, tag="helper_killed"):
+    """The kernel's log names another of the run's processes, such as a server's worker, as an OOM victim."""
 
-    figure: str
+    line: str
+
+
+class Unmeasured(Fact, frozen=True, tag="unmeasured"):
+    """Why a figure is missing. An empty `why` takes that back."""
+
+    figure: Figure
     why: str
 
 
-@dataclass(frozen=True)
-class GuardArmed:
+class GuardArmed(Fact, frozen=True, tag="guard"):
+    """The guard stops the job when less than `floor` is available, unless it has a `problem`."""
+
     floor: int
     problem: str | None = None
 
 
-@dataclass(frozen=True)
-class StopAsked:
-    """`signal` is None while the stop waits for the next save. With a `problem`, no signal could be sent."""
+class StopAsked(Fact, frozen=True, tag="stop"):
+    """The job is to stop. `signal` is None while that waits for the next save. With a `problem`, none could be sent."""
 
-    by: str
+    by: Stopper
     signal: str | None
     available: int | None = None
     problem: str | None = None
 
 
-@dataclass(frozen=True)
-class Trouble:
+class Trouble(Fact, frozen=True, tag="trouble"):
     """A fault in the recording itself. It may raise an `alert`, and is a `gap` where something went unrecorded."""
 
-    alert: str
     text: str
+    alert: AlertKind | Literal[""] = ""
     gap: bool = False
 
 
-@dataclass(frozen=True)
-class LogSkipped:
+class LogSkipped(Fact, frozen=True, tag="skip"):
     """The log was not read from where the last sample left it up to this sample's length."""
 
 
-@dataclass(frozen=True)
-class Ended:
-    """`how` is finished, detached or machine_down. The status is the command's; `direct` if that is no wrapper."""
+class Ended(Fact, frozen=True, tag="end"):
+    """The run is over. The status is the command's, which is `direct` if it is no wrapper."""
 
-    how: str = "finished"
+    how: RunEnding = "finished"
     code: int | None = None
     signal: str | None = None
     direct: bool = False
 
 
-Fact = (
-    Tick | MemoryRead | RecorderStarted | ProcessStarted | ProcessExited | HeaderRead | InputsRead | LoadRead
-    | ImatrixRead | OutputChecked | Unmeasured | GuardArmed | StopAsked | Trouble | LogSkipped | Ended
-    | HelperKilled
+FACTS: tuple[type[Fact], ...] = (
+    Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, InputsRead, LoadRead, ImatrixRead,
+    OutputChecked, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped, Ended,
 )  # fmt: skip
 
-KINDS: dict[str, type[Fact]] = {
-    "tick": Tick,
-    "memory": MemoryRead,
-    "recorder": RecorderStarted,
-    "process": ProcessStarted,
-    "exit": ProcessExited,
-    "helper_killed": HelperKilled,
-    "header": HeaderRead,
-    "inputs": InputsRead,
-    "load": LoadRead,
-    "imatrix": ImatrixRead,
-    "output": OutputChecked,
-    "unmeasured": Unmeasured,
-    "guard": GuardArmed,
-    "stop": StopAsked,
-    "trouble": Trouble,
-    "skip": LogSkipped,
-    "end": Ended,
-}
 
-
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """A fact, the seconds since the job started, and how much of the log there was by then."""
 
     t: float
@@ -238,8 +262,7 @@ class Sample:
     fact: Fact
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Recorded, frozen=True):
     """run.json. `origin` is the job's start on the clock that counts from boot; `birth` is as in ProcessStarted."""
 
     format: int

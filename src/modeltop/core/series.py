@@ -1,13 +1,15 @@
 """Histories whose size does not grow with the run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import field
+
+from modeltop.core.codec import State
 
 _MOST_VALUES = 256
 
 
-@dataclass
-class History:
+class History(State):
     """Values over time, in slots that double in length whenever there are too many."""
 
     slot: float = 0.25
@@ -15,6 +17,7 @@ class History:
     values: list[float] = field(default_factory=list)
 
     def add(self, t: float, value: float, merge: Callable[[float, float], float]) -> None:
+        """Adds a value. `merge` makes one of two that fall in the same slot."""
         if self.start is None:
             self.start = t
         while (index := max(int((t - self.start) / self.slot), 0)) >= _MOST_VALUES:
@@ -24,16 +27,18 @@ class History:
         if index < len(self.values):
             self.values[-1] = merge(self.values[-1], value)
         else:
-            self.values += self.values[-1:] * (index - len(self.values)) + [value]
+            while self.values and len(self.values) < index:  # a slot with no value of its own repeats the last
+                self.values.append(self.values[-1])
+            self.values.append(value)
 
 
-@dataclass
-class Rate:
+class Rate(State):
     """How fast a count rises, over its last few moves."""
 
     marks: list[tuple[float, float]] = field(default_factory=list)
 
     def add(self, t: float, count: float, keep: int = 24) -> None:
+        """Notes the count at a time, and keeps that many of the newest."""
         if self.marks and self.marks[-1][0] >= t:
             self.marks[-1] = (t, count)
         else:
@@ -41,6 +46,7 @@ class Rate:
 
     @property
     def per_second(self) -> float | None:
+        """None until it has been seen to rise."""
         if len(self.marks) < 2:
             return None
         (first_t, first), (last_t, last) = self.marks[0], self.marks[-1]
@@ -48,10 +54,11 @@ class Rate:
 
     @property
     def longest_gap(self) -> float | None:
+        """The longest time between two moves."""
         return max((b[0] - a[0] for a, b in zip(self.marks, self.marks[1:], strict=False)), default=None)
 
     def seconds_until(self, count: float, now: float | None) -> float | None:
-        """Counts down between moves, but never past what the next move could bring."""
+        """When it will reach a count. That counts down between moves, but never past what the next move could bring."""
         if not (rate := self.per_second):
             return None
         last_t, last = self.marks[-1]

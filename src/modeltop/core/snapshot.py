@@ -1,9 +1,24 @@
 """A run at one moment: all that a screen or a report may show. None means unknown."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-LIVE_OUTCOMES = ("running", "ready")
+from modeltop.core.codec import Value
+from modeltop.core.names import (
+    AlertKind,
+    Cause,
+    Certainty,
+    Figure,
+    LoadSource,
+    Outcome,
+    PanelKind,
+    Phase,
+    RunEnding,
+    Stopper,
+    TaskName,
+    Unit,
+)
+from modeltop.core.units import roughly
 
 
 class Pool(NamedTuple):
@@ -25,6 +40,8 @@ class Pool(NamedTuple):
 
 
 class Memory(NamedTuple):
+    """RAM, swap and each GPU, now and over time."""
+
     host: Pool | None = None
     gpus: tuple[Pool, ...] = ()
     estimated: bool = False  # from a table in the log that names no unit
@@ -40,10 +57,12 @@ class Memory(NamedTuple):
 
 
 class Load(NamedTuple):
+    """How much of the model is in memory. `buffers` are (device, kind, bytes)."""
+
     done: int | None = None
     total: int | None = None
     fraction: float | None = None
-    source: str | None = None
+    source: LoadSource | None = None
     finished: bool = False
     rate: float | None = None
     eta: float | None = None
@@ -52,7 +71,9 @@ class Load(NamedTuple):
     buffers: tuple[tuple[str, str, int], ...] = ()
 
 
-class ModelInfo(NamedTuple):
+class ModelInfo(Value, frozen=True):
+    """What is known of the model."""
+
     name: str | None = None
     path: str | None = None
     size: int | None = None
@@ -62,16 +83,18 @@ class ModelInfo(NamedTuple):
 
 
 class Pace(NamedTuple):
+    """How far the work is, and how fast it goes."""
+
     done: int | None = None
     total: int | None = None
-    unit: str | None = None
+    unit: Unit | None = None
     fraction: float | None = None
     eta: float | None = None
     seconds_each: float | None = None
 
 
 class Point(NamedTuple):
-    """`own` is the PPL of the last `window` chunks alone."""
+    """One scored chunk. `own` is the PPL of the last `window` chunks alone."""
 
     chunk: int
     running: float | None
@@ -89,8 +112,8 @@ class Band(NamedTuple):
     high: float | None
 
 
-class Perplexity(NamedTuple):
-    """`store` keeps growing after the snapshot is taken: only its first `length` points belong to it."""
+class Scores(NamedTuple):
+    """The PPL stream and its result. `store` keeps growing: only its first `length` points belong to this moment."""
 
     store: Sequence[Point] = ()
     length: int = 0
@@ -106,14 +129,18 @@ class Perplexity(NamedTuple):
 
     @property
     def points(self) -> Sequence[Point]:
+        """Every chunk so far."""
         return self.store[: self.length]
 
     @property
     def last(self) -> Point | None:
+        """The newest chunk."""
         return self.store[self.length - 1] if self.length else None
 
 
-class Imatrix(NamedTuple):
+class Saves(NamedTuple):
+    """What an imatrix job has saved: the chunks that its file claims, and those that it holds in full."""
+
     path: str | None = None
     saved: int | None = None
     complete: float | None = None
@@ -123,7 +150,9 @@ class Imatrix(NamedTuple):
     thinnest: tuple[tuple[str, float], ...] = ()
 
 
-class Quantize(NamedTuple):
+class Quant(NamedTuple):
+    """What a quantize has read and written."""
+
     target: str | None = None
     read: int | None = None
     written: int | None = None
@@ -132,35 +161,51 @@ class Quantize(NamedTuple):
 
 
 class Throughput(NamedTuple):
+    """Tokens a second, and where a server listens."""
+
     address: str | None = None
     prompt: float | None = None
     generation: float | None = None
     history: tuple[float, ...] = ()
 
 
-class Forecast(NamedTuple):
+class Forecast(Value, frozen=True):
+    """Whether the run fits in its tightest pool. It is `slow` where it fits only because weights can be dropped."""
+
     pool: str | None = None
     fits: bool | None = None
     needed: int | None = None
     available: int | None = None
     seconds_left: float | None = None
     includes_context: bool = False
-    text: str | None = None
+    finding: str | None = None
+    slow: bool = False
     gpu: int | None = None  # which card `pool` is, since several may have its name
 
     @property
+    def text(self) -> str | None:
+        """The finding, and how long is left where the pool is running out."""
+        if not self.seconds_left:
+            return self.finding
+        countdown = f"runs out in about {roughly(self.seconds_left)}"
+        return f"{self.finding}; {countdown}" if self.finding else f"at this pace {self.pool} {countdown}"
+
+    @property
     def refusal(self) -> str:
+        """What to say where it does not fit."""
         return f"it will not fit in {self.pool}: {self.text}"
 
 
-class Alert(NamedTuple):
+class Alert(Value, frozen=True):
+    """Something that the user should know at once. It is `active` until it has passed."""
+
     seconds: float | None
-    kind: str
+    kind: AlertKind
     text: str
     active: bool = True
 
 
-class Evidence(NamedTuple):
+class Evidence(Value, frozen=True):
     """A measurement, or a log line with its `offset`."""
 
     text: str
@@ -168,18 +213,31 @@ class Evidence(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    outcome: str
+    """How a step or a run stands, or how it ended and what to do about it."""
+
+    outcome: Outcome
     summary: str
-    cause: str | None = None
-    certainty: str | None = None
+    cause: Cause | None = None
+    certainty: Certainty | None = None
     evidence: tuple[Evidence, ...] = ()
     advice: tuple[str, ...] = ()
     exit_code: int | None = None
     signal: str | None = None
-    stopped_by: str | None = None
+    stopped_by: Stopper | None = None
 
 
-class Job(NamedTuple):
+class Traits(NamedTuple):
+    """What screens and reports need to know of a step's task and engine, so that they never ask for a name."""
+
+    panel: PanelKind = "perplexity"
+    activity: str = ""  # continues "this is ..."
+    loads_model: bool = True
+    serves: bool = False
+    scores_silently: bool = False  # it scores chunks, but prints no running PPL
+    can_stop_after_save: bool = False
+
+
+class StepSnapshot(NamedTuple):
     """One step of a run."""
 
     verdict: Verdict
@@ -187,15 +245,16 @@ class Job(NamedTuple):
     pid: int | None = None
     seconds: float | None = None
     engine: str | None = None
-    task: str | None = None
-    phase: str = "starting"
+    task: TaskName | None = None
+    traits: Traits = Traits()
+    phase: Phase = "starting"
     model: ModelInfo = ModelInfo()
     load: Load = Load()
     memory: Memory = Memory()
     progress: Pace = Pace()
-    ppl: Perplexity = Perplexity()
-    imatrix: Imatrix = Imatrix()
-    quantize: Quantize = Quantize()
+    ppl: Scores = Scores()
+    imatrix: Saves = Saves()
+    quantize: Quant = Quant()
     throughput: Throughput = Throughput()
     forecast: Forecast = Forecast()
     alerts: tuple[Alert, ...] = ()
@@ -203,26 +262,33 @@ class Job(NamedTuple):
 
 
 class RunInfo(NamedTuple):
+    """Which run this is, and how its recording stands."""
+
     id: str
     name: str
     command: tuple[str, ...]
     started: float
     recorder_pid: int | None = None
     label: str | None = None
+    ending: RunEnding | None = None
+    recorder_gone: bool = False  # while the job runs on
+    was_taken_over: bool = False
 
 
 class Snapshot(NamedTuple):
-    """`job` is the current step, with the whole run's time, alerts and verdict."""
+    """A run or a log. Unless one step was asked for, `step` is the current one, with the run's time and verdict."""
 
-    job: Job
+    step: StepSnapshot
     run: RunInfo | None = None
-    step: int = 1
+    step_number: int = 1
     step_count: int = 0
     live: bool = False
-    stopping: str | None = None
-    unmeasured: tuple[tuple[str, str], ...] = ()
+    stopping: Literal["now", "after_save"] | None = None
+    refused_stop: Alert | None = None  # the last time that the job could not be signalled
+    unmeasured: tuple[tuple[Figure, str], ...] = ()
     gaps: tuple[str, ...] = ()
     truncations: tuple[str, ...] = ()  # what a limit, or the end of the record, cut off
 
-    def why_missing(self, figure: str) -> str | None:
+    def why_missing(self, figure: Figure) -> str | None:
+        """Why this cannot be measured, if it cannot."""
         return dict(self.unmeasured).get(figure)

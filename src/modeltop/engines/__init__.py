@@ -1,23 +1,60 @@
-"""One table of patterns for each program whose log is understood."""
+"""The programs whose commands and logs are understood. Each is one file or folder here, and one entry in `ENGINES`."""
 
+import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 
-from modeltop.engines import ds4, koboldcpp, llama_cpp, ollama, runtime, shell, transformers, vllm
+from modeltop.core.invocation import MODEL_SUFFIXES, CommandLine, Invocation
+from modeltop.engines import runtime, shell
+from modeltop.engines.base import Engine
+from modeltop.engines.ds4 import Ds4
+from modeltop.engines.koboldcpp import KoboldCpp
+from modeltop.engines.llama_cpp import LlamaCpp
+from modeltop.engines.ollama import Ollama
+from modeltop.engines.transformers import Transformers
+from modeltop.engines.vllm import Vllm
 from modeltop.logs.layouts import Layouts
 
-ENGINES = (
-    llama_cpp.ENGINE,
-    koboldcpp.ENGINE,
-    ds4.ENGINE,
-    ollama.ENGINE,
-    vllm.ENGINE,
-    transformers.ENGINE,
-    runtime.ENGINE,
-    shell.ENGINE,
+ENGINES: tuple[Engine, ...] = (LlamaCpp(), KoboldCpp(), Ds4(), Ollama(), Vllm(), Transformers())
+# What any program, or the shell around it, may print.
+COMMON_PATTERNS = (*runtime.PATTERNS, *shell.PATTERNS)
+
+_BY_NAME = {engine.name: engine for engine in ENGINES}
+_UNKNOWN = Engine()
+_DEVICE_VARIABLES = re.compile(
+    r"(CUDA|HIP|ROCR|GGML_VK)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR"
+    r"|(DY)?LD_LIBRARY_PATH|OMP_NUM_THREADS"
 )
+_MAY_BE_SECRET = re.compile("KEY|TOKEN$|SECRET|PASSWORD|URL")
+
+
+def engine_named(name: str | None) -> Engine:
+    """That engine, or one with no quirks and no advice where the name is not known."""
+    return _BY_NAME.get(name, _UNKNOWN)
+
+
+def identify(command: Sequence[str], environment: Mapping[str, str] | None = None) -> Invocation:
+    """What a command is going to do, as read by the engine whose program it starts."""
+    line = CommandLine.of(command, environment)
+    for engine in ENGINES:
+        if invocation := engine.read_command(line):
+            return invocation
+    model_files = (word for word in line.arguments if word.endswith(MODEL_SUFFIXES))
+    return Invocation(line, model=line.value("--model") or next(model_files, None))
+
+
+def kept_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """The few that choose devices, libraries and an engine's settings. The rest may hold secrets, and is not stored."""
+    settings = re.compile("|".join(engine.variables for engine in ENGINES if engine.variables))
+    return {
+        name: value
+        for name, value in environment.items()
+        if _DEVICE_VARIABLES.fullmatch(name) or (settings.fullmatch(name) and not _MAY_BE_SECRET.search(name))
+    }
 
 
 @cache
 def known_layouts() -> Layouts:
     """What a scanner needs to read a log with every pattern that there is."""
-    return Layouts((one, engine.name if one.shows_engine else None) for engine in ENGINES for one in engine.patterns)
+    own = [(one, engine.name if one.shows_engine else None) for engine in ENGINES for one in engine.patterns]
+    return Layouts([*own, *((one, None) for one in COMMON_PATTERNS)])

@@ -1,15 +1,38 @@
 """ds4, the DeepSeek V4 runner, with its server and bench."""
 
+import re
+
 from modeltop.core import events as e
 from modeltop.core.hardware import is_integrated
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.names import Cause, TaskName
 from modeltop.core.units import in_bytes
-from modeltop.logs.pattern import COUNT, NUMBER, VALUE, Engine, Pattern, failure, finite
+from modeltop.engines.base import Engine, Situation
+from modeltop.logs.pattern import COUNT, NUMBER, VALUE, Events, Pattern, failure, finite
 
+_PROGRAMS: dict[str, TaskName | None] = {
+    "ds4": "generate",
+    "ds4-server": "serve",
+    "ds4-bench": "bench",
+    "ds4-eval": None,
+}
 _GPU = "(?:CUDA|ROCm)"
+
+
+def _memory_plan(found: re.Match[str]) -> Events:
+    cache, buffers, model = (in_bytes(amount, "G") for amount in found.groups())
+    return [e.Buffer("GPU", "KV", cache), e.Buffer("GPU", "compute", buffers), e.Buffer("GPU", "weights", model)]
+
+
+def _final_score(found: re.Match[str]) -> Events:
+    if not (ppl := finite(found[2])):
+        return e.Failure("non_finite", "the PPL is not a number", lasting=True)
+    return [e.Advanced(int(found[1]), int(found[1]), "tokens"), e.Result(ppl), e.FINISHED]
+
 
 # fmt: off
 _LOAD = (
-    Pattern("backend set oom_score_adj", [e.Began("oom_score"), e.Note("first_victim")],
+    Pattern("backend set oom_score_adj", [e.Began("oom_score"), e.Clue("first_victim")],
             "ds4: Linux cuda backend set oom_score_adj=1000"),
     Pattern("backend initialized on",
             lambda m: [e.Began(f"device {m[2] or 0}"), e.Device(m[1], is_integrated(m[1]), None, int(m[2] or 0))],
@@ -18,15 +41,15 @@ _LOAD = (
     Pattern("ds4: Metal device", lambda m: [e.Began("device 0"), e.Device(m[1], True, in_bytes(m[2], "G") if m[2] else None), e.LOADING],
             "ds4: Metal device Apple M3 Max, 64.00 GiB RAM",
             rf"ds4: Metal device (Apple \w+(?: (?:Pro|Max|Ultra))?)(?:, ({NUMBER}) GiB RAM)?"),
-    Pattern("direct I/O enabled for", lambda m: [e.LOADING, e.Model(path=m[1])],
+    Pattern("direct I/O enabled for", lambda m: [e.LOADING, e.ModelNamed(path=m[1])],
             "ds4: direct I/O enabled for /models/x.gguf align=4096", r"ds4: direct I/O enabled for (.{1,1024}?) align="),
-    Pattern("ds4: unsupported tensor type", e.Note("repack_skipped"),
+    Pattern("ds4: unsupported tensor type", e.Clue("costly_load"),
             "ds4: unsupported tensor type 39 for blk.10.ffn_gate_exps.weight", r"ds4: unsupported tensor type \d+ for \S+"),
     Pattern("expert raw residency replaced", lambda m: e.LoadCounter(repacked=in_bytes(m[1], "G")),
             "ds4: built 456 aligned CUDA artifacts (68.58 GiB) in 18.9s; expert raw residency replaced",
             rf"artifacts \(({NUMBER}) GiB\) in [\d.]+s; expert raw residency replaced"),
     Pattern("model mmap unpinned|GiB model mapping for|warming mapped tensor pages",
-            lambda m: [e.LOADING, e.Model(size=in_bytes(m[1], "G"))],
+            lambda m: [e.LOADING, e.ModelNamed(size=in_bytes(m[1], "G"))],
             "ds4: CUDA registered 80.76 GiB model mapping for device access",
             rf"(?:leaving the|registered|tensor pages:) ({NUMBER}) GiB"),
     Pattern("GiB tensor span)|TP expert shard", lambda m: e.LoadCounter(total=in_bytes(m[1], "G")),
@@ -41,39 +64,37 @@ _LOAD = (
     Pattern("GiB of tensor spans", lambda m: [e.LoadCounter(done=in_bytes(m[1], "G")), e.LOADED],
             "ds4: CUDA startup model preparation covered 8.20 GiB of tensor spans in 2.200s",
             rf"startup model (?:preparation covered|cache prepared) ({NUMBER}) GiB"),
-    Pattern("Metal model views created", lambda m: e.Model(size=in_bytes(m[1], "M")),
+    Pattern("Metal model views created", lambda m: e.ModelNamed(size=in_bytes(m[1], "M")),
             "ds4: Metal model views created in 2.1 ms, residency requested in 9.5 ms, warmup 3.0 ms (mapped 82697.67 MiB from",
             rf"Metal model views created .{{1,120}}?\(mapped ({NUMBER}) MiB"),
     Pattern("initialized for graph diagnostics|Metal mapped mmaped model|using CPU generation with", e.LOADED,
             "ds4: cuda backend initialized for graph diagnostics"),
-    Pattern("ds4: memory: KV", lambda m: [e.Buffer("GPU", kind, in_bytes(m[n], "G"))
-                                          for n, kind in ((1, "KV"), (2, "compute"), (3, "weights"))],
+    Pattern("ds4: memory: KV", _memory_plan,
             "ds4: memory: KV 0.78 GiB (raw 0.36 + compressed 0.42) + buffers 0.25 GiB + resident model 80.76 GiB = 81.79 GiB",
             rf"memory: KV ({NUMBER}) GiB \(.{{1,60}}?\) \+ buffers ({NUMBER}) GiB \+ resident model ({NUMBER}) GiB"),
 )
 
 _WORK = (
-    Pattern("input tokens:", lambda m: [e.Progress(int(m[1]), int(m[2]), "tokens"), e.QUOTING],
+    Pattern("input tokens:", lambda m: [e.Advanced(int(m[1]), int(m[2]), "tokens"), e.QUOTING],
             "processing 10 input tokens: 10/10 (100.0%)", rf"processing \d+ input tokens: ({COUNT})/({COUNT}) \(", "generate"),
-    Pattern("prefill layer", lambda m: e.Progress(int(m[1]), int(m[2]), "layers"), "ds4: gpu prefill layer 12/43",
+    Pattern("prefill layer", lambda m: e.Advanced(int(m[1]), int(m[2]), "layers"), "ds4: gpu prefill layer 12/43",
             rf"ds4: (?:gpu )?prefill layer ({COUNT})/({COUNT})"),
-    Pattern("streaming prefill token", lambda m: e.Progress(int(m[1]), int(m[2]), "tokens"),
+    Pattern("streaming prefill token", lambda m: e.Advanced(int(m[1]), int(m[2]), "tokens"),
             "ds4: gpu streaming prefill token 5/10", rf"streaming prefill token ({COUNT})/({COUNT})"),
     Pattern("t/s, generation:", lambda m: [e.Speed(float(m[1]), float(m[2])), e.FINISHED],
             "ds4: prefill: 9.36 t/s, generation: 16.59 t/s",
             rf"ds4: (?:GLM )?prefill: ({NUMBER}) t/s, generation: ({NUMBER}) t/s", "generate"),
-    Pattern("collecting routed-MoE imatrix", lambda m: [e.Model(name=m[1]), e.WorkBegan(unit="tokens")],
+    Pattern("collecting routed-MoE imatrix", lambda m: [e.ModelNamed(name=m[1]), e.WorkBegan(unit="tokens")],
             "ds4: collecting routed-MoE imatrix from data.txt (model=DeepSeek V4 Flash, layers=43, experts=256)",
             r"collecting routed-MoE imatrix from .{1,1024}? \(model=([^,]{1,100})", "imatrix"),
-    Pattern("ds4: imatrix prompts=", lambda m: e.Progress(int(m[1]), None, "tokens"),
+    Pattern("ds4: imatrix prompts=", lambda m: e.Advanced(int(m[1]), None, "tokens"),
             "ds4: imatrix prompts=10 tokens=5120 routes=1320960", rf"imatrix prompts=\d+ tokens=({COUNT}) ", "imatrix"),
-    Pattern("ds4: wrote imatrix", lambda m: [e.Progress(int(m[2]), None, "tokens"), e.Saved(None, m[1]), e.FINISHED],
+    Pattern("ds4: wrote imatrix", lambda m: [e.Advanced(int(m[2]), None, "tokens"), e.Saved(None, m[1]), e.FINISHED],
             "ds4: wrote imatrix o.dat from 10 prompts, 5120 tokens, 1320960 routed expert observations",
             rf"wrote imatrix (.{{1,1024}}?) from \d+ prompts, ({COUNT}) tokens", "imatrix"),
-    Pattern("ds4: perplexity scored", lambda m: e.Progress(int(m[1]), int(m[2]), "tokens"),
+    Pattern("ds4: perplexity scored", lambda m: e.Advanced(int(m[1]), int(m[2]), "tokens"),
             "ds4: perplexity scored 256/4064", rf"perplexity scored ({COUNT})/({COUNT})", "perplexity"),
-    Pattern("avg_nll=", lambda m: [e.Progress(int(m[1]), int(m[1]), "tokens"), e.Result(finite(m[2])), e.FINISHED]
-            if finite(m[2]) else e.Failure("non_finite", "the PPL is not a number", lasting=True),
+    Pattern("avg_nll=", _final_score,
             "tokens=4096 scored=4064 nll=4064.000000000 avg_nll=1.000000000 ppl=2.718281828",
             rf"scored=({COUNT}) nll=\S+ avg_nll=\S+ ppl=({VALUE})", "perplexity"),
     Pattern("ds4-server: context buffers", e.LOADED, "ds4-server: context buffers 751.71 MiB (ctx=32768", task="serve"),
@@ -127,4 +148,44 @@ _FAILURES = (
 )
 # fmt: on
 
-ENGINE = Engine("ds4", (*_LOAD, *_WORK, *_FAILURES))
+
+class Ds4(Engine):
+    """It copies the whole model to the GPU, into arenas that cost more than the weights themselves."""
+
+    name = "ds4"
+    patterns = (*_LOAD, *_WORK, *_FAILURES)
+    variables = r"DS4_\w+"
+
+    uses_libraries = False
+    prints_running_ppl = False
+    status_tells_success = False
+    runs_one_gguf = True
+    starts_programs = False
+    always_offloads = True
+    rereads_model = True
+    context_flag = "--ctx"
+
+    def read_command(self, line: CommandLine) -> Invocation | None:
+        if line.program not in _PROGRAMS:
+            return None
+        task = _PROGRAMS[line.program]
+        if line.has("--imatrix-out"):
+            task = "imatrix"
+        elif line.has("--perplexity-file"):
+            task = "perplexity"
+        model = line.value("-m", "--model") or "ds4flash.gguf"
+        text = line.value("-f", "--file", "--imatrix-dataset", "--perplexity-file")
+        return Invocation(line, self.name, task, model=model, maps_model=False, text=text)
+
+    def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
+        if cause in ("out_of_memory", "gpu_out_of_memory") and not situation.loaded:
+            arenas = "Set DS4_CUDA_WEIGHT_ARENA_CHUNK_MB=256: the default 1792 MiB arenas can waste a fifth or more of memory."
+            if "costly_load" in situation.clues:
+                return [
+                    arenas,
+                    "Use a quant without MXFP4 (type 39) experts, so that the repack runs, or a smaller one.",
+                ]
+            return [arenas, "Use a smaller quant, or close other programs."]
+        if cause == "gpu_out_of_memory":
+            return ["Use a smaller --ctx."]
+        return None

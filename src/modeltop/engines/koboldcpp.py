@@ -1,12 +1,14 @@
 """koboldcpp's own lines. Its loads print llama.cpp's."""
 
 from modeltop.core import events as e
-from modeltop.logs.pattern import NUMBER, Engine, Pattern, failure
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.engines.base import Engine
+from modeltop.logs.pattern import NUMBER, Pattern, failure
 
 # fmt: off
-ENGINE = Engine("koboldcpp", (
+_PATTERNS = (
     Pattern("Welcome to KoboldCpp", e.Began("welcome"), "Welcome to KoboldCpp - Version 1.90.2", task="serve"),
-    Pattern("Loading Text Model:", lambda m: [e.LOADING, e.Model(path=m[1])], "Loading Text Model: /models/a.gguf",
+    Pattern("Loading Text Model:", lambda m: [e.LOADING, e.ModelNamed(path=m[1])], "Loading Text Model: /models/a.gguf",
             r"Loading Text Model: (.{1,1024}?\.(?:gguf|bin))", "serve"),
     Pattern("Model OK: True", e.LOADED, "Load Text Model OK: True", r"Load (?:Text )?Model OK: True", "serve"),
     Pattern("Please connect to custom endpoint at|Your remote tunnel is ready", lambda m: e.Ready(m[1]),
@@ -22,5 +24,20 @@ ENGINE = Engine("koboldcpp", (
             "Cannot find text model file: a.gguf", task="serve"),
     failure("Model OK: False|Could not load text model", "error", "the model could not be loaded", "Load Text Model OK: False",
             task="serve"),
-))
+)
 # fmt: on
+
+
+class KoboldCpp(Engine):
+    """A server with llama.cpp inside."""
+
+    name = "koboldcpp"
+    patterns = _PATTERNS
+
+    context_flag = "--contextsize"
+    gpu_layers_flag = "--gpulayers"
+
+    def read_command(self, line: CommandLine) -> Invocation | None:
+        if not line.program.startswith("koboldcpp"):
+            return None
+        return Invocation(line, self.name, "serve", model=line.value("-m", "--model"))

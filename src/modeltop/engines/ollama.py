@@ -1,8 +1,11 @@
 """Ollama's server. Its runners also print llama.cpp's lines."""
 
 from modeltop.core import events as e
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.names import BufferKind
 from modeltop.core.units import in_bytes
-from modeltop.logs.pattern import COUNT, NUMBER, Engine, Pattern, failure
+from modeltop.engines.base import Engine
+from modeltop.logs.pattern import COUNT, NUMBER, Pattern, failure
 
 _SIGNALS = {
     "killed": "SIGKILL",
@@ -11,28 +14,29 @@ _SIGNALS = {
     "illegal instruction": "SIGILL",
     "bus error": "SIGBUS",
 }
+_BUFFER_KINDS: dict[str, BufferKind] = {"model": "weights", "kv": "KV", "compute": "compute"}
 
 # fmt: off
-ENGINE = Engine("ollama", (
+_PATTERNS = (
     Pattern('server config env=|msg="server config"', e.Began("config"), 'routes.go:1205: INFO server config env="map[]"',
             task="serve"),
     Pattern("Listening on", lambda m: e.Ready(m[1]), 'source=routes.go:1256 msg="Listening on 127.0.0.1:11434 (version 0.5.12)"',
             r"Listening on (\S{1,200}) \(version ", "serve"),
     Pattern('msg="starting llama server"|msg="starting runner"|msg="starting llama-server"',
-            lambda m: [e.Began("runner", load=True), e.LOADING, e.Model(path=m[1])],
+            lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[1])],
             'msg="starting llama server" cmd="/usr/bin/ollama runner --model /blobs/sha256-61 --ctx-size 8192"',
             r'msg="starting (?:llama.server|runner)" cmd=".{0,400}?--model (\S{1,1024})', "serve"),
     Pattern("waiting for llama runner to start responding|llm server loading model", e.LOADING,
             'msg="waiting for server to become available" status="llm server loading model"', task="serve"),
     Pattern("model load progress", lambda m: e.LoadCounter(fraction=min(float(m[1]), 1.0)),
             'level=DEBUG source=server.go:625 msg="model load progress 0.18"', rf"model load progress ({NUMBER})", "serve"),
-    Pattern("num_tensors=", lambda m: e.Model(name=m[1] or m[2]),
+    Pattern("num_tensors=", lambda m: e.ModelNamed(name=m[1] or m[2]),
             'msg="" architecture=qwen3 file_type=Q4_K_M name="Qwen3 8B" description="" num_tensors=399',
             r'file_type=\S+ name=(?:"([^"]{0,200})"|(\S{1,200}))', "serve"),
     Pattern("layers.offload=", lambda m: e.Layers(int(m[2]), int(m[1])), "msg=offload layers.model=65 layers.offload=65",
             rf"layers\.model=({COUNT}) layers\.offload=({COUNT})", "serve"),
     Pattern('msg="model weights"|msg="kv cache"|msg="compute graph"',
-            lambda m: e.Buffer(m[2], {"m": "weights", "k": "KV", "c": "compute"}[m[1][0]], in_bytes(m[3], m[4])),
+            lambda m: e.Buffer(m[2], _BUFFER_KINDS[m[1].split()[0]], in_bytes(m[3], m[4])),
             'msg="model weights" device=CUDA0 size="4.3 GiB"',
             rf'msg="(model weights|kv cache|compute graph)" (?:device|buffer)=(\w+) size="({NUMBER}) (\w+)"', "serve"),
     Pattern("runner started in|llama-server started in", [e.LOADED, e.Ready()],
@@ -57,5 +61,23 @@ ENGINE = Engine("ollama", (
             task="serve"),
     failure("Error: listen tcp", "error", "its port is taken", "Error: listen tcp 127.0.0.1:11434: bind: address already in use",
             "Ollama may be running already, as a service: `modeltop attach ollama`.", task="serve"),
-))
+)
 # fmt: on
+
+
+class Ollama(Engine):
+    """It is ready with no model at all, and starts a runner for each one that is asked for."""
+
+    name = "ollama"
+    patterns = _PATTERNS
+
+    announces_loads = True
+    context_flag = "num_ctx"
+    gpu_layers_flag = "num_gpu"
+
+    def read_command(self, line: CommandLine) -> Invocation | None:
+        if line.program != "ollama" or line.subcommand not in ("serve", "start", "runner"):
+            return None
+        return Invocation(
+            line, self.name, "serve", model=line.value("--model"), opens_model=line.subcommand == "runner"
+        )

@@ -1,10 +1,10 @@
 """What libraries and language runtimes print, under any engine."""
 
 from modeltop.core import events as e
-from modeltop.logs.pattern import Engine, Pattern, failure
+from modeltop.logs.pattern import Pattern, failure
 
 # fmt: off
-ENGINE = Engine(None, (
+PATTERNS = (
     # Gives nothing itself, but sends every JSON record to the scanner, which joins their fragments.
     Pattern('"type":"log"|{"log":"', None, '{"type":"log","time":0,"level":"none","msg":"   1"}'),
     failure("std::bad_alloc|MemoryError|DefaultCPUAllocator|Cannot allocate memory|St9bad_alloc", "out_of_memory",
@@ -19,7 +19,7 @@ ENGINE = Engine(None, (
     failure("free(): invalid|double free or corruption|munmap_chunk(): invalid|exception: access violation"
             "|SIGSEGV: segmentation violation", "crash", "it corrupted its own memory", "free(): invalid pointer"),
     failure("Traceback (most recent call last)", "error", "Python raised an exception", "Traceback (most recent call last):"),
-    Pattern("rror:|RROR:", e.Note("last_error"), "ValueError: no such layer", r"(?:rror|RROR): \S"),
+    Pattern("rror:|RROR:", e.Clue("last_error"), "ValueError: no such layer", r"(?:rror|RROR): \S"),
     Pattern("KeyboardInterrupt", e.Death("SIGINT"), "KeyboardInterrupt"),
     failure("error while loading shared libraries|Library not loaded:", "missing_file", "the library {0} is missing",
             "./llama-cli: error while loading shared libraries: libllama.so: cannot open shared object file",
@@ -32,5 +32,5 @@ ENGINE = Engine(None, (
     failure("the input device is not a TTY|cannot attach stdin to a TTY-enabled container", "bad_arguments",
             "Docker wanted a terminal, and a recorded job has none", "the input device is not a TTY",
             "Leave -t (or -it) out of the docker command.", regex=r"(?<!\")the input device is not a TTY|cannot attach stdin to"),
-))
+)
 # fmt: on

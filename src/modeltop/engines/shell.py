@@ -5,7 +5,7 @@ import re
 from modeltop.core import events as e
 from modeltop.core.units import GIB, KIB, MIB, in_bytes, signal_name
 from modeltop.engines.signal_words import SIGNAL_WORDS
-from modeltop.logs.pattern import Engine, Events, Pattern, failure
+from modeltop.logs.pattern import Events, Pattern, failure
 
 _SIGNAL_BY_WORD = {word: signal for signal, words in SIGNAL_WORDS.items() for word in words.split("|")}
 _OTHER_WORDS = {"Abort trap": "SIGABRT", "Hangup": "SIGHUP", "Broken pipe": "SIGPIPE", "File size limit": "SIGXFSZ"}
@@ -54,7 +54,7 @@ def _free_table(found: re.Match[str]) -> Events:
 
 
 # fmt: off
-ENGINE = Engine(None, (
+PATTERNS = (
     Pattern(".sh:|sh:|: line :|" + "|".join(_SIGNAL_BY_WORD), _job_report,
             "./quant.sh: Zeile 8: 51234 Getötet                 ./llama-imatrix -m m.gguf",
             r"[:：] ?(?:[^\s\d:]{1,12} ?\d{1,6}(?: ?[^\s\d:]{1,3})?|\d{1,6}\.? ?[^\s\d:]{1,12}) ?[:：] ?(\d{1,8}) (?=(\S.{0,60}))"),
@@ -70,16 +70,16 @@ ENGINE = Engine(None, (
             "systemd[1]: llama.service: Main process exited, code=killed, status=9/KILL",
             r"Main process exited, code=(?:killed|dumped), status=\d+/([A-Z]{2,6})"),
     Pattern("oom-kill|killed by the OOM killer|ut of memory: Killed process|oom_kill event|systemd-oomd killed",
-            [e.Death("SIGKILL"), e.Note("oom_killed")], "systemd[1]: llama.service: Failed with result 'oom-kill'.",
+            [e.Death("SIGKILL"), e.Clue("oom_killed")], "systemd[1]: llama.service: Failed with result 'oom-kill'.",
             r"Failed with result 'oom-kill'|killed by the OOM killer|ut of memory: Killed process \d+"
             r"|Detected \d+ oom[-_]kill event|systemd-oomd killed \d+"),
     failure("DUE TO TIME LIMIT", "timeout", "Slurm's time limit ran out",
             "slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***", "Raise --time."),
     Pattern("rc=|RC=|exit code|exit status|exit=|EXIT=|Exit code|exit_code", lambda m: e.Status(int(m[1])), "[11:27:50] rc=0",
             r"(?i)(?<![\w\"=-])(?<!terminated:\s)(?:rc|exit(?:[\s_](?:code|status))?)(?:=|:? )(\d{1,3})(?![\w.\"])"),
-    Pattern("[::]", lambda m: e.Stamp(int(m[1]) * 3600 + int(m[2]) * 60 + int(m[3])), "[11:21:16] START",
+    Pattern("[::]", lambda m: e.ClockStamp(int(m[1]) * 3600 + int(m[2]) * 60 + int(m[3])), "[11:21:16] START",
             r"\[([01]\d|2[0-3]):([0-5]\d):([0-5]\d)\]"),
     Pattern(":$|：$|GiGi|MiGi|GiMi|MiMi|Gi.Gi|Gi,Gi|Mem:", _free_table, "메모리: 121 8 5 0 110 113",
             rf"[:：](?<!\d[:：]) {' '.join([_AMOUNT] * 6)}(?![\w.,]| \d+(?!\S))"),
-))
+)
 # fmt: on

@@ -1,10 +1,11 @@
 """Hugging Face transformers."""
 
 from modeltop.core import events as e
-from modeltop.logs.pattern import COUNT, Engine, Pattern, failure
+from modeltop.engines.base import Engine
+from modeltop.logs.pattern import COUNT, Pattern, failure
 
 # fmt: off
-ENGINE = Engine("transformers", (
+_PATTERNS = (
     Pattern("Loading checkpoint shards:|Loading weights:",
             lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
             "Loading checkpoint shards:  50%|█████     | 1/2 [00:01<00:01,  1.83s/it]",
@@ -21,5 +22,15 @@ ENGINE = Engine("transformers", (
     failure("probability tensor contains either", "non_finite", "the model's output is not a number",
             "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
             "Load the model as bfloat16 or float32: float16 overflows on some models."),
-))
+)
 # fmt: on
+
+
+class Transformers(Engine):
+    """It runs inside any Python script, so only its lines show it."""
+
+    name = "transformers"
+    patterns = _PATTERNS
+
+    is_library = True
+    counter_ends_load = True

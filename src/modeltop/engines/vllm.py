@@ -1,17 +1,20 @@
 """vLLM."""
 
 from modeltop.core import events as e
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.names import Cause
 from modeltop.core.units import in_bytes
-from modeltop.logs.pattern import COUNT, NUMBER, Engine, Pattern, failure
+from modeltop.engines.base import Engine, Situation
+from modeltop.logs.pattern import COUNT, NUMBER, Pattern, failure
 
 # fmt: off
-ENGINE = Engine("vllm", (
+_PATTERNS = (
     Pattern("vLLM API server version|vLLM server version", e.Began("version"),
             "INFO 05-02 10:00:01 [api_server.py:1043] vLLM API server version 0.8.5", task="serve"),
-    Pattern("LLM engine (v", lambda m: [e.LOADING, e.Model(name=m[1])],
+    Pattern("LLM engine (v", lambda m: [e.LOADING, e.ModelNamed(name=m[1])],
             "INFO [core.py:58] Initializing a V1 LLM engine (v0.8.5) with config: model='Qwen/Qwen3-8B', tokenizer=",
             r"LLM engine \(v\S+\) with config: model='([^']{1,200})'"),
-    Pattern("Starting to load model", lambda m: [e.LOADING, e.Model(path=m[1], name=m[1])],
+    Pattern("Starting to load model", lambda m: [e.LOADING, e.ModelNamed(path=m[1], name=m[1])],
             "INFO [gpu_model_runner.py:1329] Starting to load model Qwen/Qwen3-8B...", r"Starting to load model (\S{1,200}?)\.\.\."),
     Pattern("% Completed", lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
             "Loading safetensors checkpoint shards:  60% Completed | 3/5 [00:03<00:04,  1.10it/s]",
@@ -42,5 +45,24 @@ ENGINE = Engine("vllm", (
             "ValueError: Model architectures ['NewForCausalLM'] are not supported for now.", "Update vLLM."),
     failure("Engine core initialization failed|Engine process failed to start|EngineCore failed to start|EngineDeadError",
             "error", "its engine stopped", "RuntimeError: Engine core initialization failed. See root cause above."),
-))
+)
 # fmt: on
+
+
+class Vllm(Engine):
+    """Started as `vllm serve`, or as a Python module."""
+
+    name = "vllm"
+    patterns = _PATTERNS
+
+    context_flag = "--max-model-len"
+
+    def read_command(self, line: CommandLine) -> Invocation | None:
+        if (line.program, line.subcommand) != ("vllm", "serve") and not line.program.startswith("vllm.entrypoints"):
+            return None
+        return Invocation(line, self.name, "serve", model=line.value("--model"))
+
+    def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
+        if cause == "gpu_out_of_memory":
+            return ["Use a quantized model, a lower --max-num-seqs, or more GPUs with --tensor-parallel-size."]
+        return None

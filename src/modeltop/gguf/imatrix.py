@@ -14,7 +14,7 @@ _THINNEST = 5
 
 
 @dataclass(frozen=True)
-class Imatrix:
+class ImatrixFile:
     """`counts` has, for each weight, the tokens seen by each of its experts. In a .dat file it has calls instead."""
 
     claimed: int
@@ -47,13 +47,13 @@ class Imatrix:
         return tuple((name, share) for share, _, name in ranked[:_THINNEST])
 
 
-def read_imatrix(file: BinaryIO) -> Imatrix:
+def read_imatrix(file: BinaryIO) -> ImatrixFile:
     """A save truncates the file in place, so this uses read(), never a mapping."""
     file.seek(0)
     return _from_gguf(file) if file.read(4) == b"GGUF" else _from_dat(file)
 
 
-def _from_gguf(file: BinaryIO) -> Imatrix:
+def _from_gguf(file: BinaryIO) -> ImatrixFile:
     header = read_header(file)
     header.require_whole()
     claimed, chunk_size = header.number("imatrix.chunk_count"), header.number("imatrix.chunk_size")
@@ -73,10 +73,10 @@ def _from_gguf(file: BinaryIO) -> Imatrix:
     widths = {
         t.name.removesuffix(".in_sum2"): t.shape[0] for t in header.tensors if t.name.endswith(".in_sum2") and t.shape
     }
-    return Imatrix(claimed, counts, chunk_size, widths)
+    return ImatrixFile(claimed, counts, chunk_size, widths)
 
 
-def _from_dat(file: BinaryIO) -> Imatrix:
+def _from_dat(file: BinaryIO) -> ImatrixFile:
     fields, counts = Fields(file), dict[str, tuple[float, ...]]()
     (entries,) = fields.unpack("i")
     if not 0 < entries <= MOST_ENTRIES:
@@ -91,4 +91,4 @@ def _from_dat(file: BinaryIO) -> Imatrix:
     claimed = fields.unpack("i")[0] if file.tell() < fields.size else int(max(counts.values())[0])
     if file.tell() < fields.size:
         fields.string("i")
-    return Imatrix(claimed, counts)
+    return ImatrixFile(claimed, counts)

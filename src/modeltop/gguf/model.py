@@ -1,7 +1,6 @@
 """A model as a whole: all its shards, as GGUF or safetensors."""
 
 import math
-import os
 import re
 from dataclasses import dataclass
 
@@ -21,6 +20,11 @@ class Model:
     def name(self) -> str | None:
         name = self.header.metadata.get("general.name")
         return name if isinstance(name, str) and name else None
+
+    @property
+    def is_imatrix(self) -> bool:
+        """Whether this is an imatrix, which is a GGUF file too."""
+        return self.header.metadata.get("general.type") == "imatrix"
 
     @property
     def size(self) -> int:
@@ -46,10 +50,6 @@ def shards(path: str) -> list[str]:
         return [path]
     first = 0 if int(parts[2]) == 0 else 1
     return [f"{parts[1]}{n + first:05}{parts[3]}{parts[4]}{parts[5]}" for n in range(min(int(parts[4]), 99999))]
-
-
-def size_on_disk(path: str) -> int:
-    return sum(os.path.getsize(shard) for shard in shards(path) if os.path.isfile(shard))
 
 
 def read_model(path: str) -> Model:

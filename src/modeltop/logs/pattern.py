@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from modeltop.core.events import Event, Failure
+from modeltop.core.names import Cause, TaskName
 
 Events = Event | list[Event] | None
 
@@ -27,17 +28,19 @@ class Pattern:
     A key is literal text, whose digits and spaces do not count. `|` parts other keys, and `^` and `$` tie a key to
     an end of the line. In the regex, a space stands for any run of white space. Neither may rely on where a line
     starts, since people's logs have prefixes. `sample` is a real line, which a test runs.
+    A match shows that the job is of this `task`, and of the pattern's engine unless `shows_engine` is off.
     """
 
     key: str
     gives: Events | Callable[[re.Match[str]], Events]
     sample: str
     regex: str | None = None
-    task: str | None = None
+    task: TaskName | None = None
     shows_engine: bool = True
 
     @cached_property
     def compiled(self) -> re.Pattern[str]:
+        """Its regex, compiled only once a line holds its key."""
         source = self.regex or "|".join(re.escape(key).replace("\\ ", " ") for key in self.key.split("|"))
         return re.compile(source.replace(" ?", r"\s*").replace(" ", r"\s+"))
 
@@ -57,31 +60,24 @@ class Pattern:
         return given if isinstance(given, list) else [given]
 
 
-@dataclass(frozen=True)
-class Engine:
-    """`name` is None for lines that any program, or its shell, may print."""
-
-    name: str | None
-    patterns: tuple[Pattern, ...]
-
-
 def failure(
     key: str,
-    cause: str,
+    cause: Cause,
     what: str,
     sample: str,
     advice: str | None = None,
     *,
     regex: str | None = None,
     lasting: bool = False,
-    task: str | None = None,
+    task: TaskName | None = None,
 ) -> Pattern:
-    """`what` may hold `{0}`, `{1}`, for the regex's groups."""
+    """A pattern for an error. `what` may hold `{0}`, `{1}`, for the regex's groups."""
     return Pattern(
         key, lambda found: Failure(cause, what.format(*found.groups("")), advice, lasting), sample, regex, task
     )
 
 
 def finite(text: str) -> float | None:
+    """The number, or None for NaN and infinity in any spelling."""
     value = math.nan if "n" in text else float(text)
     return value if math.isfinite(value) else None

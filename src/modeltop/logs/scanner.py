@@ -6,9 +6,11 @@ Each cut depends only on the bytes before it, and a piece is read once it is com
 
 import json
 import re
-from dataclasses import dataclass
 from itertools import accumulate, compress, count, pairwise
 
+from msgspec.structs import replace
+
+from modeltop.core.codec import State
 from modeltop.core.events import Dots, Found
 from modeltop.logs import matching
 from modeltop.logs.cutting import LONGEST_PIECE, piece_ends
@@ -18,8 +20,7 @@ from modeltop.logs.layouts import SEARCH, Layout, Layouts, outline_of
 _JSON_RECORD = re.compile(rb'\{ ?"(?:type": ?"log"|log": ?"|level": ?"[a-z]+", ?"msg")')
 
 
-@dataclass
-class Scanner:
+class Scanner(State):
     """Reads one stream of output. `offset` is where `pending`, its unfinished piece, starts in the log."""
 
     offset: int = 0
@@ -81,7 +82,7 @@ class Scanner:
 
     def _unwrap(self, message: bytes, offset: int, layouts: Layouts) -> list[Found]:
         inner = Scanner(pending=self.unwrapped)
-        found = [one._replace(offset=offset) for one in inner.feed(message, layouts)]
+        found = [replace(one, offset=offset) for one in inner.feed(message, layouts)]
         self.unwrapped = inner.pending
         return found
 

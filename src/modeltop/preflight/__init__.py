@@ -1,1 +1,1 @@
-"""Looks at a command's files before it runs, and at its output afterwards. It reads headers, never weights."""
+"""Looks at the files of a command before it runs. It reads headers, never weights."""

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from modeltop.core.invocation import identify, is_wrapper
 from modeltop.core.text import file_name
+from modeltop.core.wrappers import is_wrapper
+from modeltop.engines import identify
 from modeltop.probes import load, process
 from modeltop.probes.system import read_link, read_text
 
@@ -26,12 +27,12 @@ class Candidate(NamedTuple):
 
 
 def could_run_a_model(command: Sequence[str]) -> bool:
-    return bool(command) and not is_wrapper(command) and identify(command).program not in UTILITIES
+    return bool(command) and not is_wrapper(command) and identify(command).line.program not in UTILITIES
 
 
 def is_known_job(command: Sequence[str]) -> bool:
     invocation = identify(command)
-    return invocation.engine is not None and not invocation.asks_for_help
+    return invocation.engine is not None and not invocation.line.asks_for_help
 
 
 def _everyone() -> Iterator[Candidate]:
@@ -67,11 +68,11 @@ def named(name: str) -> list[Candidate]:
     if exact:
         return _topmost([one for one in exact if is_known_job(one.command)] or exact)
     invocations = ((one, identify(one.command)) for one in model_processes())
-    return [one for one, it in invocations if name.lower() in f"{it.program} {file_name(it.model or '')}".lower()]
+    return [one for one, it in invocations if name.lower() in f"{it.line.program} {file_name(it.model or '')}".lower()]
 
 
 def _names(one: Candidate) -> set[str]:
-    names = {file_name(one.command[0]), identify(one.command).program, read_text(f"/proc/{one.pid}/comm").strip()}
+    names = {file_name(one.command[0]), identify(one.command).line.program, read_text(f"/proc/{one.pid}/comm").strip()}
     if is_wrapper(one.command) and len(one.command) > 1 and one.command[1].endswith(".sh"):
         names.add(file_name(one.command[1]))
     return names
@@ -93,7 +94,7 @@ def contained(client: Candidate) -> Candidate | None:
 
 
 def _shared_ending(inner: tuple[str, ...], client: tuple[str, ...]) -> bool:
-    arguments = identify(inner).arguments
+    arguments = identify(inner).line.arguments
     return len(arguments) >= 2 and client[-len(arguments) :] == arguments
 
 

@@ -1,7 +1,8 @@
 """RAM, swap and memory pressure."""
 
 import mmap
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from modeltop.core.facts import Host
 from modeltop.core.units import KIB

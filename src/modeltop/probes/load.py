@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from modeltop.core.invocation import MODEL_SUFFIXES
+from modeltop.core.names import LoadSource
 from modeltop.core.units import GIB, KIB, MIB
 from modeltop.probes import process
 from modeltop.probes.system import LINUX, number_after, read_text
@@ -24,7 +25,7 @@ class Sighting(NamedTuple):
 
 class Intake(NamedTuple):
     done: int
-    source: str
+    source: LoadSource
     holds_open: bool
 
 

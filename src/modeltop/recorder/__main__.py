@@ -21,7 +21,7 @@ def main(folder: str, channel: int, lock: int) -> None:
     for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "CHLD", "TSTP", "TTIN", "TTOU", "ALRM"):
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
     with open(channel, "rb", closefd=False) as requests:
-        orders = codec.decode(Orders, json.loads(requests.readline()))
+        orders = codec.from_plain(Orders, json.loads(requests.readline()))
     recorder = None
     answer: dict[str, object]
     try:

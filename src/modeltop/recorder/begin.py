@@ -6,7 +6,8 @@ import errno
 import os
 import subprocess
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from modeltop.analysis.run import Analysis
 from modeltop.core import facts as f
@@ -130,6 +131,6 @@ def _take_over(folder: str, lock: int) -> Recorder | None:
         journal.stop_clock(min(max(copier.last_written(folder) - source.run.started, last), journal.now()))
     recorder = Recorder(journal, took_over=True)
     lost = f"nothing was measured for {duration(journal.now() - last)} after {duration(last)}: the recorder had died"
-    journal.add(f.Trouble("", lost, gap=True))
+    journal.add(f.Trouble(lost, gap=True))
     recorder.tick()
     return recorder

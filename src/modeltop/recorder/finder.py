@@ -3,7 +3,7 @@
 import time
 
 from modeltop.analysis.step import Step
-from modeltop.core.invocation import identify
+from modeltop.engines import identify
 from modeltop.probes import discover, load, process
 from modeltop.recorder.tree import Member, Tree
 
@@ -35,7 +35,7 @@ class Finder:
         self._sighted_at = now if look_inside else self._sighted_at
         for member in untaken:
             above = [one for one in self._tree.ancestors(member) if self._is_taken(one)]
-            if any(identify(one.command).engine for one in above) or identify(member.command).asks_for_help:
+            if any(identify(one.command).engine for one in above) or identify(member.command).line.asks_for_help:
                 continue  # a server's runner, or the debugger that ggml starts on itself
             if discover.is_known_job(member.command) or (not above and look_inside and load.sight(member.pid).paths):
                 self.take(member)
@@ -46,7 +46,7 @@ class Finder:
 
     def _author_of(self, step: Step, unknown: list[Member]) -> list[Member]:
         """Where the log shows a job under way that only one process can be doing, such as a renamed program."""
-        under_way = step.is_job and step.process is None and not step.finished and not step.deaths
+        under_way = step.is_job and step.process is None and not step.signs.finished and not step.signs.deaths
         parents = {member.stat.parent for member in self._tree.members.values()}
         if not under_way or len(unknown) != 1 or unknown[0].pid in parents:
             self._suspect = None

@@ -22,17 +22,18 @@ class Hooks:
         self._command = ""
         with contextlib.suppress(OSError), open(os.path.join(journal.folder, home.HOOK), "rb") as file:
             self._command = os.fsdecode(file.read()).strip()
-        self._alerts = {step.number: step.alert_count for step in journal.analysis.steps}
+        self._alerts = {step.number: step.alerts.count for step in journal.analysis.steps}
         self._ready = {step.number for step in journal.analysis.steps if step.was_ready}
         self._running: list[subprocess.Popen[bytes]] = []
 
     def announce(self) -> bool:
         """Whether anything had happened."""
-        analysis, events = self._journal.analysis, []
+        analysis = self._journal.analysis
+        events: list[str] = []
         for step in analysis.steps[-8:]:
-            if (new := step.alert_count - self._alerts.get(step.number, 0)) > 0:
-                self._alerts[step.number] = step.alert_count
-                events += [alert.kind for alert in step.alerts[-new:]]
+            if (new := step.alerts.count - self._alerts.get(step.number, 0)) > 0:
+                self._alerts[step.number] = step.alerts.count
+                events += [alert.kind for alert in step.alerts.kept[-new:]]
             if step.was_ready and step.number not in self._ready:
                 self._ready.add(step.number)
                 events.append("ready")
@@ -47,11 +48,11 @@ class Hooks:
         self._running = [hook for hook in self._running if hook.pid in self._helpers]
         if len(self._running) >= _MOST_AT_ONCE and event != "ended":
             return
-        journal, view = self._journal, self._journal.view()
+        journal, view = self._journal, self._journal.builder()
         folder = journal.run.folder if journal.run.folder and os.access(journal.run.folder, os.X_OK) else "/"
         with _scratch() as message, self._output() as output:
             message.write(
-                as_json.dumps({"event": event, **as_json.report(view.snapshot(), view.jobs())}).encode() + b"\n"
+                as_json.dumps({"event": event, **as_json.report(view.snapshot(), view.steps())}).encode() + b"\n"
             )
             message.seek(0)
             hook = subprocess.Popen(

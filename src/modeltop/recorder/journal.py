@@ -6,7 +6,7 @@ import os
 import time
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.units import MIB, size
 from modeltop.probes.system import uptime
@@ -36,7 +36,7 @@ class Journal:
         self._stopped_clock: float | None = None
         self._summary_at = self._sync_at = self._checkpoint_at = float("-inf")
         self._summary_due = False
-        self._since_checkpoint, self._checkpoint_position = 0, analysis.scanner.position
+        self._since_checkpoint, self._checkpoint_position = 0, analysis.position
         self._thin_at = LARGEST_SAMPLES
         self._read_bytes, self._read_seconds = 0, 0.0
         self._droppable, self._next_droppable, self._droppable_at = 0, 0, time.monotonic()
@@ -50,25 +50,25 @@ class Journal:
     def stop_clock(self, t: float) -> None:
         self._stopped_clock = t
 
-    def view(self) -> View:
-        return View(self.analysis, self.run, True)
+    def builder(self) -> SnapshotBuilder:
+        return SnapshotBuilder(self.analysis, self.run, True)
 
     def add(self, fact: f.Fact, log_size: int | None = None) -> None:
         """With `log_size`, the log is read that far first, or for as long as one tick may take."""
         analysis = self.analysis
         analysis.now = t = round(max(self.now(), (analysis.now or 0) + 0.001), 3)
         if isinstance(fact, f.LogSkipped):
-            analysis.scanner.skip_to(log_size or 0)
+            analysis.skip_to(log_size or 0)
         elif log_size is not None:
-            start, began = analysis.scanner.position, time.thread_time()
+            start, began = analysis.position, time.thread_time()
             if not read_log(analysis, self.log, log_size, time.monotonic() + _PARSE_BUDGET):
-                self._read_bytes += analysis.scanner.position - start
+                self._read_bytes += analysis.position - start
                 self._read_seconds += time.thread_time() - began
-        sample = f.Sample(t, analysis.scanner.position, fact)
+        sample = f.Sample(t, analysis.position, fact)
         self._samples.add(sample)
         analysis.take(sample)
         self._since_checkpoint += 1
-        self._summary_due |= not isinstance(fact, f.Tick | f.MemoryRead | f.LoadRead)
+        self._summary_due |= not fact.routine
 
     def tell_once(self, trouble: f.Trouble, key: str) -> None:
         if key not in self._told:
@@ -85,7 +85,7 @@ class Journal:
         with contextlib.suppress(OSError):  # a full disk: caches can wait
             if changed or self._summary_due or now - self._summary_at >= min(self.now() / 4, _SUMMARY_EVERY):
                 self._summary_at, self._summary_due = now, False
-                listing.write_cache(self.folder, summarize(self.view().snapshot()), self._samples.size)
+                listing.write_cache(self.folder, summarize(self.builder().snapshot()), self._samples.size)
         with contextlib.suppress(OSError):
             self._bound_log()
             if not urgent and now - self._checkpoint_at >= self._checkpoint_gap and self._checkpoint_due:
@@ -98,29 +98,29 @@ class Journal:
     @property
     def _checkpoint_gap(self) -> float:
         """Shorter in a flood, so that a viewer need not read all that the recorder has."""
-        return 2.0 if self.analysis.scanner.position - self._checkpoint_position > 4 * MIB else _CHECKPOINT_GAP
+        return 2.0 if self.analysis.position - self._checkpoint_position > 4 * MIB else _CHECKPOINT_GAP
 
     @property
     def _checkpoint_due(self) -> bool:
-        parsed = self.analysis.scanner.position - self._checkpoint_position
+        parsed = self.analysis.position - self._checkpoint_position
         return self._since_checkpoint >= _CHECKPOINT_SAMPLES or parsed >= _CHECKPOINT_BYTES
 
     def _checkpoint(self, durable: bool = False) -> None:
         self._checkpoint_at = time.monotonic()
         checkpoint.save(self.folder, self.analysis, durable)
-        self._since_checkpoint, self._checkpoint_position = 0, self.analysis.scanner.position
+        self._since_checkpoint, self._checkpoint_position = 0, self.analysis.position
 
     def _bound_log(self, patience: float = 0) -> None:
-        length, position = self.log.size, self.analysis.scanner.position
+        length, position = self.log.size, self.analysis.position
         if self._read_seconds > 0.25 and length - position > _LONGEST_BACKLOG * self._read_bytes / self._read_seconds:
             self.add(f.LogSkipped(), length - _LAST_WORDS)
-            skipped = f.Trouble("", "output came faster than it could be read, and some was skipped", gap=True)
+            skipped = f.Trouble("output came faster than it could be read, and some was skipped", gap=True)
             self.tell_once(skipped, "flood")
         if time.monotonic() - self._droppable_at >= _TIME_TO_PASS_ON:
             self._droppable, self._next_droppable, self._droppable_at = self._next_droppable, length, time.monotonic()
         if (excess := self.log.excess()) is None:
             return
-        until = min(excess, self.analysis.scanner.position, self._droppable)
+        until = min(excess, self.analysis.position, self._droppable)
         if until - max(self.log.gap.end, self.run.max_log // 4) > self.run.max_log // 4:
             self._checkpoint(durable=True)
             self.log.drop_until(until, patience)
@@ -131,10 +131,10 @@ class Journal:
             free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
             if disk.f_blocks and free < _LOW_DISK:
                 told = f"only {size(free)} is free on the state folder's disk: when it fills, the job's output is lost"
-                self.tell_once(f.Trouble("disk_low", told), "low")
+                self.tell_once(f.Trouble(told, "disk_low"), "low")
             if disk.f_blocks and free < _FULL_DISK:
                 self.tell_once(
-                    f.Trouble("", "the state folder's disk filled: later output may be missing", True), "full"
+                    f.Trouble("the state folder's disk filled: later output may be missing", gap=True), "full"
                 )
 
     def restore(self) -> LogFile | None:
@@ -154,7 +154,7 @@ class Journal:
             self._samples.rewrite()
             self._checkpoint()
             record.write_run(self.folder, self.run)
-        self.add(f.Trouble("", "the run's folder was removed in mid-run, and was written again", gap=True))
+        self.add(f.Trouble("the run's folder was removed in mid-run, and was written again", gap=True))
         return old
 
     def sync(self) -> None:
@@ -172,7 +172,7 @@ class Journal:
         self.add(ended)
         self._samples.release_reserve()
         with contextlib.suppress(OSError):
-            listing.write_cache(self.folder, summarize(self.view().snapshot()), self._samples.size)
+            listing.write_cache(self.folder, summarize(self.builder().snapshot()), self._samples.size)
             if self._checkpoint_due:
                 self._checkpoint()
 

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 from modeltop.analysis.step import Step
 from modeltop.core import facts as f
-from modeltop.core.invocation import is_container_client, is_wrapper, timeout_of
+from modeltop.core.names import Figure
 from modeltop.core.text import mask_command, mask_secrets, one_line
 from modeltop.core.units import parse_size, signal_name
+from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, kernel, process
 from modeltop.probes.destinations import Destination
 from modeltop.probes.exits import ExitWatch
@@ -23,7 +24,7 @@ from modeltop.recorder.hooks import Hooks
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.output.copier import Copier
 from modeltop.recorder.sampler import Sampler
-from modeltop.recorder.step_watch import Inspector, JobWatch
+from modeltop.recorder.step_watch import Inspector, StepWatch
 from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
 from modeltop.store import record
 
@@ -56,7 +57,7 @@ class Recorder:
         self._root: ExitWatch | None = ExitWatch(run.pid, run.birth)
         self._root_status: int | None = None
         self._statuses: dict[int, int] = {}
-        self._jobs: dict[int, JobWatch] = {}
+        self._jobs: dict[int, StepWatch] = {}
         self._finder, self._sampler = Finder(self._tree), Sampler(self._tree)
         self._inspector, self.copier = Inspector(self._tell), Copier(journal)
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
@@ -100,7 +101,7 @@ class Recorder:
         analysis = self._journal.analysis
         for path in self.copier.resume():
             gone = f"the job's log {one_line(path)}" if path else "the log that was removed with the run's folder"
-            self._journal.add(f.Trouble("", f"{gone} has gone: any later lines of it are missing", gap=True))
+            self._journal.add(f.Trouble(f"{gone} has gone: any later lines of it are missing", gap=True))
         for step in [step for step in analysis.steps if step.alive]:
             assert step.process
             if member := self._tree.members.get(step.process.pid):
@@ -128,9 +129,7 @@ class Recorder:
             try:
                 self.tick()
             except Exception as error:  # a fault in one probe must not end the recording
-                self._journal.tell_once(
-                    f.Trouble("", f"a measurement failed: {error!r}", gap=True), type(error).__name__
-                )
+                self._journal.tell_once(f.Trouble(f"a measurement failed: {error!r}", gap=True), type(error).__name__)
                 time.sleep(0.5)
             if self._terminated:
                 self._journal.add(self._sampler.latest)
@@ -144,7 +143,7 @@ class Recorder:
         self._serve_requests()
         tree.refresh()
         new_jobs = self._finder.new_jobs(journal.analysis.steps[-1])
-        caught_up = not (self._behind and journal.log.size > journal.analysis.scanner.position) and self.copier.copy()
+        caught_up = not (self._behind and journal.log.size > journal.analysis.position) and self.copier.copy()
         self._log_size = log_size = journal.log.size
         exits = self._exits()
         self._take_told()
@@ -152,9 +151,9 @@ class Recorder:
             journal.add(fact)
             if isinstance(fact, f.ProcessExited) and (job := self._jobs.pop(fact.pid, None)):
                 job.end()
-        if log_size > journal.analysis.scanner.position:
+        if log_size > journal.analysis.position:
             journal.add(f.Tick(), log_size)
-        self._behind = not caught_up or log_size > journal.analysis.scanner.position
+        self._behind = not caught_up or log_size > journal.analysis.position
         for member in new_jobs:
             self._start_job(member)
         self._measure(bool(new_jobs))
@@ -185,18 +184,18 @@ class Recorder:
             journal.add(sampler.latest)
         if self._tree.overflowed:
             crowded = f"the run had more than {MOST_MEMBERS:,} processes at once, and the rest were not measured"
-            journal.tell_once(f.Trouble("", crowded, gap=True), "crowded")
+            journal.tell_once(f.Trouble(crowded, gap=True), "crowded")
         self._missing("gpu", sampler.gpu_problem)
         if self._tree.members:
             self._missing("share", sampler.share_problem)
         if lead is not None and self._step_of(self._jobs[lead]) and not journal.analysis.current.loading.finished:
             self._missing("load", self._jobs[lead].load_problem)
 
-    def _missing(self, figure: str, why: str | None) -> None:
+    def _missing(self, figure: Figure, why: str | None) -> None:
         if self._journal.analysis.unmeasured.get(figure, "") != (why or ""):
             self._journal.add(f.Unmeasured(figure, why or ""))
 
-    def _step_of(self, job: JobWatch) -> Step | None:
+    def _step_of(self, job: StepWatch) -> Step | None:
         steps = reversed(self._journal.analysis.steps)
         return next((step for step in steps if step.process and step.process.pid == job.pid), None)
 
@@ -205,10 +204,10 @@ class Recorder:
         step = self._journal.analysis.current
         return step.loading.began and not step.loading.finished and step.exit is None
 
-    def _watch(self, member: Member) -> JobWatch:
+    def _watch(self, member: Member) -> StepWatch:
         self._finder.take(member)
         self._has_had_a_job = True
-        job = JobWatch(member, member.command, self._inspector, member.pid != self._journal.run.pid)
+        job = StepWatch(member, member.command, self._inspector, member.pid != self._journal.run.pid)
         self._jobs[member.pid], self._job_began = job, time.monotonic()
         self._sampler.host.follow(member.pid)
         return job
@@ -335,8 +334,8 @@ class Recorder:
         while not self.copier.copy() and not self._detaching:
             pass
         log_size, before = journal.log.size, -1
-        while before < journal.analysis.scanner.position < log_size:
-            before = journal.analysis.scanner.position
+        while before < journal.analysis.position < log_size:
+            before = journal.analysis.position
             journal.add(f.Tick(), log_size)
             journal.keep_up(urgent=False, changed=False)
         deadline = time.monotonic() + _LAST_INSPECTION

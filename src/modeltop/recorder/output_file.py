@@ -10,8 +10,7 @@ from typing import BinaryIO
 from modeltop.core import facts as f
 from modeltop.core.invocation import Invocation
 from modeltop.gguf.binary import DamagedFile
-from modeltop.gguf.imatrix import read_imatrix
-from modeltop.preflight.outputs import problem_with
+from modeltop.tasks import task_named
 
 _SETTLED = 10.0
 _CLOCK_GRAIN = 0.02
@@ -21,14 +20,14 @@ def _mark_of(file: os.stat_result) -> tuple[int, int, int] | None:
     return (file.st_ino, file.st_mtime_ns, file.st_size) if stat.S_ISREG(file.st_mode) else None
 
 
-class Product:
+class OutputFile:
     """The file is held open once seen, so that it can be checked even if a script moves it at once."""
 
     def __init__(
         self, pid: int, invocation: Invocation, place: Callable[[str], str | None], started: float, may_move: bool
     ) -> None:
-        self._pid, self._task, self._may_move = pid, invocation.task, may_move
-        names = () if invocation.has("--keep-split") else invocation.outputs
+        self._pid, self._task, self._may_move = pid, task_named(invocation.task), may_move
+        names = () if invocation.splits_output else invocation.outputs
         self._paths = {name: path for name in names if name != os.devnull and (path := place(name))}
         # A file that was there before the job is not its work, until it changes.
         self._stale = {
@@ -56,7 +55,7 @@ class Product:
                     with contextlib.suppress(OSError):
                         self._hold(name)
                 self._seen, self._damaged_since = mark, None
-                return self._task == "imatrix"
+                return self._task.saves_as_it_goes
         return False
 
     def _hold(self, name: str) -> None:
@@ -80,7 +79,7 @@ class Product:
         try:
             with self._open() as file:
                 mark = _mark_of(os.fstat(file.fileno()))
-                held, self._last_read = read_imatrix(file), mark
+                save, self._last_read = self._task.read_save(self._pid, self._name, file), mark
         except DamagedFile as error:  # half-written, unless it stays that way
             first, self._damaged_since = self._damaged_since is None, None
             if first:
@@ -88,25 +87,31 @@ class Product:
             else:
                 yield f.OutputChecked(self._pid, self._name, str(error))
             return
-        yield f.ImatrixRead(
-            self._pid, self._name, held.claimed, held.complete, held.chunk_size, held.experts_seen, held.thinnest
-        )
+        if save:
+            yield save
 
     def check(self) -> Iterator[f.Fact]:
         self.has_changed()
         held = self._descriptor is not None and _mark_of(os.fstat(self._descriptor))
-        if self._task == "imatrix" and held != self._last_read:  # its name may be out of reach by now
+        if self._task.saves_as_it_goes and held != self._last_read:  # its name may be out of reach by now
             yield from self.read_save()
         if self._descriptor is not None:
             with self._open() as file:
                 checked = f.OutputChecked(
-                    self._pid, self._name, problem_with(self._task, file), os.fstat(file.fileno()).st_size
+                    self._pid, self._name, self._problem_with(file), os.fstat(file.fileno()).st_size
                 )
             os.close(self._descriptor)
             self._descriptor = None
             yield checked
         elif self._paths and self._seen is None and (problem := self._why_absent(self._paths[self._name])):
             yield f.OutputChecked(self._pid, self._name, problem)
+
+    def _problem_with(self, file: BinaryIO) -> str | None:
+        try:
+            self._task.check_output(file)
+        except DamagedFile as error:
+            return str(error)
+        return None
 
     def _why_absent(self, path: str) -> str | None:
         if os.path.realpath(path) == "/dev/full":

@@ -5,7 +5,7 @@ import time
 from modeltop.analysis.readings import low_mark
 from modeltop.core.facts import MemoryRead
 from modeltop.core.units import MIB
-from modeltop.preflight.inputs import Room
+from modeltop.fit.room import Room
 from modeltop.probes.gpus import GpuProbe
 from modeltop.probes.host import HostProbe
 from modeltop.recorder.tree import Tree
@@ -40,8 +40,8 @@ class Sampler:
 
     def room(self) -> Room | None:
         """What a job that has just started could take. None while the GPUs have not answered."""
-        host, usage, gpus = self.host.read(), self.latest.usage, self._gpu_probe.settled()
-        return None if gpus is None else Room.of(host, gpus.cards, usage.own if usage else 0)
+        gpus = self._gpu_probe.settled()
+        return None if gpus is None else Room.of(MemoryRead(self.host.read(), self.latest.usage, gpus.cards))
 
     def read(self, lead: int | None, hurried: bool) -> bool:
         """Whether a reading was due. `lead` is the model process, where one is known."""
@@ -69,9 +69,7 @@ class Sampler:
     def worth_keeping(self, busy: bool) -> bool:
         """A reading is dropped while nothing changes. A new peak always counts as a change."""
         now, new, old = time.monotonic(), self.latest, self._kept
-        held = (max(new.usage.own + new.usage.mapped, new.usage.peak) if new.usage else 0) + sum(
-            gpu.run or 0 for gpu in new.gpus
-        )
+        held = new.most_ram_held + new.held_on_gpus
         heartbeat = _HEARTBEAT_YOUNG if now - self._began < _YOUNG else _HEARTBEAT
         keep = (
             old is None

@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterable
 
 from modeltop.analysis.step import Step
 from modeltop.core import facts as f
-from modeltop.core.invocation import Invocation, identify, kept_variables
+from modeltop.core.invocation import Invocation
 from modeltop.core.text import mask_secrets
+from modeltop.engines import engine_named, identify, kept_variables
+from modeltop.fit.room import Room
 from modeltop.gguf.binary import DamagedFile
 from modeltop.gguf.model import Model, read_model, shards
-from modeltop.preflight.inputs import Preflight, Room
+from modeltop.preflight.inputs import Preflight
 from modeltop.probes import load, process
 from modeltop.probes.exits import ExitWatch
-from modeltop.recorder.output_file import Product
+from modeltop.recorder.output_file import OutputFile
 from modeltop.recorder.tree import Member
+from modeltop.tasks import task_named
 
 _LONG_SINCE_LOADED = 60.0
 
@@ -43,25 +46,26 @@ class Inspector:
                 for fact in work():
                     self._tell(fact)
             except Exception as error:
-                self._tell(f.Trouble("", f"one of the job's files could not be inspected: {error!r}", gap=True))
+                self._tell(f.Trouble(f"one of the job's files could not be inspected: {error!r}", gap=True))
             finally:
                 self._work.task_done()
 
 
-class JobWatch:
+class StepWatch:
     def __init__(self, member: Member, command: tuple[str, ...], inspector: Inspector, wrapped: bool) -> None:
         self.member, self.pid, self._inspector = member, member.pid, inspector
         self.folder = process.folder(member.pid)
-        self.environment = kept_variables(process.environment(member.pid).items())
+        self.environment = kept_variables(process.environment(member.pid))
         self.invocation = identify(command, self.environment)
+        self._task = task_named(self.invocation.task)
         self.exit = ExitWatch(member.pid, member.stat.birth)
         self._wrapped = wrapped
         self._root = process.root_of(member.pid)
-        self._product: Product | None = None
+        self._output: OutputFile | None = None
         self._load: _Load | None = None
         self._loaders: set[int] = set()
         self._looked_at = float("-inf")
-        member.settled = self.invocation.engine in ("llama.cpp", "ds4") and self.invocation.task != "serve"
+        member.settled = not (engine_named(self.invocation.engine).starts_programs or self._task.serves)
 
     def place(self, path: str) -> str | None:
         return self._root + os.path.join(self.folder or "", path) if self.folder or os.path.isabs(path) else None
@@ -70,7 +74,7 @@ class JobWatch:
         """`resumed` is the step as an earlier recorder left it."""
         if self.invocation.outputs:
             started = time.time() - process.age(self.member.stat.birth)
-            self._product = Product(self.pid, self.invocation, self.place, started, self._wrapped or bool(self._root))
+            self._output = OutputFile(self.pid, self.invocation, self.place, started, self._wrapped or bool(self._root))
         if resumed is None or resumed.inputs is None:
             self._inspector.submit(lambda: self._inspect(room))
 
@@ -91,9 +95,9 @@ class JobWatch:
             yield f.HeaderRead(self.pid, path, size, os.path.basename(os.path.dirname(path)) or None)
 
     def measure(self, step: Step | None, family: Callable[[], list[Member]]) -> f.LoadRead | None:
-        if self._product and self._product.has_changed():
-            self._inspector.submit(self._product.read_save)
-        if self.invocation.task == "quantize":
+        if self._output and self._output.has_changed():
+            self._inspector.submit(self._output.read_save)
+        if not self._task.loads_model:
             return None
         logged_done = step is not None and step.loading.finished and step.loading.measured is not None
         if self._load and (self._load.finished or (logged_done and self._load.reported)):
@@ -114,7 +118,7 @@ class JobWatch:
         for member in reversed(members):
             own = member.pid == self.pid
             invocation = self.invocation if own else identify(member.command)
-            if member.pid in self._loaders or (invocation.engine == "ollama" and not invocation.has("runner")):
+            if member.pid in self._loaders or not invocation.opens_model:
                 continue
             if (path := _model_file(member, invocation)) is None:
                 continue
@@ -122,7 +126,7 @@ class JobWatch:
             if self._load and path in self._load.files and process.stat(self._load.probe.pid):
                 continue  # a worker beside the one being measured
             self._load = current = _Load(member, invocation, path, self._load.number + 1 if self._load else 0)
-            if not (own and invocation.engine in ("llama.cpp", "ds4") and invocation.model):
+            if not (own and engine_named(invocation.engine).runs_one_gguf and invocation.model):
                 self._inspector.submit(lambda: self._inspect_model(path, current.root, current.total))  # noqa: B023
             return
 
@@ -138,8 +142,8 @@ class JobWatch:
 
     def end(self) -> None:
         self.exit.close()
-        if self._product:
-            self._inspector.submit(self._product.check)
+        if self._output:
+            self._inspector.submit(self._output.check)
 
 
 def _model_file(member: Member, invocation: Invocation) -> str | None:
@@ -162,25 +166,24 @@ class _Load:
         self.total = sum(os.path.getsize(self.root + shard) for shard in present)
         self.files = frozenset(present if self.root else map(os.path.realpath, present))
         self.probe = load.LoadProbe(member.pid)
-        self._closes_when_done = invocation.engine == "llama.cpp"
-        self._keeps_loading = invocation.engine == "ds4"
+        self._engine = engine_named(invocation.engine)
         self.finished = self.reported = False
         self._last: f.LoadRead | None = None
 
     def measure(self, job: int) -> f.LoadRead | None:
         """None while nothing has changed."""
         intake = self.probe.measure(self.files)
-        closed = self._closes_when_done and not (intake and intake.holds_open)
+        closed = self._engine.closes_loaded_model and not (intake and intake.holds_open)
         long_ago = closed and process.age(self._birth) > _LONG_SINCE_LOADED and self._last is None
         if not self.total or (intake is None and not long_ago):
             return None
         done, source = (min(intake.done, self.total), intake.source) if intake else (self.total, "mapped pages")
-        if self._closes_when_done and process.is_readable(self.probe.pid):
+        if self._engine.closes_loaded_model and process.is_readable(self.probe.pid):
             self.finished = long_ago or (
                 closed and (done >= self.total * 0.9 or (source == "mapped pages" and done > 0))
             )
         else:
-            self.finished = done >= self.total * 0.98 and not self._keeps_loading
+            self.finished = done >= self.total * 0.98 and not self._engine.rereads_model
         reading = f.LoadRead(job, done, self.total, source, self.finished, self.number)
         changed, self._last, self.reported = reading != self._last, reading, True
         return reading if changed else None

@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from modeltop.core.facts import Usage
-from modeltop.core.invocation import is_container_client
+from modeltop.core.wrappers import is_container_client
 from modeltop.probes import discover, process
 
 HOOK_VARIABLE = "MODELTOP_RUN"

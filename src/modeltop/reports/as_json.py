@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from modeltop.core.snapshot import Job, Snapshot
+from modeltop.core.snapshot import Snapshot, StepSnapshot
 
 SCHEMA = 1
 Json = dict[str, Any]
 
 
-def report(snapshot: Snapshot, steps: Sequence[Job]) -> Json:
+def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> Json:
     return {
         "schema": SCHEMA,
         "run": run_object(snapshot),
-        **job_object(snapshot.job),
+        **job_object(snapshot.step),
         "steps": [job_object(step) for step in steps],
         "gaps": [*snapshot.gaps, *snapshot.truncations],
         "unmeasured": dict(snapshot.unmeasured),
@@ -40,20 +40,20 @@ def run_object(snapshot: Snapshot) -> Json | None:
         "id": run.id,
         "name": run.name,
         "command": list(run.command),
-        "pid": snapshot.job.pid,
+        "pid": snapshot.step.pid,
         "recorder_pid": run.recorder_pid,
         "started": run.started,
     }
 
 
-def job_object(job: Job) -> Json:
-    model, memory, verdict, imatrix = job.model, job.memory, job.verdict, job.imatrix
+def job_object(step: StepSnapshot) -> Json:
+    model, memory, verdict, imatrix = step.model, step.memory, step.verdict, step.imatrix
     complete = imatrix.complete
     return {
-        "seconds": job.seconds,
-        "engine": job.engine,
-        "task": job.task,
-        "phase": job.phase,
+        "seconds": step.seconds,
+        "engine": step.engine,
+        "task": step.task,
+        "phase": step.phase,
         "model": {
             "name": model.name,
             "path": model.path,
@@ -62,10 +62,10 @@ def job_object(job: Job) -> Json:
             "layers_total": model.layers_total,
         },
         "load": {
-            "bytes": job.load.done,
-            "total_bytes": job.load.total,
-            "fraction": job.load.fraction,
-            "source": job.load.source,
+            "bytes": step.load.done,
+            "total_bytes": step.load.total,
+            "fraction": step.load.fraction,
+            "source": step.load.source,
         },
         "memory": {
             "peak_process_bytes": memory.host and memory.host.peak,
@@ -77,16 +77,16 @@ def job_object(job: Job) -> Json:
             ],
             "estimated": memory.estimated,
         },
-        "progress": {"done": job.progress.done, "total": job.progress.total, "unit": job.progress.unit},
+        "progress": {"done": step.progress.done, "total": step.progress.total, "unit": step.progress.unit},
         "ppl": {
             "points": [
                 {"chunk": point.chunk, "running": point.running, "own": point.own, "window": point.window}
-                for point in job.ppl.points
+                for point in step.ppl.points
             ],
-            "final": job.ppl.final,
-            "error": job.ppl.error,
+            "final": step.ppl.final,
+            "error": step.ppl.error,
         },
-        "kld": {"mean": job.ppl.kld, "same_top_percent": job.ppl.same_top},
+        "kld": {"mean": step.ppl.kld, "same_top_percent": step.ppl.same_top},
         "imatrix": {
             "path": imatrix.path,
             "saved_chunks": imatrix.saved,
@@ -100,22 +100,22 @@ def job_object(job: Job) -> Json:
             },
         },
         "quantize": {
-            "type": job.quantize.target,
-            "bytes": job.quantize.written,
-            "bits_per_weight": job.quantize.bits_per_weight,
-            "fallbacks": job.quantize.fallbacks,
+            "type": step.quantize.target,
+            "bytes": step.quantize.written,
+            "bits_per_weight": step.quantize.bits_per_weight,
+            "fallbacks": step.quantize.fallbacks,
         },
-        "tokens_per_second": {"prompt": job.throughput.prompt, "generation": job.throughput.generation},
+        "tokens_per_second": {"prompt": step.throughput.prompt, "generation": step.throughput.generation},
         "forecast": {
-            "fits": job.forecast.fits,
-            "needed_bytes": job.forecast.needed,
-            "available_bytes": job.forecast.available,
-            "pool": job.forecast.pool,
-            "includes_context": job.forecast.includes_context if job.forecast.needed is not None else None,
-            "text": job.forecast.text,
+            "fits": step.forecast.fits,
+            "needed_bytes": step.forecast.needed,
+            "available_bytes": step.forecast.available,
+            "pool": step.forecast.pool,
+            "includes_context": step.forecast.includes_context if step.forecast.needed is not None else None,
+            "text": step.forecast.text,
         },
-        "alerts": [{"seconds": alert.seconds, "kind": alert.kind, "text": alert.text} for alert in job.alerts],
-        "warnings": list(job.warnings),
+        "alerts": [{"seconds": alert.seconds, "kind": alert.kind, "text": alert.text} for alert in step.alerts],
+        "warnings": list(step.warnings),
         "verdict": {
             "outcome": verdict.outcome,
             "cause": verdict.cause,

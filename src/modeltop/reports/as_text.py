@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from modeltop.core.snapshot import Job, Snapshot, Verdict
+from modeltop.core.snapshot import Snapshot, StepSnapshot, Verdict
 from modeltop.core.text import file_name, without_escapes
 from modeltop.core.units import clock, count_of, duration, exact_size, percent, size
 
@@ -11,15 +11,15 @@ _MOST_ALERTS = 5
 _MOST_STEPS = 20
 
 
-def report(snapshot: Snapshot, steps: Sequence[Job]) -> str:
-    rows = [*_about(snapshot), *_figures(snapshot.job)]
+def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
+    rows = [*_about(snapshot), *_figures(snapshot.step)]
     rows += [("missing", why) for _, why in snapshot.unmeasured if why and _ != "gpu"]
     if snapshot.live or not snapshot.run:  # an ended run has them in its evidence
         rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations)]
     if len(steps) > 1 and snapshot.run:
         numbered = list(enumerate(steps, 1))[-_MOST_STEPS:]
         rows += [(f"step {n}", f"{s.task or s.program}: {s.verdict.outcome}. {s.verdict.summary}") for n, s in numbered]
-    return "\n".join([verdict_text(snapshot.job.verdict), "", *(_row(*row) for row in rows)]).rstrip()
+    return "\n".join([verdict_text(snapshot.step.verdict), "", *(_row(*row) for row in rows)]).rstrip()
 
 
 def verdict_text(verdict: Verdict) -> str:
@@ -42,22 +42,22 @@ def _joined(*parts: object) -> str:
 
 
 def _about(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    job, run = snapshot.job, snapshot.run
+    step, run = snapshot.step, snapshot.run
     if run:
         yield "run", f"{run.name} ({run.id})" + (f", {run.label}" if run.label else "")
         yield "command", shlex.join(run.command)
-    what = " ".join(filter(None, (job.engine, job.task)))
-    code = job.verdict.exit_code
-    if about := _joined(what, job.seconds and duration(job.seconds), code is not None and f"exit status {code}"):
+    what = " ".join(filter(None, (step.engine, step.task)))
+    code = step.verdict.exit_code
+    if about := _joined(what, step.seconds and duration(step.seconds), code is not None and f"exit status {code}"):
         yield "job", about
-    model = job.model
+    model = step.model
     layers = model.layers_total and f"{model.layers_offloaded}/{model.layers_total} layers on GPU"
     if named := _joined(model.name, model.path and file_name(model.path), model.size and size(model.size), layers):
         yield "model", named
 
 
-def _figures(job: Job) -> Iterator[tuple[str, str]]:
-    load, memory, ppl, progress = job.load, job.memory, job.ppl, job.progress
+def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
+    load, memory, ppl, progress = step.load, step.memory, step.ppl, step.progress
     if load.finished:
         yield "load", _joined("complete", load.seconds and duration(load.seconds), load.rate and f"{size(load.rate)}/s")
     elif load.source:
@@ -72,8 +72,8 @@ def _figures(job: Job) -> Iterator[tuple[str, str]]:
     for gpu in memory.gpus[:8]:
         capacity = "unified" if gpu.unified else gpu.total and size(gpu.total)
         yield "gpu", _joined(gpu.name, capacity, gpu.peak and f"this run's peak {size(gpu.peak)}")
-    if job.forecast.text and not load.finished:
-        yield "forecast", f"{job.forecast.text} (before context buffers)"
+    if step.forecast.text and not load.finished:
+        yield "forecast", f"{step.forecast.text} (before context buffers)"
     if progress.done is not None:
         done = f"{progress.done}{f' of {progress.total}' if progress.total else ''} {progress.unit}"
         yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
@@ -84,14 +84,14 @@ def _figures(job: Job) -> Iterator[tuple[str, str]]:
         yield "PPL", said + (f"; {odd}" if odd else "")
     if ppl.kld is not None:
         yield "KLD", _joined(f"mean {ppl.kld:.6f}", ppl.same_top is not None and f"same top token {ppl.same_top:g}%")
-    yield from _products(job)
-    yield from (("warning", warning) for warning in job.warnings)
-    for alert in job.alerts[-_MOST_ALERTS:]:
+    yield from _products(step)
+    yield from (("warning", warning) for warning in step.warnings)
+    for alert in step.alerts[-_MOST_ALERTS:]:
         yield "alert", alert.text + (f" (at {clock(alert.seconds)})" if alert.seconds is not None else "")
 
 
-def _products(job: Job) -> Iterator[tuple[str, str]]:
-    imatrix, quantize, speed = job.imatrix, job.quantize, job.throughput
+def _products(step: StepSnapshot) -> Iterator[tuple[str, str]]:
+    imatrix, quantize, speed = step.imatrix, step.quantize, step.throughput
     if imatrix.saved is not None:
         held = imatrix.complete is not None and imatrix.complete != imatrix.saved and f"{imatrix.complete:g} in full"
         yield "imatrix", _joined(imatrix.path, f"saved at chunk {imatrix.saved}", held)
@@ -101,6 +101,6 @@ def _products(job: Job) -> Iterator[tuple[str, str]]:
     if quantize.bits_per_weight:
         fell = quantize.fallbacks and f"{count_of(quantize.fallbacks, 'tensor')} fell back to another type"
         yield "quant", _joined(quantize.target, size(quantize.written), f"{quantize.bits_per_weight:.2f} BPW", fell)
-    if job.task in ("serve", "generate", "bench") and (speed.prompt or speed.generation):
+    if step.traits.panel == "tokens" and (speed.prompt or speed.generation):
         rates = speed.prompt and f"prompt {speed.prompt:g}", speed.generation and f"generation {speed.generation:g}"
         yield "tokens/s", _joined(*rates)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from modeltop.analysis.compare import Row
+from modeltop.analysis.compare import ComparedStep
 from modeltop.core.text import one_line
 from modeltop.core.units import duration, size
 
@@ -16,8 +16,8 @@ _CSV_HEADINGS = (
 )  # fmt: skip
 
 
-def _peak(row: Row) -> int | None:
-    memory = row.job.memory
+def _peak(row: ComparedStep) -> int | None:
+    memory = row.step.memory
     peaks = [
         pool.peak
         for pool in (memory.host, *memory.gpus)
@@ -26,11 +26,11 @@ def _peak(row: Row) -> int | None:
     return sum(peaks) if peaks else None
 
 
-def cells(rows: Sequence[Row]) -> list[list[str]]:
+def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
     """The headings and each row, less the columns that are empty throughout."""
     table = [list(_HEADINGS)]
     for row in rows:
-        ppl, paired = row.job.ppl, row.difference
+        ppl, paired = row.step.ppl, row.difference
         table.append([
             one_line(row.name, 60),
             size(row.size) if row.size else "",
@@ -40,27 +40,27 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
             f"{ppl.kld:.6f}" if ppl.kld is not None else "",
             f"{ppl.same_top:.2f}%" if ppl.same_top is not None else "",
             size(peak) if (peak := _peak(row)) else "",
-            duration(row.job.seconds) if row.job.seconds else "",
+            duration(row.step.seconds) if row.step.seconds else "",
             row.note or "",
         ])  # fmt: skip
     used = [column for column in zip(*table, strict=True) if any(column[1:])]
     return [list(row) for row in zip(*used, strict=True)]
 
 
-def markdown(rows: Sequence[Row]) -> str:
+def markdown(rows: Sequence[ComparedStep]) -> str:
     heading, *body = [[re.sub(r"([\\`*\[\]<>|&!]|(?<!\w)_|_(?!\w))", r"\\\1", c) for c in row] for row in cells(rows)]
     rule = ["---" if title in ("run", "note") else "---:" for title in heading]
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))
 
 
-def as_csv(rows: Sequence[Row]) -> str:
+def as_csv(rows: Sequence[ComparedStep]) -> str:
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(_CSV_HEADINGS)
     for row in rows:
-        ppl, paired = row.job.ppl, row.difference
+        ppl, paired = row.step.ppl, row.difference
         figures = row.size, row.bits_per_weight, row.ppl, ppl.error, paired and paired.ppl, paired and paired.error
-        rest = ppl.kld, ppl.same_top, _peak(row), row.job.seconds
+        rest = ppl.kld, ppl.same_top, _peak(row), row.step.seconds
         writer.writerow([_as_text(row.name), *figures, *rest, _as_text(row.note or "")])
     return out.getvalue().rstrip("\n")
 

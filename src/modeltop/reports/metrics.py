@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from modeltop.core.names import ALERT_KINDS
 from modeltop.core.text import one_line
 from modeltop.reports.summary import Summary
 
-_ALERT_KINDS = ("will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low")
 HELP = {
     "run_outcome": "1 for the run's outcome, with its cause where it failed",
     "run_start_time_seconds": "When the run started, as Unix time",
@@ -74,5 +74,5 @@ def _values(run: Summary) -> Iterator[Value]:
     for stage, rate in zip(("prompt", "generation"), figures["tokens"], strict=True):
         yield "tokens_per_second", {"stage": stage}, rate
     yield from _named("forecast_fits forecast_needed_bytes forecast_available_bytes", figures["forecast"])
-    for kind in _ALERT_KINDS:
+    for kind in ALERT_KINDS:
         yield "alert", {"kind": kind}, kind in figures["alerts"]

@@ -1,9 +1,11 @@
-"""The analysis so far, so that opening a long run costs no more than opening a short one.
+"""checkpoint.json: the analysis so far, so that opening a long run costs no more than opening a short one.
 
-It is only a cache, until part of the log has been dropped: from then on it alone knows what that part said.
+It is only a cache, until part of the log has been dropped. From then on it alone knows what that part said, and every
+later release must read it. So the state has a `VERSION` of its own, with an upgrade from each earlier one, and a
+field that this release does not know makes the whole state unreadable instead of being skipped.
+tests/contract/test_stored_state.py holds the shape of the present version.
 """
 
-import json
 import os
 
 from modeltop.analysis.run import Analysis
@@ -11,18 +13,29 @@ from modeltop.core import codec
 from modeltop.store import home
 from modeltop.store.fingerprint import analysis_fingerprint
 
+VERSION = 2
+
 
 def save(folder: str, analysis: Analysis, durable: bool = False) -> None:
-    data = json.dumps({"written_by": analysis_fingerprint(), "state": codec.encode(analysis)}, separators=(",", ":"))
-    home.replace_file(os.path.join(folder, home.CHECKPOINT), data.encode(), sync=durable)
+    """Replaces the checkpoint. A `durable` one is on the disk when this returns."""
+    stored = {"state_version": VERSION, "written_by": analysis_fingerprint(), "state": analysis}
+    home.replace_file(os.path.join(folder, home.CHECKPOINT), codec.to_json(stored), sync=durable)
 
 
-def load(folder: str, any_version: bool) -> Analysis | None:
-    """Another version may read the same log better, so its checkpoint is used only where it must be."""
+def load(folder: str, from_any_release: bool) -> Analysis | None:
+    """None where there is none that can be read. Other code may read the log better, so its state is a last resort."""
     try:
         with open(os.path.join(folder, home.CHECKPOINT), "rb") as file:
-            saved = json.load(file)
-        usable = any_version or saved["written_by"] == analysis_fingerprint()
-        return codec.decode(Analysis, saved["state"]) if usable else None
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            stored = codec.parse_json(file.read())
+        if not from_any_release and stored.get("written_by") != analysis_fingerprint():
+            return None
+        version, state = stored.get("state_version", 1), stored["state"]
+        if version != VERSION:
+            from modeltop.store.upgrades import UPGRADES
+
+            while version != VERSION:
+                version, state = version + 1, UPGRADES[version](state)
+        analysis = codec.from_plain(Analysis, state)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
+    return analysis if analysis.steps else None

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core.errors import UserError, reason
 from modeltop.core.text import file_name
 from modeltop.logs.decoding import Decoder, binary_kind
@@ -24,9 +24,9 @@ _QUIET_MEANS_OVER = 120.0
 class LogSource(Source):
     """With `follow`, the log is shown as well as analysed, and may still be growing."""
 
-    def __init__(self, path: str, follow: bool = False, step: int | None = None) -> None:
+    def __init__(self, path: str, follow: bool = False, step_number: int | None = None) -> None:
         self.title = "standard input" if path == "-" else file_name(path)
-        self.analysis, self.step = Analysis(), step
+        self.analysis, self.step_number = Analysis(), step_number
         self._follow, self._opened_at = follow, time.monotonic()
         self._caught_up = self._checked = self._at_end = False
         self._decoder = Decoder()
@@ -99,7 +99,7 @@ class LogSource(Source):
 
     def _keep_showable(self, data: bytes, decoder: Decoder) -> None:
         """A plain file is shown as it lies. Anything else is shown from a copy."""
-        position = self.analysis.scanner.position
+        position = self.analysis.position
         if self._copy is None and (self._file is None or decoder.changes_bytes):
             with tempfile.TemporaryFile() as copy:
                 self._copy = os.dup(copy.fileno())
@@ -123,9 +123,9 @@ class LogSource(Source):
         self.log.close()
         self.log = log
 
-    def view(self) -> View:
+    def builder(self) -> SnapshotBuilder:
         if not self._follow or self._at_end:
             growing = False
         else:
             growing = self._file is None or time.time() - os.fstat(self._file.descriptor).st_mtime < _QUIET_MEANS_OVER
-        return View(self.analysis.with_last_line(), None, growing)
+        return SnapshotBuilder(self.analysis.with_last_line(), None, growing)

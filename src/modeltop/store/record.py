@@ -13,7 +13,7 @@ from modeltop.core.facts import Run
 from modeltop.probes import process, system
 from modeltop.store import home
 
-FORMAT = 1
+FORMAT = 2
 _REQUEST = "ask-"
 _LONGEST_RUN_FILE = 2**24
 
@@ -36,7 +36,7 @@ def create_folder() -> str:
 
 
 def write_run(folder: str, run: Run) -> None:
-    home.replace_file(os.path.join(folder, home.RUN), json.dumps(codec.encode(run), indent=1).encode())
+    home.replace_file(os.path.join(folder, home.RUN), json.dumps(codec.to_plain(run), indent=1).encode())
 
 
 def read_run(folder: str) -> tuple[Run, str | None]:
@@ -47,15 +47,15 @@ def read_run(folder: str) -> tuple[Run, str | None]:
     for name in names:
         try:
             with open(os.path.join(folder, name), "rb") as file:
-                fields = json.loads((file.read if name == home.RUN else file.readline)(_LONGEST_RUN_FILE))
+                fields = codec.parse_json((file.read if name == home.RUN else file.readline)(_LONGEST_RUN_FILE))
             if fields["format"] > FORMAT:
                 raise UserError(
                     f"{folder} has record format {fields['format']}, from a newer modeltop: upgrade to open it"
                 )
-            return codec.decode(Run, fields), None if name == home.RUN else "run.json is damaged: its copy was used"
+            return codec.from_plain(Run, fields), None if name == home.RUN else "run.json is damaged: its copy was used"
         except PermissionError as error:
             raise UserError(f"cannot read {folder}: {reason(error)}") from None
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        except (OSError, ValueError, KeyError, TypeError):
             continue
     name = os.path.basename(folder)
     return Run(FORMAT, name, name, (), os.path.getmtime(folder)), "run.json is damaged: the command is not known"

@@ -5,7 +5,7 @@ import os
 import time
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core.facts import Ended, LogSkipped, Sample
 from modeltop.probes import process, system
 from modeltop.reports.summary import Summary, summarize
@@ -16,22 +16,21 @@ from modeltop.store.source import Source, deadline_for
 
 _BLOCK = 2**16
 _REVIVE_EVERY = 2.0
-RECORDER_GONE = "its recorder is gone: `modeltop view` or `wait` starts another"
 
 
 def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float) -> bool:
     """Feeds the analysis up to a position. False where time ran out first."""
-    while (position := analysis.scanner.position) < until:
+    while (position := analysis.position) < until:
         start, data = log.read(position, min(until - position, _BLOCK))
         if start > position:
             analysis.note_gap("part of the log was dropped by --max-log, and what it said is missing here")
-            analysis.scanner.skip_to(min(start, until))
+            analysis.skip_to(min(start, until))
         elif data:
             analysis.read(data)
         else:
             analysis.note_gap("output.log is shorter than it was when it was recorded")
             break
-        if time.monotonic() > deadline and analysis.scanner.position < until:
+        if time.monotonic() > deadline and analysis.position < until:
             return False
     return True
 
@@ -39,8 +38,10 @@ def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float) -> b
 class RecordSource(Source):
     """With `revive`, a run whose recorder has died gets a new one."""
 
-    def __init__(self, folder: str, step: int | None = None, revive: bool = False, from_start: bool = False) -> None:
-        self.folder, self.step, self._revive, self._from_start = folder, step, revive, from_start
+    def __init__(
+        self, folder: str, step_number: int | None = None, revive: bool = False, from_start: bool = False
+    ) -> None:
+        self.folder, self.step_number, self._revive, self._from_start = folder, step_number, revive, from_start
         self.run, self._damage = record.read_run(folder)
         self.ours = record.is_ours(folder, self.run)
         self.log = LogFile.of_record(folder, self.run.max_log)
@@ -48,13 +49,13 @@ class RecordSource(Source):
         self._revived_at = -_REVIVE_EVERY
         self._live = self._had_recorder = self.has_recorder
         self._samples = SampleReader(os.devnull)
-        saved = None if from_start else checkpoint.load(folder, any_version=bool(self.log.gap.end))
+        saved = None if from_start else checkpoint.load(folder, from_any_release=bool(self.log.gap.end))
         self.resume_from(saved or Analysis(recorded=True, attached=self.run.attached))
 
     @property
     def log_end(self) -> int:
         """In step with the figures, unless a flood has left them behind."""
-        position = self.analysis.scanner.position
+        position = self.analysis.position
         return self.log.shown_offset(position if self._live and self.log.size - position < _BLOCK else None)
 
     def resume_from(self, analysis: Analysis) -> None:
@@ -96,7 +97,7 @@ class RecordSource(Source):
                 continue
             before, self.analysis.now = self.analysis.now, sample.t
             if isinstance(sample.fact, LogSkipped):
-                self.analysis.scanner.skip_to(sample.log)
+                self.analysis.skip_to(sample.log)
             elif not read_log(self.analysis, self.log, sample.log, deadline):
                 self.analysis.now = before
                 return False
@@ -110,15 +111,15 @@ class RecordSource(Source):
 
     def _fell_behind(self, sample: Sample) -> bool:
         """Where the log to be read next has been dropped, the checkpoint has what it said."""
-        position = self.analysis.scanner.position
+        position = self.analysis.position
         if (
             self._from_start
             or sample.log <= position
             or not (position < self.log.gap.end and sample.log > self.log.gap.start)
         ):
             return False
-        saved = checkpoint.load(self.folder, any_version=True)
-        if saved is None or saved.scanner.position <= position:
+        saved = checkpoint.load(self.folder, from_any_release=True)
+        if saved is None or saved.position <= position:
             return False
         self.resume_from(saved)
         return True
@@ -152,27 +153,20 @@ class RecordSource(Source):
                 self.log = LogFile.of_record(self.folder, self.run.max_log)
 
     def job_is_alive(self) -> bool:
-        models = [(step.process.pid, step.process.birth) for step in self.analysis.steps if step.alive and step.process]
+        models = [(one.pid, one.birth) for one in self.analysis.live_processes]
         return any(process.is_alive(*identity) for identity in [(self.run.pid, self.run.birth), *models])
 
-    def view(self) -> View:
+    def builder(self) -> SnapshotBuilder:
         analysis = self.analysis if self._live or self.analysis.ended else self.analysis.with_last_line()
         same_clock = self._live and self.run.boot == system.boot_id()
-        gone = self._live and not self._had_recorder and not analysis.ended
-        analysis.gaps = [gap for gap in analysis.gaps if gap != RECORDER_GONE] + [RECORDER_GONE] * gone
-        if gone or (analysis.ended is None and not self._live):
-            analysis.recorder_pid = None
-        return View(analysis, self.run, self._live, system.uptime() - self.run.origin if same_clock else None)
+        now = system.uptime() - self.run.origin if same_clock else None
+        return SnapshotBuilder(analysis, self.run, self._live, now, has_recorder=self._had_recorder)
 
 
 def summarize_record(folder: str) -> Summary:
     with contextlib.closing(RecordSource(folder)) as source:
         source.poll()
-        snapshot = source.snapshot()
-        summary = summarize(snapshot)
-        if RECORDER_GONE in snapshot.gaps:
-            summary["status"] = f"{summary['task'] or 'job'} running, recorder gone"
-            summary["figures"] = None
+        summary = summarize(source.snapshot())
         if source.analysis.ended:
             with contextlib.suppress(OSError):
                 listing.write_cache(folder, summary, os.path.getsize(os.path.join(folder, home.SAMPLES)))

@@ -4,7 +4,7 @@ import pickle
 import time
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import events as e
 from modeltop.engines import known_layouts
 from modeltop.logs.scanner import Scanner
@@ -33,7 +33,7 @@ class Replay(Source):
             self.analysis = self._record.analysis
         else:
             self._record, self.analysis = None, Analysis()
-            self._moments = _imagined_times(original.log, original.snapshot().job.seconds)
+            self._moments = _imagined_times(original.log, original.snapshot().step.seconds)
             self.length = self._moments[-1][0]
         self._bookmark()
 
@@ -47,7 +47,7 @@ class Replay(Source):
 
     @property
     def log_end(self) -> int:
-        return self.original.log_end if self.at_end else self.log.shown_offset(self.analysis.scanner.position)
+        return self.original.log_end if self.at_end else self.log.shown_offset(self.analysis.position)
 
     def close(self) -> None:
         self.original.close()
@@ -92,13 +92,13 @@ class Replay(Source):
             if self._record:
                 self._record.resume_from(self.analysis)
 
-    def view(self) -> View:
+    def builder(self) -> SnapshotBuilder:
         if self.at_end:
-            return self.original.view()
+            return self.original.builder()
         return (
-            View(self.analysis, self._record.run, True, self.position)
+            SnapshotBuilder(self.analysis, self._record.run, True, self.position)
             if self._record
-            else View(self.analysis, None, True)
+            else SnapshotBuilder(self.analysis, None, True)
         )
 
 
@@ -111,7 +111,7 @@ def _imagined_times(log: LogFile, seconds: float | None) -> list[tuple[float, in
             moments.append((t, one.offset))
             if isinstance(one.event, e.PassTime):
                 chunk_seconds = max(one.event.seconds, 0.05)
-            t += chunk_seconds if isinstance(one.event, e.Chunk | e.LoadCounter | e.Tensor | e.Progress) else 0.02
+            t += chunk_seconds if isinstance(one.event, e.Chunk | e.LoadCounter | e.TensorBegan | e.Advanced) else 0.02
     for one in scanner.peek(known_layouts()):
         moments.append((t, one.offset))
         t += chunk_seconds if isinstance(one.event, e.LoadCounter) else 0.02

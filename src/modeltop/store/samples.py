@@ -8,35 +8,31 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from modeltop.core import codec
-from modeltop.core.facts import KINDS, Fact, LoadRead, MemoryRead, Run, Sample, Tick
+from modeltop.core.facts import FACTS, MemoryRead, Run, Sample
 from modeltop.core.units import KIB, MIB
 from modeltop.store import allocation, home
 
 LONGEST_LINE = 16 * MIB
-_KIND_NAMES = {kind: name for name, kind in KINDS.items()}
+_KINDS = {kind.__struct_config__.tag: kind for kind in FACTS}
 _RESERVED = 256 * KIB
 _MOST_UNWRITTEN = 4 * MIB
 
 
-def _line(fields: dict[str, object]) -> bytes:
-    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
-
-
 def to_line(sample: Sample) -> bytes:
-    return _line(
-        {"kind": _KIND_NAMES[type(sample.fact)], "t": sample.t, "log": sample.log, **codec.encode(sample.fact)}
-    )
+    """The fact's own fields, after its kind, its time and the log's length."""
+    fields = codec.to_plain(sample.fact)
+    return codec.to_json({"kind": fields["kind"], "t": sample.t, "log": sample.log, **fields}) + b"\n"
 
 
 def from_line(line: bytes) -> Sample | None:
     """None for a kind that is not known. Raises ValueError for a damaged line."""
     try:
-        fields = json.loads(line.rpartition(b"\0")[2])
-        if (kind := KINDS.get(fields["kind"])) is None:
+        fields = codec.parse_json(line.rpartition(b"\0")[2])  # a power cut may have left zeros before it
+        if (kind := _KINDS.get(fields["kind"])) is None:
             return None
-        fact: Fact = codec.decode(kind, fields)
-        return Sample(codec.decode(float, fields["t"]), codec.decode(int, fields["log"]), fact)
-    except (KeyError, TypeError, RecursionError) as error:
+        t, log = codec.from_plain(tuple[float, int], (fields["t"], fields["log"]))
+        return Sample(t, log, codec.from_plain(kind, fields))
+    except (KeyError, TypeError) as error:
         raise ValueError(error) from None
 
 
@@ -112,7 +108,7 @@ class SampleWriter:
         self._unwritten = b""
         self._to_sync = threading.Event()
         if not self.size:
-            self._write(_line({"kind": "run", **codec.encode(run)}))
+            self._write(codec.to_json({"kind": "run", **codec.to_plain(run)}) + b"\n")
         elif os.pread(self._descriptor, 1, self.size - 1) != b"\n":
             self._write(b"\n")
         threading.Thread(target=self._keep_syncing, daemon=True).start()
@@ -122,7 +118,7 @@ class SampleWriter:
         self.size = self._reserved_to = os.fstat(self._descriptor).st_size
 
     def add(self, sample: Sample) -> None:
-        if len(self._unwritten) < _MOST_UNWRITTEN or not isinstance(sample.fact, Tick | MemoryRead | LoadRead):
+        if len(self._unwritten) < _MOST_UNWRITTEN or not sample.fact.routine:
             self._write(to_line(sample))
 
     def _write(self, data: bytes) -> None:
@@ -183,7 +179,7 @@ def _thinned(file: BinaryIO, end: int, slots: int) -> Iterator[bytes]:
             sample = from_line(line)
         except ValueError:
             continue
-        routine = sample is not None and isinstance(sample.fact, Tick | MemoryRead | LoadRead)
+        routine = sample is not None and sample.fact.routine
         if not routine or (sample and int(sample.t / slot_seconds) != slot):
             yield from (old for _, old in sorted({entry[1:] for entry in kept.values()}))
             kept, slot = {}, int(sample.t / slot_seconds) if sample else slot
@@ -202,6 +198,5 @@ def _scores(sample: Sample) -> Iterator[tuple[object, float]]:
         yield type(fact), sample.t
         return
     yield "least available", -fact.host.available
-    shared = sum(gpu.run or 0 for gpu in fact.gpus if gpu.unified)
-    yield "most held", max(fact.usage.own + fact.usage.mapped + shared, fact.usage.peak) if fact.usage else 0
+    yield "most held", fact.most_ram_held
     yield from ((number, gpu.run) for number, gpu in enumerate(fact.gpus) if gpu.run)

@@ -4,17 +4,19 @@ import time
 from abc import ABC, abstractmethod
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import View
+from modeltop.analysis.snapshots import NoSuchStep, SnapshotBuilder
 from modeltop.core.errors import UserError
-from modeltop.core.snapshot import Snapshot
+from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.core.units import count_of
 from modeltop.store.logfile import LogFile
 
 
 class Source(ABC):
+    """Gives snapshots, of the whole run or of the step that `step_number` chooses. Only the store reads `analysis`."""
+
     analysis: Analysis
     log: LogFile
-    step: int | None = None
+    step_number: int | None = None
     title: str = ""
 
     @abstractmethod
@@ -22,17 +24,30 @@ class Source(ABC):
         """Takes in what is new, for at most about `budget` seconds. True once there is no more for now."""
 
     @abstractmethod
-    def view(self) -> View: ...
+    def builder(self) -> SnapshotBuilder:
+        """The analysis, with whether the job is live and what time it is."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Lets go of its files."""
 
     def snapshot(self) -> Snapshot:
-        view = self.view()
+        """The run as it stands."""
+        builder = self.builder()
         try:
-            return view.snapshot(self.step)
-        except IndexError:
-            raise UserError(f"there is no step {self.step}: the run has {count_of(len(view.jobs()), 'step')}") from None
+            return builder.snapshot(self.step_number)
+        except NoSuchStep:
+            steps = count_of(len(builder.steps()), "step")
+            raise UserError(f"there is no step {self.step_number}: the run has {steps}") from None
+
+    def steps(self) -> list[StepSnapshot]:
+        """Each of its model jobs."""
+        return self.builder().steps()
+
+    @property
+    def revision(self) -> object:
+        """A value that changes whenever a poll has brought something new."""
+        return self.analysis.position, self.analysis.now if self.analysis.recorded else None
 
     @property
     def log_end(self) -> int:
@@ -41,4 +56,5 @@ class Source(ABC):
 
 
 def deadline_for(budget: float | None) -> float:
+    """The time at which a budget of seconds is spent, which is never for None."""
     return float("inf") if budget is None else time.monotonic() + budget

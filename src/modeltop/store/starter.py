@@ -8,15 +8,15 @@ import shutil
 import socket
 import subprocess
 import sys
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from modeltop.core import codec
 from modeltop.core.errors import UserError, reason
 from modeltop.store import home, record
 
 
-@dataclass(frozen=True)
-class Orders:
+class Orders(Struct, frozen=True):
     """What a recorder is to do: launch `command`, attach to `pid`, or with neither take a run over.
 
     They go through a socket, so the job's command is not in the recorder's own, where `pgrep` would match it.
@@ -58,7 +58,7 @@ class Starting:
             theirs.close()
             os.close(lock)
         with contextlib.suppress(OSError):
-            self._channel.sendall(json.dumps(codec.encode(orders)).encode() + b"\n")
+            self._channel.sendall(codec.to_json(orders) + b"\n")
 
     def wait(self) -> list[str]:
         """Returns its warnings once the run is under way."""

@@ -2,9 +2,11 @@
 
 import bisect
 import math
-from dataclasses import dataclass, field
 from operator import attrgetter
 
+from msgspec import field
+
+from modeltop.core.codec import State
 from modeltop.core.events import Chunk
 from modeltop.core.snapshot import Band, Point
 
@@ -17,8 +19,9 @@ _HALF_LAST_DIGIT = 0.00005
 _WORST_ROUNDING = 0.05  # nats: beyond this a chunk's own value is averaged with its neighbours'
 
 
-@dataclass
-class Curve:
+class Curve(State):
+    """Every point, the same in a bounded number of `bands` to draw, and the running sums that find outliers."""
+
     points: list[Point] = field(default_factory=list)
     bands: list[Band] = field(default_factory=list)
     band_size: int = 1
@@ -30,6 +33,7 @@ class Curve:
     overflowed: bool = False  # the last point then stands for all that came past the limit
 
     def add(self, chunk: Chunk) -> None:
+        """Adds a chunk, unless it is one that came before."""
         if self.points and chunk.number <= self.points[-1].chunk:
             return
         if chunk.ppl is None and self.first_nan is None:

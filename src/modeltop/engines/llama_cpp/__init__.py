@@ -1,5 +1,58 @@
-"""llama.cpp."""
+"""llama.cpp from 2023 on, and its forks."""
 
-from modeltop.engines.llama_cpp.patterns import ENGINE
+from collections.abc import Collection
 
-__all__ = ["ENGINE"]
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.names import Cause
+from modeltop.engines.base import Engine, Situation, fewer_layers
+from modeltop.engines.llama_cpp import commands
+from modeltop.engines.llama_cpp.failures import FAILURES
+from modeltop.engines.llama_cpp.patterns import PROGRESS
+from modeltop.tasks import task_named
+
+_VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")  # renamed in May 2026: builds know one or the other
+_VERBOSITY_FLAGS = ("-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--log-disable")
+
+
+class LlamaCpp(Engine):
+    """Its tools exit 0 after NaN or a failed save."""
+
+    name = "llama.cpp"
+    patterns = (*PROGRESS, *FAILURES)
+    variables = r"(GGML|LLAMA_ARG)_\w+"
+
+    is_library = True
+    status_tells_success = False
+    runs_one_gguf = True
+    starts_programs = False
+    closes_loaded_model = True
+    gpu_layers_flag = "-ngl"
+    no_mapping_flag = "--no-mmap"
+
+    def read_command(self, line: CommandLine) -> Invocation | None:
+        return commands.read_command(line, self.name)
+
+    def job_variables(self, invocation: Invocation, named: Collection[str]) -> dict[str, str]:
+        """Load details are asked of the scoring tools only: at that level an older server logs every prompt."""
+        chosen = invocation.line.has(*_VERBOSITY_FLAGS) or any(name.startswith(_VERBOSITY) for name in named)
+        return dict.fromkeys(_VERBOSITY, "4") if task_named(invocation.task).scores_chunks and not chosen else {}
+
+    def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
+        is_copied = situation.invocation is not None and not situation.invocation.maps_model
+        match cause:
+            case "out_of_memory" if situation.loaded:
+                smaller = "a smaller context with -c, or a smaller batch with -b and -ub"
+                return [f"The weights fitted, and the rest did not: use {smaller}."]
+            case "out_of_memory" if is_copied:
+                return [
+                    "Let the model be mapped (no --no-mmap or --mlock): it is then slow rather than killed.",
+                    "Use a smaller quant, or close other programs.",
+                ]
+            case "gpu_out_of_memory" if situation.weights_placed:
+                fewer = fewer_layers(situation, "-ngl")
+                return [f"The weights fitted, but not the buffers: lower -c or -ub, or {fewer}."]
+            case "non_finite" if situation.loaded:
+                return [
+                    "Run with --check-tensors. If the weights are sound, try -ngl 0, BF16 weights or a newer build."
+                ]
+        return None

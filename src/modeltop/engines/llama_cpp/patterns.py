@@ -1,19 +1,18 @@
-"""llama.cpp from 2023 on, and its forks. Function names keep changing, so patterns key on the text after them."""
+"""What llama.cpp prints as it starts, loads and works. Function names keep changing, so keys are the text after them."""
 
 import math
 import re
 
 from modeltop.core import events as e
 from modeltop.core.hardware import is_integrated
+from modeltop.core.names import BufferKind, TaskName
 from modeltop.core.units import MIB, in_bytes
-from modeltop.logs.pattern import COUNT, END, NUMBER, PLUS_MINUS, VALUE, Engine, Events, Pattern, failure, finite
+from modeltop.logs.pattern import COUNT, END, NUMBER, PLUS_MINUS, VALUE, Events, Pattern, finite
 
-_TASKS = {"compute_imatrix": "imatrix", "perplexity": "perplexity", "kl_divergence": "kld"}
-_BUFFER_KINDS = {"KV": "KV", "RS": "KV", "compute": "compute", "output": "compute"}
+_TASKS: dict[str, TaskName] = {"compute_imatrix": "imatrix", "perplexity": "perplexity", "kl_divergence": "kld"}
+_BUFFER_KINDS: dict[str, BufferKind] = {"KV": "KV", "RS": "KV", "compute": "compute", "output": "compute"}
 _WITH_ERROR = rf"({VALUE}) ?{PLUS_MINUS} ?{VALUE}"
 _RATE = rf"\(.{{1,40}}?, ?({NUMBER}) tokens per second"
-_DOWNLOAD_AGAIN = "Download the model again, and compare its size and checksum with the source's."
-_NEWER_BUILD = "Use a newer build, or the fork that this model was made for."
 
 
 def _work(found: re.Match[str]) -> Events:
@@ -29,7 +28,7 @@ def _work_pattern(name: str, sample: str) -> Pattern:
 
 
 def _tensor(found: re.Match[str]) -> Events:
-    return e.Tensor(int(found[1]), int(found[2]), math.prod(int(n) for n in re.findall(r"\d{1,9}", found[3])[:4]))
+    return e.TensorBegan(int(found[1]), int(found[2]), math.prod(int(n) for n in re.findall(r"\d{1,9}", found[3])[:4]))
 
 
 def _estimate(found: re.Match[str]) -> Events:
@@ -43,12 +42,19 @@ def _bench_row(found: re.Match[str]) -> Events:
     return e.Speed(prompt=rate) if found[1] == "pp" else e.Speed(generation=rate)
 
 
+def _generation_time(found: re.Match[str]) -> Events:
+    just_before = found.string[max(found.start() - 12, 0) : found.start()]
+    if just_before.rstrip().endswith("prompt"):
+        return None
+    return e.Speed(generation=float(found[1]), from_timings=True)
+
+
 # fmt: off
 _START = (
     Pattern("build =", e.Began("build"), "main: build = 3008 (1d8fca72)", r"(?:main|build_info): build = \d+ \("),
     Pattern("build:", e.Began("build"), "build: 5200 (0a1b2c3d) with cc (GCC) 13.2.0", r"build: \d+ \(\w+\) with "),
     Pattern("log_info: verbosity =", e.Began("verbosity"), "0.00.003.442 I log_info: verbosity = 3 (adjust with"),
-    Pattern("fitting params to device memory", [e.Began("fit"), e.LOADING],
+    Pattern("fitting params to device memory", [e.Began("fit", dry_load=True), e.LOADING],
             "0.00.002.699 I common_init_result: fitting params to device memory ..."),
     Pattern("fitting params to free memory took|while trying to fit params", e.DRY_LOAD_ENDED,
             "0.00.074.577 I common_fit_params: fitting params to free memory took 0.07 seconds"),
@@ -60,24 +66,24 @@ _START = (
 )
 
 _LOAD = (
-    Pattern("loaded meta data with", lambda m: [e.Began("load", load=True), e.LOADING, e.Model(path=m[1])],
+    Pattern("loaded meta data with", lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[1])],
             "llama_model_loader: loaded meta data with 22 key-value pairs and 272 tensors from a.gguf (version GGUF V3)",
             r"loaded meta data with \d+ key-value pairs and \d+ tensors(?: from (.{1,1024}?) \(version)?"),
     Pattern("llama.cpp: loading model from|llama_model_load: loading model from",
-            lambda m: [e.Began("load", load=True), e.LOADING, e.Model(path=m[1])],
+            lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[1])],
             "llama.cpp: loading model from models/7B/ggml-model-q4_0.bin", r"loading model from '?([^'\s]{1,1024})"),
-    Pattern("load_model: loading model", lambda m: [e.LOADING, e.Model(path=m[1])],
+    Pattern("load_model: loading model", lambda m: [e.LOADING, e.ModelNamed(path=m[1])],
             "srv    load_model: loading model 'smol.gguf'", r"load_model: loading model '(.{1,1024}?)'", "serve"),
     Pattern("Loading model...", e.LOADING, "Loading model... |", r"Loading model\.\.\.", shows_engine=False),
     Pattern("loading model tensors, this can", e.LOADING, "load_tensors: loading model tensors, this can take a while"),
-    Pattern(": general.name =", lambda m: e.Model(name=m[1]), "print_info: general.name          = SmolLM2 135M",
+    Pattern(": general.name =", lambda m: e.ModelNamed(name=m[1]), "print_info: general.name          = SmolLM2 135M",
             rf": general\.name = (?!n/a)(\S.{{0,200}}?){END}"),
-    Pattern("general.name str =", lambda m: e.Model(name=m[1]), "llama_model_loader: - kv 1: general.name str = Qwen3",
+    Pattern("general.name str =", lambda m: e.ModelNamed(name=m[1]), "llama_model_loader: - kv 1: general.name str = Qwen3",
             rf"general\.name str = (\S.{{0,200}}?){END}"),
-    Pattern("model size =|file size =", lambda m: e.Model(size=in_bytes(m[1], m[2])),
+    Pattern("model size =|file size =", lambda m: e.ModelNamed(size=in_bytes(m[1], m[2])),
             "print_info: file size   = 256.63 MiB (16.00 BPW)",
             rf"(?:meta|info|impl|internal): (?:model|file) size = ({NUMBER}) ([MG])i?B"),
-    Pattern("model params =", lambda m: e.Model(parameters=round(float(m[1]) * 1000 ** ("KMBT".index(m[2]) + 1))),
+    Pattern("model params =", lambda m: e.ModelNamed(parameters=round(float(m[1]) * 1000 ** ("KMBT".index(m[2]) + 1))),
             "print_info: model params          = 134.52 M", rf"model params = ({NUMBER}) ([KMBT])\b"),
     Pattern("layers to GPU", lambda m: e.Layers(int(m[1]), int(m[2])), "load_tensors: offloaded 24/33 layers to GPU",
             rf"offloaded ({COUNT})/({COUNT}) layers to GPU"),
@@ -131,7 +137,7 @@ _WORK = (
 )
 
 _QUANTIZE = (
-    Pattern(": quantizing '", lambda m: [e.Model(path=m[1]), e.Quantized(target=m[3], output=m[2])],
+    Pattern(": quantizing '", lambda m: [e.ModelNamed(path=m[1]), e.Quantized(target=m[3], output=m[2])],
             "main: quantizing 'a.gguf' to 'b.gguf' as Q4_K_M using 2 threads",
             r": quantizing '(.{1,1024}?)' to '(.{1,1024}?)' as (\w+)", "quantize"),
     Pattern("[/]", _tensor, "[  36/ 272] blk.3.ffn_gate.weight - [   576,   1536,      1,      1], type =    f16, ",
@@ -141,7 +147,8 @@ _QUANTIZE = (
     Pattern(", size =", lambda m: e.TensorSize(in_bytes(m[1], "M"), in_bytes(m[1], "M")),
             "type =    f32, size =    0.002 MiB", r"type = \w+, size = (\d{1,9}\.\d{3}) Mi?B(?! ->)", shows_engine=False),
     Pattern("-> falling back to|using fallback quantization", e.Quantized(fell_back=True),
-            "warning: blk.0.attn_k.weight - ncols 576 not divisible by 256 (required for type q4_K) -> falling back to q5_0"),
+            "warning: blk.0.attn_k.weight - ncols 576 not divisible by 256 (required for type q4_K) -> falling back to q5_0",
+            task="quantize"),
     Pattern("required fallback quantization", lambda m: e.Quantized(fallbacks=int(m[1])),
             "llama_model_quantize_impl: WARNING: 180 of 272 tensor(s) required fallback quantization",
             rf"({COUNT}) of \d+ tensor\(s\) required fallback", "quantize"),
@@ -169,10 +176,10 @@ _TOKENS = (
     Pattern("t/s", lambda m: [e.Speed(float(m[1]), float(m[2])), e.FINISHED], "[ Prompt: 44.3 t/s | Generation: 5.2 t/s ]",
             rf"\[ Prompt: ({NUMBER}) t/s \| Generation: ({NUMBER}) t/s \]", "generate"),
     Pattern("Interrupted by user", e.Death("SIGINT"), "Interrupted by user"),
-    Pattern("prompt eval time", lambda m: e.Speed(prompt=float(m[1])),
+    Pattern("prompt eval time", lambda m: e.Speed(prompt=float(m[1]), from_timings=True),
             "prompt eval time =     748.95 ms /    34 tokens (   22.03 ms per token,    45.40 tokens per second)",
             rf"prompt eval time = [\d.]+ ms / \d+ tokens {_RATE}"),
-    Pattern("eval time", lambda m: None if m.string[max(m.start() - 12, 0) : m.start()].rstrip().endswith("prompt") else e.Speed(generation=float(m[1])),
+    Pattern("eval time", _generation_time,
             "       eval time =    1127.92 ms /     8 tokens (  140.99 ms per token,     7.09 tokens per second)",
             rf"eval time = [\d.]+ ms / \d+ (?:tokens|runs) {_RATE}"),
     Pattern("t/s", e.WorkBegan(), "| model | size | params | backend | threads | test | t/s |",
@@ -187,122 +194,6 @@ _TOKENS = (
             "srv    send_error: task id = 4, error: the request exceeds the available context size",
             r"(?:send_error: task id = \d+, error:|got exception:) (.{1,200})", "serve"),
 )
-
-_FAILURES = (
-    failure("MiB on device|CUDA error: out of memory|ROCm error: out of memory|hipMalloc failed", "gpu_out_of_memory",
-            "the GPU had no room for a buffer",
-            "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 30211.40 MiB on device 1: cudaMalloc failed: out of memory",
-            regex=r"(?:cuda|hip|musa)Malloc\w* failed: out of memory|(?:CUDA|ROCm) error: out of memory"),
-    failure("CUDA error at|UR_RESULT_ERROR_OUT_OF|PI_ERROR_OUT_OF|can't allocate Bytes of memory on device",
-            "gpu_out_of_memory", "the GPU ran out of memory", "CUDA error 2 at ggml-cuda.cu:6301: out of memory",
-            regex=r"CUDA error \d+ at \S+ out of memory|(?:UR_RESULT|PI)_ERROR_OUT_OF_(?:DEVICE_MEMORY|RESOURCES)"
-                  r"|can't allocate \d+ Bytes of memory on device"),
-    failure("Device memory allocation of size|ErrorOutOfDeviceMemory", "gpu_out_of_memory",
-            "Vulkan could not allocate a buffer", "ggml_vulkan: Device memory allocation of size 4563402752 failed."),
-    failure("Requested buffer size exceeds device", "gpu_out_of_memory", "one buffer is larger than the driver allows",
-            "ggml_vulkan: Requested buffer size exceeds device buffer size limit: ErrorOutOfDeviceMemory",
-            "The driver caps each allocation at 2 to 4 GiB, however much is free: lower -ub, -b or -c."),
-    failure("ErrorOutOfMemory|failed with status", "gpu_out_of_memory", "Metal ran out of working memory",
-            "error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
-            "Lower -c, or raise the limit with `sudo sysctl iogpu.wired_limit_mb=N`.",
-            regex=r"kIOGPUCommandBufferCallbackErrorOutOfMemory|command buffer \d+ failed with status 5", lasting=True),
-    failure("to allocate", "gpu_out_of_memory", "there was no room for a {0} buffer",
-            "ggml_gallocr_reserve_n: failed to allocate ROCm0 buffer of size 14822711296",
-            regex=r"(?:failed|unable) to allocate ((?:CUDA|ROCm|Vulkan|SYCL|MUSA|MTL|Metal|CANN)\d*) buffer"),
-    failure("insufficient memory (attempted|to allocate CPU|cpu_buffer_type_alloc_buffer: failed|to allocate CUDA_Host",
-            "out_of_memory", "RAM for a buffer was refused",
-            "ggml_aligned_malloc: insufficient memory (attempted to allocate 87890.62 MB)"),
-    failure("mmap failed: Cannot allocate", "out_of_memory", "the model could not be mapped into memory",
-            "llama_model_load: error loading model: mmap failed: Cannot allocate memory",
-            "Look for a limit on address space: `ulimit -v`."),
-    failure("failed to allocate buffer for kv cache", "out_of_memory", "there was no room for the KV cache",
-            "llama_kv_cache_init: failed to allocate buffer for kv cache",
-            "Set a smaller context with -c: it may default to the model's whole training length."),
-    Pattern("pinned memory|retrying without pipeline", e.RECOVERED,
-            "ggml_vulkan: Failed to allocate pinned memory.", r"Failed to allocate pinned memory.*|retrying without pipe"),
-    failure("detected in", "non_finite", "NaN or infinity appeared in {0}", "nan detected in blk.1.attn_output.weight",
-            "The named tensor comes after the bad one: --check-tensors finds bad weights.",
-            regex=r"(?:\bnan|\binf|non-finite values) detected in (\S{1,100})", lasting=True),
-    failure("Unexpected negative standard deviation", "non_finite", "the PPL is not a number",
-            "Unexpected negative standard deviation of log(prob)", lasting=True),
-    failure("ggml_validate_row_data: found", "non_finite", "the model's weights hold NaN or infinity",
-            "ggml_validate_row_data: found nan value at block 0", "Convert or download the model again."),
-    failure("has invalid data", "bad_model_file", "tensor {0} has invalid data",
-            "load_all_data: tensor 'blk.1.attn_v.weight' has invalid data", regex=r"tensor '(\S{1,100})' has invalid data"),
-    failure("you need at least", "too_few_tokens", "the text is shorter than the {0} tokens that it needs",
-            "perplexity: you need at least 256 tokens to evaluate perplexity with a context of 128",
-            regex=rf": you need at least ({COUNT}) tokens", lasting=True),
-    failure("failed to write GGUF data|for writing GGUF data|for writing", "output_failed", "its output could not be written",
-            "gguf_write_to_file: failed to open file 'nodir/x.gguf' for writing GGUF data",
-            regex=r"failed to write GGUF data|failed to open .{1,1024} for writing", lasting=True),
-    failure("::clear:", "output_failed", "its output could not be written",
-            "llama_model_quantize: failed to quantize: basic_ios::clear: iostream error",
-            regex=r"(?:basic_ios|ios_base)::clear: (?:unspecified )?iostream"),
-    failure("requires an importance matrix|without an importance matrix|Missing importance matrix|requires an imatrix",
-            "missing_imatrix", "this type needs an imatrix that covers every tensor",
-            " ERROR: this quantization requires an importance matrix!", task="quantize"),
-    failure("not within the file bounds|failed to read key-value pairs|unexpectedly reached end of file"
-            "|failed to read tensor|failed to read header|failed to read magic", "bad_model_file",
-            "the model file is cut short or corrupt",
-            "error loading model: tensor 'blk.13.attn_output.weight' data is not within the file bounds", _DOWNLOAD_AGAIN),
-    failure("invalid magic characters", "bad_model_file", "the model file is a Git LFS pointer",
-            "gguf_init_from_file_ptr: invalid magic characters: 'vers', expected 'GGUF'",
-            "Fetch the real file with `git lfs pull`.", regex=r"invalid magic characters:? '?vers"),
-    failure("invalid magic|bad magic|unknown (magic, version)|invalid split file:", "bad_model_file",
-            "the model file is not a GGUF that this build reads", "gguf_init_from_file: invalid magic number 67676a74"),
-    failure("unknown model architecture: ''", "bad_model_file", "the file is a GGUF, but no model",
-            "error loading model architecture: unknown model architecture: ''", "It may be an imatrix: check what -m names."),
-    failure("input and output files are the same", "bad_arguments", "its input and output are the same file",
-            "main: error: input and output files are the same: 'a.gguf'", task="quantize"),
-    failure(": invalid ftype", "bad_arguments", "it does not know the type {0}", "main: invalid ftype 'Q4_KM'",
-            regex=r": invalid ftype (\S{1,80})", task="quantize"),
-    failure("illegal split file", "bad_arguments", "the model was not given by its first shard",
-            "error loading model: illegal split file idx: 1", "Pass the shard that ends in -00001-of-N.gguf."),
-    failure("failed to open", "missing_file", "{0}{1} could not be opened",
-            "gguf_init_from_file: failed to open GGUF file 'nope.gguf' (No such file or directory)",
-            regex=r"failed to open (?:(?:GGUF file |file )?'(.{1,1024}?)'(?! for writing)|(\S{1,1024}): No such file)"),
-    failure("kl_divergence: failed to open|load_imatrix: failed to open", "missing_file", "{0} could not be opened",
-            "kl_divergence: failed to open nope.kld", regex=r"(?:kl_divergence|load_imatrix): failed to open (\S{1,1024})",
-            lasting=True),
-    failure("failed to load GGUF split", "missing_file", "a shard of the model is missing",
-            "llama_model_loader: failed to load GGUF split from m-00002-of-00003.gguf",
-            "Keep all the shards in one folder."),
-    failure("kl_divergence: failed reading|does not look like a file containing|inconsistent vocabulary|has been computed with",
-            "bad_input_file", "the KLD base file is cut short, or not for this model and context",
-            "kl_divergence: failed reading log-probs for chunk 1",
-            "Make the base file again with --kl-divergence-base, on a disk with room for it.", lasting=True),
-    failure("load_imatrix: failed reading|load_imatrix: no data in file|is different from tensor size", "bad_input_file",
-            "the imatrix is damaged, or not for this model", "load_imatrix: failed reading number of values for entry 3"),
-    failure("unknown model architecture|unknown pre-tokenizer type|unsupported model architecture", "unsupported_model",
-            "this build does not know the {0} {1}", "error loading model architecture: unknown model architecture: 'deci'",
-            _NEWER_BUILD, regex=r"(?:unknown|unsupported) (?:model )?(architecture|pre-tokenizer)(?: type)?: (?!\s*'')('[^']{1,60}')?"),
-    failure("wrong number of tensors|missing tensor '|has wrong shape|has invalid ggml type|key not found in model"
-            "|' not found", "unsupported_model", "the model's tensors are not what this build expects",
-            "error loading model: done_getting_tensors: wrong number of tensors; expected 292, got 291", _NEWER_BUILD,
-            regex=r"wrong number of tensors|missing tensor '|has wrong shape|has invalid ggml type"
-                  r"|error loading model.{0,60}(?:key not found in model|tensor '\S{1,100}' not found)"),
-    failure("error: invalid argument:|error: unknown argument:|error: invalid parameter", "bad_arguments",
-            "it does not accept {0}", "error: invalid argument: --frobnicate",
-            regex=r"(?<!CUDA\s)error: (?:invalid|unknown) (?:argument|parameter for argument): (\S{1,80})"),
-    failure("error while handling argument", "bad_arguments", "it does not accept the value of {0}",
-            'error while handling argument "-c": stoi', regex=r'error while handling argument "(\S{1,80})": (?!.*failed to open)'),
-    failure("requantizing from type", "bad_arguments", "the input is already quantized",
-            "failed to quantize: requantizing from type q8_0 is disabled", "Start from F16, or add --allow-requantize."),
-    failure("couldn't bind", "error", "its port is taken", "srv start: couldn't bind HTTP server socket, port: 8080",
-            "Choose another with --port.", regex=r"couldn't bind (?:HTTP|to) server socket"),
-    failure("GGML_ASSERT", "crash", "an assertion failed", "ggml.c:16600: GGML_ASSERT(fms.S[j] > 0) failed",
-            regex=r"GGML_ASSERT(?:\(|: )"),
-    failure("CUDA error|ROCm error|SYCL error|ErrorDeviceLost|: fatal error", "crash", "the backend reported an error",
-            "CUDA error: an illegal memory access was encountered",
-            regex=r"(?:CUDA|ROCm|SYCL) error(?::| \d+ at)|ErrorDeviceLost|\.(?:c|cpp|cu|m):\d+: fatal error"),
-    failure("error loading model|failed to load model|unable to load model|failed to create context"
-            "|failed to allocate compute|failed to init$", "error", "the model could not be loaded",
-            "common_init_from_params: failed to load model 'a.gguf'"),
-    failure("failed to quantize", "error", "the model could not be quantized", "main: failed to quantize model from 'a'",
-            task="quantize"),
-    failure(": failed to eval|: failed to decode|llama_decode() failed", "error", "a batch could not be evaluated",
-            "perplexity : failed to decode", regex=r": failed to (?:eval|decode)\b(?!, ret = 1| the batch)|llama_decode\(\) failed"),
-)
 # fmt: on
 
-ENGINE = Engine("llama.cpp", (*_START, *_LOAD, *_WORK, *_QUANTIZE, *_TOKENS, *_FAILURES))
+PROGRESS = (*_START, *_LOAD, *_WORK, *_QUANTIZE, *_TOKENS)

@@ -166,11 +166,14 @@ def _start_of_job(descriptor: int, birth: float, appends: bool) -> int:
         return file.st_size
     start = max(file.st_size - _LONGEST_SEARCH, 0)
     analysis = Analysis()
-    analysis.scanner.skip_to(start)
-    while (position := analysis.scanner.position) < file.st_size and (data := os.pread(descriptor, BLOCK, position)):
+    analysis.skip_to(start)
+    while (position := analysis.position) < file.st_size and (data := os.pread(descriptor, BLOCK, position)):
         analysis.read(data)
     last = analysis.steps[-1]
-    over = last.finished or last.deaths or last.shut_down or any(not seen.failure.lasting for seen in last.failures)
-    if appends and over and not last.ready and last.task != "generate":
-        return analysis.scanner.position
-    return last.log_start if last.number > 1 else 0 if not (start and appends) else start
+    signs = last.signs
+    over = signs.finished or signs.deaths or signs.shut_down or any(not seen.lasting for seen in signs.failures)
+    if appends and over and not last.ready and not last.task.converses:
+        return analysis.position
+    if last.number > 1:
+        return last.transcript.start
+    return start if appends else 0

@@ -1,0 +1,29 @@
+"""A step's alerts: those that stand, and those that have passed."""
+
+from msgspec import field
+from msgspec.structs import replace
+
+from modeltop.core.codec import State
+from modeltop.core.names import AlertKind
+from modeltop.core.snapshot import Alert
+
+MOST_ALERTS = 100
+
+
+class Alerts(State):
+    """`count` is how many were ever raised, and `kept` has the newest of them."""
+
+    kept: list[Alert] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, t: float | None, kind: AlertKind, text: str) -> None:
+        """Raises an alert, unless one of this kind stands."""
+        if not any(alert.kind == kind and alert.active for alert in self.kept):
+            self.kept = [*self.kept[1 - MOST_ALERTS :], Alert(t, kind, text)]
+            self.count += 1
+
+    def calm(self, *kinds: AlertKind) -> None:
+        """Marks the alerts of these kinds as passed."""
+        for index, alert in enumerate(self.kept):
+            if alert.active and alert.kind in kinds:
+                self.kept[index] = replace(alert, active=False)

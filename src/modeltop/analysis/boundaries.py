@@ -1,0 +1,85 @@
+"""Tells where one job ends and the next begins, in output that holds several."""
+
+from modeltop.analysis.step import Step
+from modeltop.core import events as e
+from modeltop.core.facts import ProcessStarted
+from modeltop.core.text import file_name
+from modeltop.engines import identify
+
+_MAY_START_A_JOB = (e.Began, e.ModelOpened, e.WorkBegan, e.Chunk, e.TensorBegan, e.Mark, e.Failure)
+
+
+def is_another_jobs_line(step: Step, found: e.Found) -> bool:
+    """Whether this line belongs to a later job than `step`. A server's reloads do not."""
+    event = found.event
+    if not isinstance(event, _MAY_START_A_JOB) or not step.is_job:
+        return False
+    if isinstance(event, e.Failure):
+        return _is_a_later_refusal(step, event, found)
+    if step.alive:
+        return isinstance(event, e.Began) and _starts_again_while_alive(step, event)
+    if isinstance(event, e.Began | e.ModelOpened):
+        return _starts_again(step, event, found)
+    is_late_output = step.process is not None and step.transcript.is_silent and not step.progress.announced
+    return not is_late_output and _works_again(step, found)
+
+
+def _is_a_later_refusal(step: Step, failure: e.Failure, found: e.Found) -> bool:
+    """A job whose arguments are refused prints nothing else."""
+    refused = failure.cause in ("bad_arguments", "missing_file") and found.engine is not None
+    return refused and step.signs.finished is not None and not step.transcript.quoting and not step.alive
+
+
+def _starts_again_while_alive(step: Step, began: e.Began) -> bool:
+    """The lines so far were then those of a job that was too brief to be seen."""
+    if step.task.serves:
+        return False
+    repeated = began.marker in step.transcript.openers
+    return bool(step.signs.failures) or (repeated and step.signs.finished is not None)
+
+
+def _starts_again(step: Step, event: e.Began | e.ModelOpened, found: e.Found) -> bool:
+    if found.engine != step.engine_name and not step.engine.is_library:
+        return found.engine is not None and not step.engine.uses_libraries
+    if isinstance(event, e.ModelOpened) and _may_reload(step):
+        return False
+    if step.process and step.transcript.is_silent and not step.signs.failures:
+        return False  # its process has gone before its first lines were read
+    has_worked = step.progress.begun and not _may_reload(step)
+    if has_worked or step.was_ready:
+        return True
+    if isinstance(event, e.ModelOpened):
+        return step.transcript.opened_model and (step.signs.show_trouble or step.exit is not None)
+    return event.marker in step.transcript.openers or step.signs.show_trouble
+
+
+def _works_again(step: Step, found: e.Found) -> bool:
+    """A quiet build's first telling line may be one of its work."""
+    match found.event:
+        case e.WorkBegan():
+            may_announce_again = step.task.converses or _may_reload(step) or step.transcript.quoting
+            return step.progress.announced and not may_announce_again
+        case e.Chunk(number=1):
+            return step.task.has_scores()
+        case e.TensorBegan(number=1):
+            return bool(step.progress.done) and not step.transcript.quoting
+        case e.LOADED:
+            return step.signs.finished is not None and not step.task.converses and found.task is not None
+    return False
+
+
+def _may_reload(step: Step) -> bool:
+    return step.task.serves or (step.task.loads_repeatedly and step.signs.finished is None)
+
+
+def is_another_jobs_process(step: Step, process: ProcessStarted) -> bool:
+    """Whether a new process is not the author of `step`, whose lines may have come just before it was noticed."""
+    if step.process:
+        return True
+    if not step.is_job:
+        return False
+    invocation = identify(process.command, process.environment)
+    is_older = (step.timing.began_at or 0) < process.began
+    other_task = step.task.name and invocation.task and step.task.name != invocation.task
+    other_model = step.model.path and invocation.model and file_name(step.model.path) != file_name(invocation.model)
+    return bool(is_older or other_task or (other_model and not step.task.serves))

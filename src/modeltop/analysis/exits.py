@@ -1,0 +1,74 @@
+"""How a step's process ended, from the surest source there is: the kernel, the shell's message, or a status."""
+
+from typing import NamedTuple
+
+from modeltop.analysis.signs import SeenDeath
+from modeltop.analysis.step import Step
+from modeltop.core.facts import Ended, ProcessExited
+from modeltop.core.snapshot import Evidence
+from modeltop.core.units import signal_name, signal_number
+
+CRASHES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGBUS", "SIGFPE", "SIGTRAP", "SIGSYS")
+REQUESTS_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_STATUSES_OF_SIGNALS = range(129, 160)
+
+
+class Exit(NamedTuple):
+    """How the model process ended. It `died` where a signal ended it, and the kernel told it `first_hand` or not."""
+
+    code: int | None = None
+    signal: str | None = None
+    died: bool = False
+    first_hand: bool = False
+    evidence: tuple[Evidence, ...] = ()
+
+
+def exit_of(step: Step, ended: Ended | None, recorded: bool) -> Exit:
+    """How the step ended. `ended` is the whole command's end, where that speaks for this step."""
+    told = step.exit
+    if told and told.signal:
+        said = Evidence(f"the model process was ended by {told.signal}")
+        return Exit(signal=told.signal, died=True, first_hand=True, evidence=(said,))
+    if told and told.code is not None:
+        said = Evidence(f"the model process exited with status {told.code}")
+        return Exit(told.code, first_hand=True, evidence=(said,) if told.code else ())
+    for death in step.signs.deaths:
+        if _is_the_jobs(death, step, recorded):
+            return Exit(signal=death.signal, died=True, evidence=(death.line,))
+    if not step.signs.finished and (bad := _bad_end_around(step, ended)):
+        return bad
+    if ended and ended.code == 0 and (not step.is_job or (ended.direct and not step.process)):
+        return Exit(0)
+    return Exit()
+
+
+def _bad_end_around(step: Step, ended: Ended | None) -> Exit | None:
+    if ended and ended.signal:
+        return Exit(signal=ended.signal, died=True, evidence=(Evidence(f"the command was ended by {ended.signal}"),))
+    if ended and ended.code:
+        return _from_status(ended.code, Evidence(f"the command exited with status {ended.code}"))
+    if step.signs.status and step.signs.status.code:
+        return _from_status(step.signs.status.code, step.signs.status.line)
+    return None
+
+
+def _from_status(code: int, said: Evidence) -> Exit:
+    if code in _STATUSES_OF_SIGNALS:  # how a shell passes on a death by signal
+        return Exit(code, signal_name(code - 128), died=True, evidence=(said,))
+    return Exit(code, evidence=(said,))
+
+
+def _is_the_jobs(death: SeenDeath, step: Step, recorded: bool) -> bool:
+    """Scripts also end their own helpers, and their shell reports that in the same words."""
+    if death.pid and step.process:
+        return death.pid in (step.process.pid, *step.process.wrappers)
+    if step.signs.finished:
+        return death.signal in CRASHES
+    if not step.is_job:
+        return death.signal not in REQUESTS_TO_END and bool(death.pid or not recorded)
+    return True
+
+
+def shell_status(end: Ended | ProcessExited) -> int | None:
+    """The status as a shell would give it."""
+    return 128 + (signal_number(end.signal) or 0) if end.signal else end.code

@@ -1,0 +1,62 @@
+"""Says how a whole run ended, from the verdicts of its steps and the end of the command around them."""
+
+from collections.abc import Sequence
+
+from modeltop.analysis.exits import shell_status
+from modeltop.analysis.step import Step
+from modeltop.core.facts import Ended
+from modeltop.core.names import Stopper
+from modeltop.core.snapshot import Evidence, Verdict
+from modeltop.core.text import file_name
+
+_MOST_FORGIVEN_SHOWN = 5
+_STATUSES_OF_A_STOPPED_SERVER = (130, 143)
+
+
+def judge_run(
+    steps: Sequence[Step], verdicts: Sequence[Verdict], ended: Ended, wrapped: bool, stopped_by: Stopper | None
+) -> Verdict:
+    """A step that did not succeed decides, unless a later one repeats it and does. A `wrapped` run is a script's."""
+    standing: list[Verdict] = []
+    forgiven: list[Evidence] = []
+    for number, (step, verdict) in enumerate(zip(steps, verdicts, strict=True), 1):
+        if verdict.outcome == "succeeded":
+            continue
+        later = zip(steps[number:], verdicts[number:], strict=True)
+        if any(end.outcome == "succeeded" and _repeats(again, step) for again, end in later):
+            forgiven.append(Evidence(f"step {number} was done again after this: {verdict.summary}"))
+        else:
+            lead = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""
+            standing.append(verdict._replace(summary=lead + verdict.summary))
+
+    failed = [verdict for verdict in standing if verdict.outcome == "failed"]
+    verdict = (failed or standing or [verdicts[-1]])[0]
+    status_is_unexplained = bool(shell_status(ended)) and steps[-1].exit is None
+    if not standing and verdict.stopped_by is None and (wrapped or status_is_unexplained):
+        verdict = _after_the_last_job(verdict, ended, stopped_by, steps[-1])
+    evidence = (*verdict.evidence, *forgiven[-_MOST_FORGIVEN_SHOWN:])
+    return verdict._replace(exit_code=shell_status(ended), evidence=evidence)
+
+
+def _repeats(later: Step, step: Step) -> bool:
+    models = {file_name(one.model.path) for one in (later, step) if one.model.path}
+    return len(models) <= 1 and later.task.repeats(step.task)
+
+
+def _after_the_last_job(verdict: Verdict, ended: Ended, stopped_by: Stopper | None, last: Step) -> Verdict:
+    """Every model job succeeded, but the script around them may not have got to its end."""
+    code = shell_status(ended)
+    if stopped_by == "guard":
+        summary = "Stopped by the guard, between model jobs."
+        return Verdict("failed", summary, "out_of_memory", "certain", stopped_by="guard")
+    if stopped_by:
+        return Verdict("interrupted", "You stopped it between model jobs.", None, "certain", stopped_by="user")
+    if ended.how != "finished":
+        return Verdict("incomplete", "Its model jobs so far succeeded, but the record stops before the command's end.")
+    if code and not (last.was_ready and code in _STATUSES_OF_A_STOPPED_SERVER):
+        summary = f"Its model jobs succeeded, but the command around them ended with status {code}."
+        return Verdict("failed", summary, "error", "certain", verdict.evidence)
+    if code is None:
+        summary = f"{verdict.summary} The exit status of the command around it is not known."
+        return verdict._replace(summary=summary, certainty="likely")
+    return verdict

@@ -1,0 +1,82 @@
+"""What a step's output has shown about how it is going to end. The verdict weighs these."""
+
+from msgspec import field
+
+from modeltop.core import events as e
+from modeltop.core.codec import State, Value
+from modeltop.core.names import VAGUE_CAUSES, Cause, ClueKind
+from modeltop.core.snapshot import Evidence
+from modeltop.core.text import mask_secrets, one_line
+
+MOST_SIGNS = 12
+
+
+def evidence_of(found: e.Found) -> Evidence:
+    """The line of an event, fit to be shown."""
+    return Evidence(one_line(mask_secrets(found.text), 300).strip("|> "), found.offset)
+
+
+class SeenFailure(Value, frozen=True):
+    """An error in the log. It is `doubtful` where a model may have written it."""
+
+    cause: Cause
+    what: str
+    line: Evidence
+    advice: str | None = None
+    lasting: bool = False
+    seen_at: float | None = None
+    doubtful: bool = False
+
+    @classmethod
+    def of(cls, failure: e.Failure, found: e.Found, now: float | None, doubtful: bool = False) -> "SeenFailure":
+        """From its event."""
+        what = one_line(mask_secrets(failure.what), 300)
+        return cls(failure.cause, what, evidence_of(found), failure.advice, failure.lasting, now, doubtful)
+
+
+class SeenDeath(Value, frozen=True):
+    """A line that says that some process died."""
+
+    signal: str | None
+    pid: int | None
+    line: Evidence
+
+
+class SeenStatus(Value, frozen=True):
+    """An exit status that a wrapper printed."""
+
+    code: int
+    line: Evidence
+
+
+class Signs(State):
+    """`finished` is the line that closed the work. A server has `shut_down` where it said that it was leaving."""
+
+    finished: Evidence | None = None
+    shut_down: bool = False
+    failures: list[SeenFailure] = field(default_factory=list)
+    deaths: list[SeenDeath] = field(default_factory=list)
+    status: SeenStatus | None = None
+    clues: dict[ClueKind, Evidence] = field(default_factory=dict)
+
+    @property
+    def show_trouble(self) -> bool:
+        """Whether an error or a death stands."""
+        return bool(self.failures or self.deaths)
+
+
+def has_room_for(cause: Cause, failures: list[SeenFailure]) -> bool:
+    """Whether one more failure is worth keeping. The first that names a cause always is."""
+    return len(failures) < MOST_SIGNS or (cause not in VAGUE_CAUSES and all(seen.cause != cause for seen in failures))
+
+
+def most_telling(failures: list[SeenFailure]) -> SeenFailure | None:
+    """The first that names a cause, else the very first if it has advice, else the first crash, else the first."""
+    for seen in failures:
+        if seen.cause not in VAGUE_CAUSES:
+            return seen
+    if not failures:
+        return None
+    if failures[0].advice:
+        return failures[0]
+    return next((seen for seen in failures if seen.cause == "crash"), failures[0])

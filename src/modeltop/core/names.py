@@ -1,0 +1,48 @@
+"""The words that decisions are made on. mypy checks them, and most of them are public values in the JSON."""
+
+from typing import Literal, get_args
+
+TaskName = Literal["imatrix", "perplexity", "kld", "quantize", "serve", "generate", "bench"]
+Phase = Literal["starting", "loading", "computing", "serving", "done"]
+Outcome = Literal["running", "ready", "succeeded", "failed", "interrupted", "incomplete", "unknown"]
+Certainty = Literal["certain", "likely"]
+Cause = Literal[
+    "out_of_memory",
+    "gpu_out_of_memory",
+    "killed",
+    "non_finite",
+    "bad_model_file",
+    "bad_input_file",
+    "missing_file",
+    "unsupported_model",
+    "too_few_tokens",
+    "missing_imatrix",
+    "output_failed",
+    "bad_arguments",
+    "timeout",
+    "crash",
+    "error",
+]
+AlertKind = Literal["will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low"]
+LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
+Unit = Literal["chunks", "tensors", "tokens", "layers"]
+BufferKind = Literal["weights", "KV", "compute"]
+Stopper = Literal["user", "guard"]
+# How a recording ended. It is `lost` where it just stops.
+RunEnding = Literal["finished", "detached", "machine_down", "lost"]
+# What may be impossible to measure: the run's share of memory, the load's progress, the job's output, or the GPUs.
+Figure = Literal["share", "load", "log", "gpu"]
+# What the third panel shows.
+PanelKind = Literal["perplexity", "divergence", "quantize", "tokens"]
+ClueKind = Literal[
+    "first_victim",  # the program asked to be the first that the kernel kills for memory
+    "costly_load",  # it warned that its weights will take more memory than usual
+    "oom_killed",  # something says that a process was killed for memory
+    "last_error",  # the newest line that looks like an error
+]
+
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+ALERT_KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
+LIVE_OUTCOMES: tuple[Outcome, ...] = ("running", "ready")
+# These say that something went wrong, but not what.
+VAGUE_CAUSES: tuple[Cause, ...] = ("crash", "error")

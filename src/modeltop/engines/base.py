@@ -1,0 +1,65 @@
+"""What every engine has: its patterns, its way of reading a command, its quirks and its advice."""
+
+from collections.abc import Collection
+from typing import ClassVar, NamedTuple
+
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.names import Cause, ClueKind
+from modeltop.logs.pattern import Pattern
+
+
+class Situation(NamedTuple):
+    """How a job stood when it failed, as far as an engine's advice depends on it."""
+
+    loaded: bool
+    weights_placed: bool  # the weights had found room, though the load may not have been over
+    layers_offloaded: int | None
+    invocation: Invocation | None
+    clues: Collection[ClueKind]
+
+
+class Engine:
+    """A program that runs models. This class itself stands for any program that is not known."""
+
+    name: ClassVar[str | None] = None
+    patterns: ClassVar[tuple[Pattern, ...]] = ()
+    # A regex for the names of its own variables that are worth storing with a run.
+    variables: ClassVar[str | None] = None
+
+    # How its log is to be read.
+    is_library: ClassVar[bool] = False  # other programs are built on it, and print its lines too
+    uses_libraries: ClassVar[bool] = True  # if not, a library's line in its log was written by its model
+    announces_loads: ClassVar[bool] = False  # only its own word starts a load: it opens models for other reasons too
+    counter_ends_load: ClassVar[bool] = False  # nothing but a full counter says that its load is over
+    prints_running_ppl: ClassVar[bool] = True
+    status_tells_success: ClassVar[bool] = True  # if not, it may exit 0 after an error
+
+    # How its process behaves.
+    runs_one_gguf: ClassVar[bool] = False  # the one that its command names, all of which ends up in memory
+    starts_programs: ClassVar[bool] = True  # even where it is no server
+    always_offloads: ClassVar[bool] = False
+    closes_loaded_model: ClassVar[bool] = False
+    rereads_model: ClassVar[bool] = False  # so having read all of it does not mean that the load is over
+
+    # The flags that advice names.
+    context_flag: ClassVar[str] = "-c"
+    gpu_layers_flag: ClassVar[str | None] = None
+    no_mapping_flag: ClassVar[str | None] = None
+
+    def read_command(self, line: CommandLine) -> Invocation | None:
+        """What the command means, if it starts one of this engine's programs."""
+        return None
+
+    def job_variables(self, invocation: Invocation, named: Collection[str]) -> dict[str, str]:
+        """What to add to a launched job's environment. `named` holds the variables that the user has set."""
+        return {}
+
+    def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
+        """What to try, where this engine knows better than the usual advice."""
+        return None
+
+
+def fewer_layers(situation: Situation, flag: str) -> str:
+    """Such as "put fewer than 33 layers on the GPU (-ngl)"."""
+    than = f"than {situation.layers_offloaded} " if situation.layers_offloaded else ""
+    return f"put fewer {than}layers on the GPU ({flag})"

@@ -1,0 +1,152 @@
+"""llama.cpp's programs, and what their flags mean."""
+
+import re
+from collections.abc import Sequence
+
+from modeltop.core.invocation import Buffers, CommandLine, Continuation, Invocation
+from modeltop.core.names import TaskName
+from modeltop.core.text import file_name
+
+_TOOLS: dict[str, TaskName | None] = {
+    "imatrix": "imatrix",
+    "perplexity": "perplexity",
+    "quantize": "quantize",
+    "server": "serve",
+    "serve": "serve",
+    "cli": "generate",
+    "main": "generate",
+    "completion": "generate",
+    "run": "generate",
+    "simple": "generate",
+    "mtmd-cli": "generate",
+    "bench": "bench",
+    "batched-bench": "bench",
+    "sweep-bench": "bench",
+    "embedding": None,
+}
+_SCORING_TASKS = ("imatrix", "perplexity", "kld")
+_SCORING_CONTEXT = 512
+_FLAGS_WITHOUT_PPL = ("--hellaswag", "--winogrande", "--multiple-choice", "--no-ppl", "--show-statistics")
+_OUTPUT_FLAGS = ("-o", "--output", "--output-file")
+_FIRST_CHUNK_FLAGS = ("--chunk", "--from-chunk")
+_REPLACED_ON_RESUME = {*_OUTPUT_FLAGS, *_FIRST_CHUNK_FLAGS, "--in-file", "--chunks"}
+_QUANTIZE_VALUE_FLAGS = {
+    "--imatrix", "--include-weights", "--exclude-weights", "--output-tensor-type", "--token-embedding-type",
+    "--tensor-type", "--tensor-type-file", "--prune-layers", "--override-kv", "--custom-q", "--repack-pattern",
+}  # fmt: skip
+
+
+def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
+    """What the command means, if it starts one of llama.cpp's tools."""
+    if line.program == "llama" and line.subcommand in _TOOLS:
+        tool, line = line.arguments[0], line._replace(arguments=line.arguments[1:])
+    else:
+        tool = re.sub(r"^(ik[-_])?llama-", "", line.program)
+        # Old builds had names as common as `main` and `server`, which only a model file tells from other programs.
+        if tool not in _TOOLS or (tool == line.program and not any(word.endswith(".gguf") for word in line.arguments)):
+            return None
+    task = "kld" if tool == "perplexity" and line.has("--kl-divergence") else _TOOLS[tool]
+    invocation = _with_common_flags(Invocation(line, engine, task))
+    if task == "quantize":
+        return _with_quantize_flags(invocation)
+    return _with_scoring_flags(invocation) if task in _SCORING_TASKS else invocation
+
+
+def _with_common_flags(invocation: Invocation) -> Invocation:
+    line = invocation.line
+    model = line.value("-m", "--model", variable="LLAMA_ARG_MODEL") or None
+    copies_model = line.has("--no-mmap", "--direct-io", "-dio", "--mlock")
+    return invocation._replace(
+        model=model,
+        model_can_be_checked=not (invocation.task == "bench" and "," in (model or "")),
+        downloads_model=line.has("-hf", "--hf-repo", "-mu", "--model-url"),
+        maps_model=not copies_model and (line.value("--load-mode") or "auto") in ("auto", "mmap"),
+        uses_gpu=line.number("-ngl", "--n-gpu-layers", "--gpu-layers") != 0,
+        uses_other_machines=line.has("--rpc"),
+        buffers=_buffers(line, _SCORING_CONTEXT if invocation.task in _SCORING_TASKS else None),
+        text=line.value("-f", "--file"),
+    )
+
+
+def _buffers(line: CommandLine, usual_context: int | None) -> Buffers:
+    context = line.number("-c", "--ctx-size", "--ctx", variable="LLAMA_ARG_CTX_SIZE")
+    batch = max(line.number("-b", "--batch-size", variable="LLAMA_ARG_BATCH") or 2048, 1)
+    micro_batch = max(line.number("-ub", "--ubatch-size", variable="LLAMA_ARG_UBATCH") or 512, 1)
+    cache_types = line.value("-ctk", "--cache-type-k"), line.value("-ctv", "--cache-type-v")
+    return Buffers(usual_context if context is None else context, batch, min(micro_batch, batch), cache_types)
+
+
+def _with_scoring_flags(invocation: Invocation) -> Invocation:
+    line, task = invocation.line, invocation.task
+    prints_ppl, limit = not line.has(*_FLAGS_WITHOUT_PPL), line.number("--chunks") or 0
+    first_chunk = max(line.number(*_FIRST_CHUNK_FLAGS) or 0, 0)
+    imatrices = tuple(path for value in line.values("--in-file") for path in value.split(","))
+    has_input = invocation.text is not None or bool(imatrices) or line.has("-p", "-bf")
+    context = invocation.buffers.context if invocation.buffers else None
+    cuts_text = task == "imatrix" or (task == "perplexity" and prints_ppl)
+    invocation = invocation._replace(
+        prints_ppl=prints_ppl,
+        first_chunk=first_chunk,
+        chunk_limit=limit if limit > 0 else None,
+        imatrices=imatrices,
+        kld_base=line.value("--kl-divergence-base", "--save-all-logits"),
+        lacks_text=prints_ppl and task != "kld" and not has_input,
+        tokens_needed=(first_chunk + 2) * context if cuts_text and context else None,
+        resumed=_resumed if task == "imatrix" else None,
+    )
+    return invocation._replace(outputs=_scoring_outputs(invocation))
+
+
+def _scoring_outputs(invocation: Invocation) -> tuple[str, ...]:
+    line = invocation.line
+    if line.has("--dry-run", "--show-statistics"):
+        return ()
+    if invocation.task == "imatrix":
+        named = line.value(*_OUTPUT_FLAGS)
+        return (named,) if named else ("imatrix.gguf", "imatrix.dat")
+    if invocation.task == "perplexity" and invocation.kld_base and invocation.prints_ppl:
+        return (invocation.kld_base,)
+    return ()
+
+
+def _resumed(command: Sequence[str], onward: Continuation) -> list[str]:
+    kept, words = [], iter(command)
+    for word in words:
+        if word in _REPLACED_ON_RESUME:
+            next(words, None)  # its value
+        elif word.partition("=")[0] not in _REPLACED_ON_RESUME:
+            kept.append(word)
+    kept += ["--in-file", onward.saved, "--chunk", str(onward.first_chunk)]
+    if onward.chunk_limit is not None:
+        kept += ["--chunks", str(onward.chunk_limit)]
+    return [*kept, "-o", onward.output]
+
+
+def _with_quantize_flags(invocation: Invocation) -> Invocation:
+    """After its flags it takes INPUT [OUTPUT] TYPE [THREADS]."""
+    line = invocation.line
+    words = list(line.arguments)
+    while words and words[0].startswith("-"):
+        takes_value = words[0] in _QUANTIZE_VALUE_FLAGS or words[0].endswith("-type")
+        del words[: 2 if takes_value else 1]
+    imatrix, is_dry_run = line.value("--imatrix"), line.has("--dry-run")
+    return invocation._replace(
+        model=words[0] if words else None,
+        quant_type=next((word.upper() for word in words[1:3] if _is_quant_type(word)), None),
+        imatrices=(imatrix,) if imatrix else (),
+        overrides_types=line.has("--tensor-type", "--tensor-type-file", "--custom-q", "--prune-layers"),
+        is_dry_run=is_dry_run,
+        outputs=() if is_dry_run or len(words) < 2 else (_quantize_output(words[0], words[1]),),
+        splits_output=line.has("--keep-split"),
+    )
+
+
+def _quantize_output(source: str, second_word: str) -> str:
+    if not _is_quant_type(second_word):
+        return second_word
+    folder = source.removesuffix(file_name(source))
+    return f"{folder}ggml-model-{second_word.upper()}.gguf"
+
+
+def _is_quant_type(word: str) -> bool:
+    return bool(re.fullmatch(r"(?i)\d+|copy|b?f\d\d|(?:[it]?q|mxfp|nvfp)\d\w*", word))

@@ -1,0 +1,201 @@
+"""What every task has: its traits, what it does with events and facts, and what it says. A task overrides these."""
+
+from typing import BinaryIO, ClassVar, Protocol
+
+from msgspec import field
+
+from modeltop.core import events as e
+from modeltop.core import facts as f
+from modeltop.core.codec import State
+from modeltop.core.invocation import Invocation
+from modeltop.core.names import Cause, PanelKind, TaskName, Unit
+from modeltop.core.snapshot import ModelInfo, StepSnapshot, Throughput
+from modeltop.core.units import duration
+from modeltop.tasks.inspection import Inspection
+from modeltop.tasks.progress import Progress
+
+_MOST_SPEEDS = 256
+
+
+class StepAccess(Protocol):
+    """The part of its step that a task may see and change. `analysis/step.py` explains each member."""
+
+    model: ModelInfo
+    progress: Progress
+    process: f.ProcessStarted | None
+    inputs: f.InputsRead | None
+    output: f.OutputChecked | None
+
+    @property
+    def invocation(self) -> Invocation | None: ...
+    @property
+    def ready(self) -> bool: ...
+    @property
+    def was_ready(self) -> bool: ...
+    def begin_work(self, now: float | None) -> None: ...
+    def count(self, unit: Unit, total: int | None, now: float | None) -> None: ...
+    def survive(self, now: float | None) -> None: ...
+    def become_ready(self, now: float | None) -> None: ...
+    def fail(self, failure: e.Failure, found: e.Found, now: float | None) -> None: ...
+
+
+class Speeds(State):
+    """The newest tokens a second, and the history of generation's."""
+
+    prompt: float | None = None
+    generation: float | None = None
+    history: list[float] = field(default_factory=list)
+
+    def add(self, speed: e.Speed) -> None:
+        """Takes the rates that a line gives, and keeps those that it does not."""
+        self.prompt = speed.prompt or self.prompt
+        self.generation = speed.generation or self.generation
+        if speed.generation:
+            self.history.append(speed.generation)
+            del self.history[:-_MOST_SPEEDS]
+
+    def closing_words(self, seconds: float | None) -> str:
+        """The sentence of success for a task whose result is its speed."""
+        speed = f": it generated {self.generation:g} tokens a second" if self.generation else ""
+        return f"Finished{took(seconds)}{speed}."
+
+
+class Task(State, tag_field="task"):
+    """A kind of work. The class has its traits, and an instance holds what one step has done of it."""
+
+    name: ClassVar[TaskName | None]
+    panel: ClassVar[PanelKind]
+    activity: ClassVar[str] = ""  # continues "no PPL: this is ..."
+
+    loads_model: ClassVar[bool] = True  # whole, before its work
+    loads_repeatedly: ClassVar[bool] = False  # so a new load, or a summary of times, does not end the job
+    serves: ClassVar[bool] = False
+    generates_text: ClassVar[bool] = False  # so its output may hold anything at all
+    converses: ClassVar[bool] = False  # it may finish one reply, wait, and begin another
+    scores_chunks: ClassVar[bool] = False
+    scored_share: ClassVar[float] = 0.0  # of a chunk's tokens, those whose logits are kept
+    only_prints_result: ClassVar[bool] = False  # so an exit status of 0 proves nothing by itself
+    saves_as_it_goes: ClassVar[bool] = False  # so a whole output file does not show that it got to the end
+    has_steady_pace: ClassVar[bool] = True
+
+    speeds: Speeds = field(default_factory=Speeds)
+
+    # As the job runs.
+
+    def inherit(self, earlier: "Task") -> None:
+        """Keeps what was gathered while the step was taken for another task."""
+        self.speeds = earlier.speeds
+
+    def forget_output(self) -> None:
+        """Drops the figures that it took from the job's output, which has turned out not to be the job's alone."""
+
+    def has_scores(self) -> bool:
+        """Whether any chunk has been scored."""
+        return False
+
+    def gives_way_to(self, name: TaskName) -> bool:
+        """Whether a line of that task shows that the log was wrongly taken for this one."""
+        return False
+
+    def take_command(self, invocation: Invocation) -> None:
+        """Learns what it can from the job's command."""
+
+    def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        """Takes in an event about the work. One that means nothing to this task is ignored."""
+        match found.event:
+            case e.WorkBegan() as work:
+                self.announce(step, work, now)
+            case e.PassTime(seconds):
+                step.begin_work(now)
+                step.progress.pass_seconds = seconds
+            case e.Advanced(done, total, unit):
+                step.count(unit, total, now)
+                step.progress.move_to(done, now)
+            case e.Speed() as speed if found.engine:  # with no engine it is only a row of numbers
+                self.speeds.add(speed)
+
+    def announce(self, step: StepAccess, work: e.WorkBegan, now: float | None) -> None:
+        """Begins the work that the log has announced. Announced again, it counts from the start."""
+        progress = step.progress
+        if progress.announced:
+            progress.done, progress.rate.marks = None, []
+        step.begin_work(now)
+        progress.announced, progress.total, progress.unit, progress.per_pass = (
+            True,
+            work.total,
+            work.unit,
+            work.per_pass,
+        )
+        reports_progress = step.invocation is None or step.invocation.prints_ppl
+        if work.total and progress.done is None and reports_progress:
+            progress.done = 0
+
+    def take_fact(self, step: StepAccess, fact: f.ProcessFact, now: float) -> None:
+        """Takes in what the recorder found in the job's output file."""
+
+    def is_finished_by_timings(self, progress: Progress) -> bool:
+        """Whether a closing summary of times, with no error before it, means that the work is done."""
+        return progress.total is None or (progress.done or 0) >= progress.total
+
+    # What to show and say.
+
+    def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
+        """The snapshot, with this task's figures filled in."""
+        speeds = self.speeds
+        return shown._replace(
+            progress=step.progress.pace(now),
+            throughput=Throughput(None, speeds.prompt, speeds.generation, tuple(speeds.history)),
+        )
+
+    def truncation(self) -> str | None:
+        """What it has left out to stay within a limit, if anything."""
+        return None
+
+    def readiness(self) -> str:
+        """The verdict's sentence while it is ready for requests."""
+        return "Ready."
+
+    def success(self, step: StepAccess, seconds: float | None) -> str:
+        """The verdict's sentence where all went well."""
+        return f"Finished{took(seconds)}."
+
+    def advise(self, cause: Cause, usual: list[str]) -> list[str]:
+        """What to try after a failure. `usual` is what would be said of any task."""
+        return usual
+
+    def resume_advice(self, step: StepAccess, cause: Cause | None) -> list[str]:
+        """How to go on from where an unfinished job had got to."""
+        return []
+
+    def failed_at_named_place(self) -> bool:
+        """Whether its failure's own words say where in the work it came."""
+        return False
+
+    def repeats(self, earlier: "Task") -> bool:
+        """Whether this, on the same model, is a second try at that."""
+        return type(self) is type(earlier)
+
+    # The job's files.
+
+    @classmethod
+    def check_inputs(cls, inspection: Inspection) -> None:
+        """Looks at the files that this task reads, beside the model and the text."""
+
+    @classmethod
+    def output_size(cls, inspection: Inspection) -> int | None:
+        """About how large its output file is going to be."""
+        return None
+
+    @classmethod
+    def check_output(cls, file: BinaryIO) -> None:
+        """Raises DamagedFile where the file that the job left is not whole."""
+
+    @classmethod
+    def read_save(cls, pid: int, path: str, file: BinaryIO) -> f.ProcessFact | None:
+        """What a save holds, for a task that `saves_as_it_goes`. Raises DamagedFile where it is half-written."""
+        return None
+
+
+def took(seconds: float | None) -> str:
+    """Such as " in 28 s", or nothing where the time is not known."""
+    return f" in {duration(seconds)}" if seconds else ""

@@ -1,0 +1,16 @@
+"""Generating text, from one prompt or in a chat."""
+
+from modeltop.tasks.base import StepAccess, Task
+
+
+class Generate(Task, tag="generate"):
+    """All that it leaves is its speed."""
+
+    name = "generate"
+    panel = "tokens"
+    activity = "text generation"
+    generates_text = True
+    converses = True
+
+    def success(self, step: StepAccess, seconds: float | None) -> str:
+        return self.speeds.closing_words(seconds)

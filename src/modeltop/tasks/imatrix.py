@@ -1,0 +1,181 @@
+"""Collecting an importance matrix. It is saved every few chunks, so an interrupted job can be resumed."""
+
+import re
+import shlex
+from typing import BinaryIO, NamedTuple
+
+from msgspec import field
+from msgspec.structs import replace
+
+from modeltop.core import events as e
+from modeltop.core import facts as f
+from modeltop.core.invocation import Continuation, Invocation
+from modeltop.core.names import Cause
+from modeltop.core.snapshot import Saves, StepSnapshot
+from modeltop.core.text import MASK, file_name, one_line
+from modeltop.gguf.imatrix import read_imatrix
+from modeltop.tasks.base import StepAccess
+from modeltop.tasks.inspection import Inspection
+from modeltop.tasks.progress import Progress
+from modeltop.tasks.scoring import Scoring
+
+_MOST_SAVES = 256
+_USUAL_CONTEXT = 512
+# After these, going on would only meet the same trouble.
+_NOT_WORTH_RESUMING: tuple[Cause, ...] = ("non_finite", "output_failed")
+
+
+class Resume(NamedTuple):
+    """The command that carries a job on, and what to say of it or of why there is none."""
+
+    command: str | None = None
+    advice: tuple[str, ...] = ()
+
+
+class Imatrix(Scoring, tag="imatrix"):
+    """`claimed_chunks` is what the log says was saved, and `saved` is what was read from the file."""
+
+    name = "imatrix"
+    saves_as_it_goes = True
+    scored_share = 1.0
+
+    path: str | None = None
+    claimed_chunks: int | None = None
+    saved: f.ImatrixRead | None = None
+    experts_seen: list[float] = field(default_factory=list)
+
+    def take_command(self, invocation: Invocation) -> None:
+        if len(invocation.outputs) == 1:
+            self.path = invocation.outputs[0]
+
+    def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        match found.event:
+            case e.Saved(chunks, path):
+                self.claimed_chunks = chunks
+                is_extra_copy = ".at_" in file_name(path)
+                if not self.path and not is_extra_copy:
+                    self.path = one_line(path, 1024)
+            case _:
+                super().take_event(step, found, now)
+
+    def take_fact(self, step: StepAccess, fact: f.ProcessFact, now: float) -> None:
+        if not isinstance(fact, f.ImatrixRead):
+            return
+        self.saved = replace(fact, complete=fact.complete * self._chunks_a_count(step))
+        step.output = None  # this save is whole, whatever became of the one before
+        self.path = self.path or one_line(fact.path, 1024)
+        if fact.experts_seen is not None:
+            self.experts_seen = [*self.experts_seen[1 - _MOST_SAVES :], fact.experts_seen]
+        if not self.curve.points and step.progress.total:  # with no PPL stream, saves are the only sign of progress
+            own_chunks = int(self.saved.complete - self._inherited_chunks(step))
+            step.progress.move_to(min(own_chunks, step.progress.total), now)
+
+    def is_finished_by_timings(self, progress: Progress) -> bool:
+        return True  # it may have printed no chunk at all
+
+    def _chunks_a_count(self, step: StepAccess) -> float:
+        """Old builds, which print no chunk size, count micro-batches in their files."""
+        buffers = step.invocation.buffers if step.invocation else None
+        if step.progress.announced and self.chunk_size is None and buffers and buffers.context:
+            return min(buffers.micro_batch / buffers.context, 1)
+        return 1
+
+    def _inherited_chunks(self, step: StepAccess) -> float:
+        return (step.inputs.inherited_chunks or 0) * self._chunks_a_count(step) if step.inputs else 0
+
+    def _held_chunks(self, step: StepAccess) -> float | None:
+        """The chunks of this job's text that its file holds in full."""
+        if self.saved is None or (step.output and step.output.problem):
+            return None
+        return max(self.saved.complete - self._inherited_chunks(step), 0)
+
+    def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
+        held, done, verdict = self._held_chunks(step), step.progress.done, shown.verdict
+        saved = None if held is None else self.saved
+        safe_chunks = held if step.process else self.claimed_chunks
+        resumable = verdict.outcome not in ("running", "succeeded") and verdict.cause not in _NOT_WORTH_RESUMING
+        saves = Saves(
+            path=self.path,
+            saved=saved.claimed if saved else self.claimed_chunks,
+            complete=saved.complete if saved else None,
+            unsaved=None if done is None else max(done - int(safe_chunks or 0), 0),
+            resume_command=self._resume(step).command if resumable else None,
+            experts_seen=tuple(self.experts_seen),
+            thinnest=tuple((one_line(name, 100), share) for name, share in saved.thinnest) if saved else (),
+        )
+        return super().add_figures(shown, step, now)._replace(imatrix=saves)
+
+    def advise(self, cause: Cause, usual: list[str]) -> list[str]:
+        if cause == "output_failed":
+            return [*usual, "A failed save also destroys the one before it: --save-frequency keeps copies."]
+        chunks = int(self.saved.complete) if self.saved else self.claimed_chunks
+        if cause == "non_finite" and chunks and self.curve.first_nan is None:
+            return [f"The imatrix saved at chunk {chunks}, before the NaN, is still usable.", *usual]
+        return usual
+
+    def resume_advice(self, step: StepAccess, cause: Cause | None) -> list[str]:
+        return [] if cause in _NOT_WORTH_RESUMING else list(self._resume(step).advice)
+
+    def _resume(self, step: StepAccess) -> Resume:
+        held, invocation, process, total = self._held_chunks(step), step.invocation, step.process, step.progress.total
+        if not held or held < 1 or not (self.saved and process and invocation and invocation.resumed):
+            return Resume()
+        if step.inputs and step.inputs.inherited_chunks is None:
+            return Resume(None, ("Its --in-file could not be read, so the chunk to resume from is not known.",))
+        whole, limit = int(held), invocation.chunk_limit
+        fewest_left = 1 if limit else 2  # the program refuses a text with less than two chunks left in it
+        if total is not None and total - whole < fewest_left:
+            return Resume(None, (f"{self.saved.path} holds {whole} of {total} chunks: too few are left to resume.",))
+
+        path = self.saved.path
+        onward = Continuation(path, invocation.first_chunk + whole, limit - whole if limit else None, _next_name(path))
+        command = _for_a_shell(invocation.resumed(process.command, onward), process)
+        advice = [f"The imatrix holds {whole} of this run's chunks in full. Resume with: {command}"]
+        if held != whole or _is_in_mid_pass(whole, step.progress.per_pass, invocation):
+            advice.append("The resume is approximate: the save came in mid-pass, so some sums will be 1 to 3% off.")
+        if MASK in command:
+            advice.append(f"Type the value shown as {MASK} again: it was not stored.")
+        return Resume(command, tuple(advice))
+
+    @classmethod
+    def check_inputs(cls, inspection: Inspection) -> None:
+        earlier = [inspection.read("imatrix", path, read_imatrix) for path in inspection.invocation.imatrices]
+        inspection.inherited_chunks = None if None in earlier else sum(one.complete for one in earlier if one)
+
+    @classmethod
+    def output_size(cls, inspection: Inspection) -> int | None:
+        if inspection.model is None:
+            return None
+        shapes = [tensor.shape for tensor in inspection.model.tensors if len(tensor.shape) > 1]
+        # A float for each column of each matrix, and of each expert.
+        return sum(4 * shape[0] * (shape[2] if len(shape) > 2 else 1) for shape in shapes)
+
+    @classmethod
+    def check_output(cls, file: BinaryIO) -> None:
+        read_imatrix(file)
+
+    @classmethod
+    def read_save(cls, pid: int, path: str, file: BinaryIO) -> f.ImatrixRead:
+        held = read_imatrix(file)
+        return f.ImatrixRead(pid, path, held.claimed, held.complete, held.chunk_size, held.experts_seen, held.thinnest)
+
+
+def _is_in_mid_pass(chunk: int, per_pass: int, invocation: Invocation) -> bool:
+    if (buffers := invocation.buffers) is None:
+        return False
+    takes_several_micro_batches = (buffers.context or _USUAL_CONTEXT) * per_pass > buffers.micro_batch
+    return takes_several_micro_batches and chunk % per_pass != 0
+
+
+def _for_a_shell(words: list[str], process: f.ProcessStarted) -> str:
+    """The command, in the job's own folder and with its variables."""
+    variables = [f"{name}={shlex.quote(value)}" for name, value in process.environment.items()]
+    command = " ".join([*variables, shlex.join(words)])
+    return f"cd {shlex.quote(process.folder)} && {command}" if process.folder else command
+
+
+def _next_name(path: str) -> str:
+    """Such as i.resume1.gguf for i.gguf, and i.resume2.gguf for that."""
+    parts = re.fullmatch(r"(?s)(.*?)(?:\.resume(\d{1,6}))?(\.gguf|\.dat|)", path)
+    assert parts
+    return f"{parts[1]}.resume{int(parts[2] or 0) + 1}{parts[3]}"

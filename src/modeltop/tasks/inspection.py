@@ -1,0 +1,49 @@
+"""A look at a command's files before it runs, which each task adds its own checks to."""
+
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
+
+from modeltop.core.errors import reason
+from modeltop.core.facts import Finding
+from modeltop.core.invocation import Invocation
+from modeltop.core.names import Cause
+from modeltop.gguf.binary import DamagedFile, open_regular
+from modeltop.gguf.model import Model
+
+T = TypeVar("T")
+
+BYTES_A_TOKEN = 4.5  # of ordinary text
+LARGEST_TOY_VOCABULARY = 10_000  # below this a token may be a single byte
+
+
+class Inspection:
+    """What has been found so far. `place` turns a path in the command into one that we can open, or None."""
+
+    def __init__(self, invocation: Invocation, place: Callable[[str], str | None]) -> None:
+        self.invocation, self.place = invocation, place
+        self.findings: list[Finding] = []
+        self.model: Model | None = None
+        self.text_size: int | None = None
+        self.text_id: str | None = None
+        self.inherited_chunks: float | None = 0.0
+
+    def fail(self, cause: Cause, text: str) -> None:
+        """Notes something that is going to make the job fail."""
+        self.findings.append(Finding(text, cause))
+
+    def warn(self, text: str) -> None:
+        """Notes something that may."""
+        self.findings.append(Finding(text))
+
+    def read(self, what: str, path: str, reader: Callable[[BinaryIO], T]) -> T | None:
+        """What the reader makes of one of the job's files. Where it cannot be read, that is noted instead."""
+        if (located := self.place(path)) is None:
+            return None
+        try:
+            with open_regular(located) as file:
+                return reader(file)
+        except OSError as error:
+            self.fail("missing_file", f"the {what} {path} cannot be opened: {reason(error)}")
+        except DamagedFile as error:
+            self.fail("bad_input_file", f"the {what} {path} {error}")
+        return None

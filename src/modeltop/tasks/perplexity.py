@@ -1,0 +1,42 @@
+"""Measuring a model's perplexity on a text, and perhaps saving its logits as the base for a later KLD."""
+
+from typing import BinaryIO
+
+from modeltop.core import events as e
+from modeltop.core.names import TaskName
+from modeltop.gguf.kld_base import KldBase, read_kld_base
+from modeltop.tasks.base import StepAccess
+from modeltop.tasks.inspection import BYTES_A_TOKEN, LARGEST_TOY_VOCABULARY, Inspection
+from modeltop.tasks.scoring import Scoring
+
+
+class Perplexity(Scoring, tag="perplexity"):
+    """Its only output file, where it has one, is a KLD base."""
+
+    name = "perplexity"
+    only_prints_result = True
+    scored_share = 0.5
+
+    def gives_way_to(self, name: TaskName) -> bool:
+        return name == "kld"  # the same program measures both, and starts alike
+
+    def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        match found.event:
+            case e.OffsetRow(offset, ppl) if self.chunk_size:
+                self.score(step, e.Chunk(offset // self.chunk_size + 1, ppl), found, now)
+            case _:
+                super().take_event(step, found, now)
+
+    @classmethod
+    def output_size(cls, inspection: Inspection) -> int | None:
+        invocation, model = inspection.invocation, inspection.model
+        context = invocation.buffers.context if invocation.buffers else None
+        if not (context and model and model.vocabulary and inspection.text_size):
+            return None
+        bytes_a_token = BYTES_A_TOKEN if model.vocabulary > LARGEST_TOY_VOCABULARY else 1
+        chunks = int(inspection.text_size / bytes_a_token / context)
+        return KldBase(context, model.vocabulary, min(chunks, invocation.chunk_limit or chunks)).size
+
+    @classmethod
+    def check_output(cls, file: BinaryIO) -> None:
+        read_kld_base(file)

@@ -1,0 +1,44 @@
+"""How far a step's work has come, in whatever it counts."""
+
+from msgspec import field
+
+from modeltop.core.codec import State
+from modeltop.core.names import Unit
+from modeltop.core.series import Rate
+from modeltop.core.snapshot import Pace
+
+
+class Progress(State):
+    """Work has `begun` at its first sign. It was `announced` where the log has the line that starts it."""
+
+    begun: bool = False
+    announced: bool = False
+    done: int | None = None
+    total: int | None = None
+    unit: Unit | None = None
+    per_pass: int = 1
+    pass_seconds: float | None = None
+    rate: Rate = field(default_factory=Rate)
+    moved_at: float | None = None  # the last sign of life, of the load as well as of the work
+
+    @property
+    def counted_out(self) -> bool:
+        """Whether all that was planned is done."""
+        return bool(self.total) and self.done == self.total
+
+    def move_to(self, done: int, now: float | None, amount: float | None = None) -> None:
+        """Notes how much is done. The rate is of `amount`, where the units differ too much in size to give one."""
+        self.done, self.moved_at = done, now
+        if now is not None:
+            self.rate.add(now, done if amount is None else amount)
+
+    def pace(self, now: float | None) -> Pace:
+        """The figures to show. Until two moves have been timed, the first pass stands in for the rate."""
+        done, total, rate = self.done, self.total, self.rate.per_second
+        fraction = min(done / total, 1.0) if done is not None and total else None
+        eta = self.rate.seconds_until(total, now) if total else None
+        if not rate and self.pass_seconds and self.unit == "chunks":
+            rate = self.per_pass / self.pass_seconds
+            eta = max(total - done, 0) / rate if total and done is not None else None
+        seconds_each = 1 / rate if rate and self.unit == "chunks" else None
+        return Pace(done, total, self.unit, fraction, eta, seconds_each)

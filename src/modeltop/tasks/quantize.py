@@ -1,0 +1,171 @@
+"""Quantizing a model. It reads, converts and writes one tensor at a time."""
+
+import os
+import re
+from typing import BinaryIO
+
+from modeltop.core import events as e
+from modeltop.core.invocation import Invocation
+from modeltop.core.names import Cause
+from modeltop.core.snapshot import Pace, Quant, StepSnapshot
+from modeltop.core.units import count_of, size
+from modeltop.gguf.header import read_header
+from modeltop.gguf.imatrix import read_imatrix
+from modeltop.tasks.base import StepAccess, Task, took
+from modeltop.tasks.inspection import Inspection
+from modeltop.tasks.progress import Progress
+
+# By the number that may be typed in place of each.
+_NEEDS_IMATRIX = {
+    "19": "IQ2_XXS", "20": "IQ2_XS", "21": "Q2_K_S", "23": "IQ3_XXS", "24": "IQ1_S", "28": "IQ2_S", "29": "IQ2_M",
+    "31": "IQ1_M",
+}  # fmt: skip
+_TYPES = (
+    *_NEEDS_IMATRIX.values(), "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L",
+    "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ3_XS", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
+)  # fmt: skip
+_QUANTIZED_WEIGHTS = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ffn_(up|down|gate)(_exps|_shexp)?)\.weight")
+
+
+class Quantize(Task, tag="quantize"):
+    """`read`, `written` and `weights` add up the tensors that are done."""
+
+    name = "quantize"
+    panel = "quantize"
+    loads_model = False
+    has_steady_pace = False  # one tensor may take an hour
+
+    target: str | None = None
+    output: str | None = None
+    read: int = 0
+    written: int = 0
+    weights: int = 0
+    under_way: e.TensorBegan | None = None
+    fallbacks: int = 0
+    final_size: int | None = None
+
+    def take_command(self, invocation: Invocation) -> None:
+        if self.target is None:
+            self.target = invocation.quant_type
+            self.output = invocation.outputs[0] if invocation.outputs else None
+
+    def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        match found.event:
+            case e.TensorBegan() as tensor:
+                self.under_way = tensor
+                step.count("tensors", tensor.total, now)
+                step.progress.move_to(tensor.number - 1, now, amount=self.read)
+            case e.TensorSize(before, after) if self.under_way:
+                self.read += before
+                self.written += after
+                self.weights += self.under_way.weights
+                step.count("tensors", None, now)
+                step.progress.move_to(self.under_way.number, now, amount=self.read)
+                self.under_way = None
+            case e.Quantized() as told:
+                self.target = told.target or self.target
+                self.output = told.output or self.output
+                self.final_size = told.size or self.final_size
+                self.fallbacks = told.fallbacks or self.fallbacks + int(told.fell_back)
+            case _:
+                super().take_event(step, found, now)
+
+    def is_finished_by_timings(self, progress: Progress) -> bool:
+        return False  # it has a closing line of its own
+
+    @property
+    def _size(self) -> int:
+        return self.final_size or self.written
+
+    @property
+    def _bits_per_weight(self) -> float | None:
+        return self._size * 8 / self.weights if self.weights else None
+
+    def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
+        quant = Quant(self.target, self.read, self._size, self._bits_per_weight, self.fallbacks)
+        return super().add_figures(shown, step, now)._replace(quantize=quant, progress=self._pace(step, now))
+
+    def _pace(self, step: StepAccess, now: float | None) -> Pace:
+        """By bytes, since tensors differ a thousandfold in size. Without the model's size there is no ETA."""
+        progress, whole = step.progress, step.model.size
+        by_count = progress.pace(now)
+        if progress.unit != "tensors":
+            return by_count
+        if not whole:
+            return by_count._replace(eta=None)
+        fraction = 1.0 if progress.counted_out else min(self.read / whole, 1.0)
+        return by_count._replace(fraction=fraction, eta=progress.rate.seconds_until(whole, now))
+
+    def success(self, step: StepAccess, seconds: float | None) -> str:
+        if self._bits_per_weight is None:
+            return super().success(step, seconds)
+        return f"Finished{took(seconds)}: {size(self._size)}, {self._bits_per_weight:.2f} bits per weight."
+
+    def advise(self, cause: Cause, usual: list[str]) -> list[str]:
+        if cause == "out_of_memory":
+            return ["Close other programs, or use fewer threads: the largest tensor is held whole, as F32."]
+        if cause == "output_failed" and self.written:
+            return [f"The disk probably filled, after {size(self.written)}: make room, and delete the partial file."]
+        if cause == "non_finite":
+            return []  # the usual advice is on how to run the model
+        return usual
+
+    def repeats(self, earlier: Task) -> bool:
+        """Another type into another file is another quant, not a second try."""
+        return isinstance(earlier, Quantize) and (self.target == earlier.target or self.output == earlier.output)
+
+    @classmethod
+    def check_inputs(cls, inspection: Inspection) -> None:
+        _check_arguments(inspection)
+        _check_imatrix(inspection)
+
+    @classmethod
+    def output_size(cls, inspection: Inspection) -> int | None:
+        kind = inspection.invocation.quant_type or ""
+        bits_in_name = re.search(r"\d+", kind)
+        if inspection.model is None or bits_in_name is None or kind.isdigit():
+            return None
+        bits = int(bits_in_name[0])
+        for_scales = 0.5 if bits < 16 else 0
+        return int(inspection.model.parameters * (bits + for_scales) / 8)
+
+    @classmethod
+    def check_output(cls, file: BinaryIO) -> None:
+        read_header(file).require_whole()
+
+
+def _check_arguments(inspection: Inspection) -> None:
+    invocation = inspection.invocation
+    kind = invocation.quant_type or ""
+    # Forks add types, so only a known one that is misspelt is an error.
+    if kind not in _TYPES and (meant := [one for one in _TYPES if one.replace("_", "") == kind.replace("_", "")]):
+        inspection.fail("bad_arguments", f"{kind} is not a type: it is spelt {meant[0]}")
+    if invocation.model and invocation.outputs:
+        source, output = inspection.place(invocation.model), inspection.place(invocation.outputs[0])
+        if source and output and os.path.realpath(source) == os.path.realpath(output):
+            inspection.fail("bad_arguments", "the input and the output are the same file")
+
+
+def _check_imatrix(inspection: Inspection) -> None:
+    invocation, model = inspection.invocation, inspection.model
+    kind = _NEEDS_IMATRIX.get(invocation.quant_type or "", invocation.quant_type)
+    needed = kind in _NEEDS_IMATRIX.values() and not invocation.is_dry_run
+    if not invocation.imatrices:
+        if needed:
+            inspection.fail("missing_imatrix", f"{kind} needs an imatrix: pass one with --imatrix")
+        return
+    path = invocation.imatrices[-1]
+    if (imatrix := inspection.read("imatrix", path, read_imatrix)) is None or model is None:
+        return
+    for tensor in model.tensors:
+        if tensor.shape and imatrix.widths.get(tensor.name, tensor.shape[0]) != tensor.shape[0]:
+            inspection.fail("bad_input_file", f"the imatrix {path} is for another model: {tensor.name} differs")
+            return
+    names = [tensor.name for tensor in model.tensors if _QUANTIZED_WEIGHTS.fullmatch(tensor.name)]
+    if lacking := [name for name in names if name not in imatrix.counts]:
+        text = f"the imatrix {path} lacks {count_of(len(lacking), 'tensor')}, such as {lacking[0]}"
+        # The command may give just those tensors another type.
+        if needed and not invocation.overrides_types:
+            inspection.fail("missing_imatrix", text)
+        else:
+            inspection.warn(text)

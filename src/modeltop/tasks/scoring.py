@@ -1,0 +1,100 @@
+"""What the tasks that score a text, chunk by chunk, have in common."""
+
+from typing import ClassVar
+
+from msgspec import field
+
+from modeltop.core import events as e
+from modeltop.core.names import PanelKind
+from modeltop.core.snapshot import Scores, StepSnapshot
+from modeltop.core.units import count_of
+from modeltop.tasks.base import StepAccess, Task, took
+from modeltop.tasks.curve import MOST_POINTS, Curve
+
+
+class Scoring(Task):
+    """A PPL stream, and the result at its end."""
+
+    panel: ClassVar[PanelKind] = "perplexity"
+    scores_chunks = True
+
+    curve: Curve = field(default_factory=Curve)
+    result: e.Result = field(default_factory=e.Result)
+    chunk_size: int | None = None
+
+    def inherit(self, earlier: Task) -> None:
+        super().inherit(earlier)
+        if isinstance(earlier, Scoring):
+            self.curve, self.result, self.chunk_size = earlier.curve, earlier.result, earlier.chunk_size
+
+    def forget_output(self) -> None:
+        self.curve, self.result = Curve(), e.Result()
+
+    def has_scores(self) -> bool:
+        return bool(self.curve.points)
+
+    def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        match found.event:
+            case e.Chunk() as chunk:
+                self.score(step, chunk, found, now)
+            case e.Result(ppl, error, kld, same_top):
+                known = self.result
+                self.result = e.Result(
+                    known.ppl if ppl is None else ppl,
+                    known.error if error is None else error,
+                    known.kld if kld is None else kld,
+                    known.same_top if same_top is None else same_top,
+                )
+            case _:
+                super().take_event(step, found, now)
+
+    def announce(self, step: StepAccess, work: e.WorkBegan, now: float | None) -> None:
+        if step.progress.announced:
+            self.curve = Curve()
+        self.chunk_size = work.chunk_size
+        super().announce(step, work, now)
+
+    def score(self, step: StepAccess, chunk: e.Chunk, found: e.Found, now: float | None) -> None:
+        """Adds a chunk to the curve. The first NaN fails the job, which goes on and exits 0."""
+        if chunk.number > (step.progress.done or 0):
+            step.count("chunks", chunk.total, now)
+            step.progress.move_to(chunk.number, now)
+        self.curve.add(chunk)
+        if chunk.ppl is None and self.curve.first_nan == chunk.number:
+            step.fail(e.Failure("non_finite", f"the PPL became NaN at chunk {chunk.number}", lasting=True), found, now)
+
+    def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
+        curve, result = self.curve, self.result
+        last = curve.points[-1] if curve.points else None
+        scores = Scores(
+            store=curve.points,
+            length=len(curve.points),
+            bands=tuple(curve.bands),
+            outliers=curve.outliers(),
+            first_nan=curve.first_nan,
+            final=result.ppl,
+            error=result.error,
+            kld=last.kld if last and result.kld is None else result.kld,
+            same_top=last.same_top if last and result.same_top is None else result.same_top,
+            chunk_size=self.chunk_size,
+            text_id=step.inputs.text_id if step.inputs else None,
+        )
+        return super().add_figures(shown, step, now)._replace(ppl=scores)
+
+    def truncation(self) -> str | None:
+        return (
+            f"only the first {MOST_POINTS - 1:,} PPL points and the newest are kept" if self.curve.overflowed else None
+        )
+
+    def success(self, step: StepAccess, seconds: float | None) -> str:
+        result, progress = self.result, step.progress
+        chunks = f" {count_of(progress.done, 'chunk')}" if progress.done and progress.unit == "chunks" else ""
+        if result.ppl is not None:
+            error = f" ± {result.error:g}" if result.error is not None else ""
+            return f"Finished{chunks}{took(seconds)}: PPL {result.ppl:.4f}{error}."
+        if self.curve.points and (running := self.curve.points[-1].running):
+            return f"Finished{chunks}{took(seconds)}: the last PPL printed was {running:.4f}."
+        return super().success(step, seconds)
+
+    def failed_at_named_place(self) -> bool:
+        return bool(self.curve.first_nan)
