@@ -75,6 +75,14 @@ class Analysis(State):
         """Goes on from there, without reading what lies between."""
         self.scanner.skip_to(position)
 
+    def lose_until(self, position: int, why: str) -> None:
+        """The log up to there is gone for good. Any step that it may have told of cannot be called a success."""
+        self.note_gap(why)
+        for step in self.steps:
+            if step.alive or step is self.steps[-1]:
+                step.transcript.has_hole = True
+        self.skip_to(position)
+
     def with_last_line(self) -> "Analysis":
         """As if the log ended here. This one is left as it is, since the log may yet grow."""
         if not (events := self.scanner.peek(known_layouts())):
@@ -143,7 +151,7 @@ class Analysis(State):
         self.steps.append(step)
         if len(self.steps) > (MOST_STEPS if self.recorded else _MOST_STEPS_OF_A_LOG):
             # A step that failed still counts for the verdict, so one that finished goes first.
-            fine = (n for n, old in enumerate(self.steps[:-2]) if old.signs.finished and not old.signs.failures)
+            fine = (n for n, old in enumerate(self.steps[:-2]) if _went_well(old))
             del self.steps[next(fine, 0) if self.recorded else 0]
         return step
 
@@ -188,6 +196,10 @@ class Analysis(State):
                 self._apply(found)
             self.skip_to(self.position)
         self.ended = fact
+
+
+def _went_well(step: Step) -> bool:
+    return step.signs.finished is not None and not step.signs.failures and not step.transcript.has_hole
 
 
 def _hand_over_process(before: Step, step: Step) -> None:

@@ -23,7 +23,8 @@ def judge_run(
         if verdict.outcome == "succeeded":
             continue
         later = zip(steps[number:], verdicts[number:], strict=True)
-        if any(end.outcome == "succeeded" and _repeats(again, step) for again, end in later):
+        was_redone = any(end.outcome == "succeeded" and _repeats(again, step) for again, end in later)
+        if was_redone and not step.transcript.has_hole:  # a hole may hide another job altogether
             forgiven.append(Evidence(f"step {number} was done again after this: {verdict.summary}"))
         else:
             lead = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""

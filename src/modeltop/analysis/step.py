@@ -34,6 +34,7 @@ class Transcript(State):
     has_dry_load: bool = False
     has_second_model: bool = False  # a draft model or a projector
     quoting: bool = False  # it is printing a template or generated text, which is no evidence
+    has_hole: bool = False  # part of it is lost, and nothing says what that held
     shared: bool = False  # another job wrote to it at the same time
 
     @property

@@ -39,6 +39,8 @@ def judge(step: Step, setting: Setting) -> Verdict:
         return Verdict("running", f"Running: {step.phase}{f', {how_far}' if how_far else ''}.")
     exit_ = exit_of(step, setting.ended, setting.recorded)
     verdict = _ending(step, setting, exit_)
+    if verdict.outcome == "succeeded" and step.transcript.has_hole:
+        verdict = Verdict("unknown", "Part of its output is lost, so it may have failed.")
     advice = list(verdict.advice)
     if verdict.cause:
         advice += advice_for(verdict.cause, step)

@@ -16,15 +16,16 @@ from modeltop.store.source import Source, deadline_for
 
 _BLOCK = 2**16
 _REVIVE_EVERY = 2.0
+_STATE_LOST = "--max-log dropped part of the log, and checkpoint.json, which held what it said, cannot be read"
+_NOT_REPLAYED = "--max-log dropped part of the log, so the replay lacks what it said"
 
 
-def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float) -> bool:
-    """Feeds the analysis up to a position. False where time ran out first."""
+def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float, if_dropped: str = _STATE_LOST) -> bool:
+    """Feeds the analysis up to a position. False where time ran out first. `if_dropped` is the gap to report."""
     while (position := analysis.position) < until:
         start, data = log.read(position, min(until - position, _BLOCK))
         if start > position:
-            analysis.note_gap("part of the log was dropped by --max-log, and what it said is missing here")
-            analysis.skip_to(min(start, until))
+            analysis.lose_until(min(start, until), if_dropped)
         elif data:
             analysis.read(data)
         else:
@@ -43,6 +44,7 @@ class RecordSource(Source):
     ) -> None:
         self.folder, self.step_number, self._revive, self._from_start = folder, step_number, revive, from_start
         self.run, self._damage = record.read_run(folder)
+        self._if_dropped = _NOT_REPLAYED if from_start else _STATE_LOST
         self.ours = record.is_ours(folder, self.run)
         self.log = LogFile.of_record(folder, self.run.max_log)
         self._lock: int | None = None
@@ -98,7 +100,7 @@ class RecordSource(Source):
             before, self.analysis.now = self.analysis.now, sample.t
             if isinstance(sample.fact, LogSkipped):
                 self.analysis.skip_to(sample.log)
-            elif not read_log(self.analysis, self.log, sample.log, deadline):
+            elif not read_log(self.analysis, self.log, sample.log, deadline, self._if_dropped):
                 self.analysis.now = before
                 return False
             self.analysis.take(sample)

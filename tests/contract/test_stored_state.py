@@ -1,0 +1,96 @@
+"""The state in checkpoint.json, which is all that is left of a log's middle once --max-log has dropped it."""
+
+import json
+from pathlib import Path
+
+import pytest
+from msgspec import inspect
+
+from modeltop.analysis.run import Analysis
+from modeltop.store import checkpoint
+from support import RECORDS, ending
+
+HOW_TO_CHANGE_IT = """
+A new field with a default, or a new value, only needs its line added to the file.
+To rename, move or remove one that was released: raise VERSION in store/checkpoint.py, add an upgrade in
+store/upgrades.py, and write the new version's file. An unreleased version may be changed in place.
+"""
+
+
+def shape_of(kind, path):
+    """A line for each plain value that a type may hold, by its path in the JSON."""
+    match kind:
+        case inspect.StructType():
+            inside = f"{path}<{kind.tag}>" if kind.tag else path
+            return [
+                line
+                for field in kind.fields
+                for line in shape_of(field.type, f"{inside}.{field.name}{'!' * field.required}")
+            ]
+        case inspect.NamedTupleType():
+            return [
+                line
+                for n, field in enumerate(kind.fields)
+                for line in shape_of(field.type, f"{path}[{n} {field.name}]")
+            ]
+        case inspect.TupleType():
+            return [line for n, item in enumerate(kind.item_types) for line in shape_of(item, f"{path}[{n}]")]
+        case inspect.ListType() | inspect.VarTupleType():
+            return shape_of(kind.item_type, f"{path}[]")
+        case inspect.DictType():
+            return shape_of(kind.key_type, f"{path}{{key}}") + shape_of(kind.value_type, f"{path}{{}}")
+        case inspect.UnionType():
+            return [line for one in kind.types if not isinstance(one, inspect.NoneType) for line in shape_of(one, path)]
+        case inspect.LiteralType():
+            return [f"{path}: {' '.join(map(repr, sorted(kind.values)))}"]
+    return [f"{path}: {type(kind).__name__.removesuffix('Type').lower()}"]
+
+
+def test_the_state_has_the_shape_of_its_version():
+    pinned = Path(__file__).with_name(f"state-{checkpoint.VERSION}.txt").read_text().splitlines()
+    assert sorted(shape_of(inspect.type_info(Analysis), "")) == pinned, HOW_TO_CHANGE_IT
+
+
+def renamed_failures(text):
+    assert '"failures"' in text
+    return text.replace('"failures"', '"errors"')
+
+
+DAMAGE = {
+    "a renamed field": renamed_failures,
+    "a later version": lambda text: json.dumps(json.loads(text) | {"state_version": 99}),
+    "no steps": lambda text: json.dumps({"state_version": checkpoint.VERSION, "state": {"steps": []}}),
+    "cut short": lambda text: text[: len(text) // 2],
+    "zeros": lambda text: "\0" * len(text),
+    "another kind of JSON": lambda text: "[]",
+    "deleted": None,
+}
+
+
+@pytest.mark.parametrize("folder", sorted(RECORDS.glob("format-*/dropped-failure")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_state_that_cannot_be_read_is_a_gap_and_never_a_success(modeltop, copy_of, folder, damage):
+    path = copy_of(folder) / "checkpoint.json"
+    if DAMAGE[damage]:
+        path.write_text(DAMAGE[damage](path.read_text()))
+    else:
+        path.unlink()
+    report = modeltop.report(path.parent)
+    assert ending(report) == ending(report["steps"][0]) == ("unknown", None)
+    assert report["gaps"] == [
+        "--max-log dropped part of the log, and checkpoint.json, which held what it said, cannot be read"
+    ]
+
+
+def test_a_cause_that_is_not_known_is_still_a_failure(modeltop, copy_of):
+    path = copy_of(RECORDS / "format-1/dropped-failure") / "checkpoint.json"
+    path.write_text(path.read_text().replace('"cause":"non_finite"', '"cause":"from_the_future"'))
+    assert ending(modeltop.report(path.parent)) == ("failed", "error")
+
+
+def test_a_later_success_of_the_same_job_does_not_cover_a_hole(modeltop, copy_of):
+    folder = copy_of(RECORDS / "format-1/dropped-failure")
+    (folder / "checkpoint.json").unlink()
+    samples = folder / "samples.jsonl"
+    samples.write_text(samples.read_text().replace("nan.gguf", "tiny.gguf"))
+    assert ending(modeltop.report(folder)) == ("unknown", None)
