@@ -1,3 +1,5 @@
-from modeltop.cli import main
+"""`python -m modeltop`."""
+
+from modeltop.cli.entry import main
 
 main()

@@ -2,8 +2,8 @@
 
 import click
 
-from modeltop.cli.options import TAKES_A_COMMAND, ascii_option, complete_run_or_file
-from modeltop.cli.terminal import is_interactive, say
+from modeltop.cli.shared.options import TAKES_A_COMMAND, ascii_option, complete_run_or_file
+from modeltop.cli.shared.terminal import is_interactive, say
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -21,7 +21,7 @@ def report(target: str, as_json: bool) -> None:
       modeltop report imatrix.log --json | jq .verdict
       journalctl -u llama | modeltop report -
     """
-    from modeltop.cli import sources
+    from modeltop.cli.shared import opening as sources
     from modeltop.store import lookup
 
     sources.print_report(sources.read(lookup.find(target, files_too=True)), as_json)
@@ -43,14 +43,14 @@ def compare(targets: tuple[str, ...], form: str | None) -> None:
       modeltop compare --markdown logs/*.log
     """
     from modeltop.analysis.compare import compare as compare_jobs
-    from modeltop.cli import sources
+    from modeltop.cli.shared import opening as sources
     from modeltop.reports import comparison, table
 
     rows = compare_jobs([named for target in targets for named in sources.named_jobs(target)])
     if form:
         return say(comparison.markdown(rows) if form == "markdown" else comparison.as_csv(rows))
     if is_interactive():
-        from modeltop.cli import screens
+        from modeltop.cli.shared import screens
 
         screens.compare(comparison.cells(rows), [row.step.ppl for row in rows])
     return say("\n".join(table.aligned(comparison.cells(rows))))
@@ -68,7 +68,7 @@ def check(command: tuple[str, ...], as_json: bool) -> int:
     Example:
       modeltop check -- llama-quantize model.gguf out.gguf IQ2_XS
     """
-    from modeltop.cli import checking
+    from modeltop.cli import check as checking
 
     return checking.check(command, as_json)
 
@@ -83,7 +83,7 @@ def metrics(listen: str | None) -> None:
       modeltop metrics
       modeltop metrics --listen 9819
     """
-    from modeltop.cli import exporting
+    from modeltop.cli import metrics as exporting
 
     exporting.serve(listen) if listen is not None else exporting.print_once()
 
@@ -91,7 +91,7 @@ def metrics(listen: str | None) -> None:
 @click.command()
 def doctor() -> None:
     """Say what can be measured here, and why not the rest."""
-    from modeltop.cli import diagnosis
+    from modeltop.cli import doctor as diagnosis
 
     say("\n".join(diagnosis.lines()))
 

@@ -2,7 +2,7 @@
 
 import click
 
-from modeltop.cli.options import DURATION, complete_run
+from modeltop.cli.shared.options import DURATION, complete_run
 
 _host_option = click.option(
     "--host", "hosts", metavar="HOST", multiple=True, help="Ask this machine instead. Repeatable."
@@ -15,7 +15,7 @@ _run_argument = click.argument("run", shell_complete=complete_run)
 @_host_option
 def list_runs(as_json: bool = False, hosts: tuple[str, ...] = ()) -> int:
     """List the runs, newest first."""
-    from modeltop.cli import overview
+    from modeltop.cli import list as overview
 
     return overview.list_runs(as_json, hosts)
 
@@ -32,7 +32,7 @@ def status(run: str | None, hosts: tuple[str, ...]) -> int:
     Example, in ~/.tmux.conf:
       set -g status-right '#(modeltop status)'
     """
-    from modeltop.cli import overview
+    from modeltop.cli import list as overview
 
     return overview.status(run, hosts)
 
@@ -48,7 +48,7 @@ def wait(run: str, until: str, timeout: float | None) -> int:
     Example:
       modeltop wait --until ready "$(modeltop run --detach -- llama-server -m model.gguf)"
     """
-    from modeltop.cli import control
+    from modeltop.cli.shared import waiting as control
 
     return control.wait(run, until == "ready", timeout)
 
@@ -61,7 +61,7 @@ def stop(run: str, force: bool, after_save: bool) -> None:
     """End a run's job, and wait for it."""
     if force and after_save:
         raise click.UsageError("--force and --after-save cannot be used together")
-    from modeltop.cli import control
+    from modeltop.cli.shared import waiting as control
 
     control.stop(run, "after_save" if after_save else "SIGKILL" if force else "SIGTERM")
 
@@ -70,7 +70,7 @@ def stop(run: str, force: bool, after_save: bool) -> None:
 @_run_argument
 def detach(run: str) -> None:
     """End the recording, and leave the job running."""
-    from modeltop.cli import control
+    from modeltop.cli.shared import waiting as control
 
     control.detach(run)
 
@@ -82,7 +82,7 @@ def rm(runs: tuple[str, ...], older_than: float | None) -> None:
     """Delete runs that have ended."""
     if bool(runs) == (older_than is not None):
         raise click.UsageError("name the runs to delete, or give --older-than, but not both")
-    from modeltop.cli import control
+    from modeltop.cli.shared import waiting as control
 
     control.remove(runs) if older_than is None else control.prune(older_than)
 

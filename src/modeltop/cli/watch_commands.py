@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from modeltop.cli.options import SPEED, TAKES_A_COMMAND, ascii_option, complete_run_or_file, recording_options
+from modeltop.cli.shared.options import SPEED, TAKES_A_COMMAND, ascii_option, complete_run_or_file, recording_options
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
@@ -22,9 +22,9 @@ def run(command: tuple[str, ...], **options: Any) -> int:
       modeltop run --min-free 2G -- ./ds4 --cuda -m model.gguf -p Hello
       modeltop run --detach --name night -- bash quantize-all.sh
     """
-    from modeltop.cli import starting
+    from modeltop.cli.shared import recording
 
-    return starting.launch(command, starting.Options(**options))
+    return recording.launch(command, recording.Options(**options))
 
 
 @click.command()
@@ -40,9 +40,9 @@ def attach(target: str, log: str | None, **options: Any) -> int:
       modeltop attach 41233 --log imatrix.log
       journalctl -fu ollama | modeltop attach ollama --log -
     """
-    from modeltop.cli import starting
+    from modeltop.cli.shared import recording
 
-    return starting.attach(target, log, starting.Options(**options))
+    return recording.attach(target, log, recording.Options(**options))
 
 
 @click.command()
@@ -58,7 +58,7 @@ def view(target: str, speed: float | None) -> None:
       modeltop view imatrix.log
       modeltop view night --speed 60
     """
-    from modeltop.cli import screens
+    from modeltop.cli.shared import screens
     from modeltop.store import lookup
 
     screens.view(lookup.find(target, files_too=True), speed)
@@ -69,7 +69,7 @@ def view(target: str, speed: float | None) -> None:
 @ascii_option
 def demo(speed: float | None) -> None:
     """Play a recording of a real run. It needs no model."""
-    from modeltop.cli import screens
+    from modeltop.cli.shared import screens
 
     screens.demo(speed)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from modeltop.cli import terminal
+from modeltop.cli.shared import terminal
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from modeltop.cli.terminal import say
+from modeltop.cli.shared.terminal import say
 from modeltop.core.snapshot import StepSnapshot
 from modeltop.reports import as_json, as_text
 from modeltop.store import lookup

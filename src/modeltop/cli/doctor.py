@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Iterator
 
 from modeltop import __version__
-from modeltop.cli import terminal
-from modeltop.cli.checking import quiet_stdout, read_gpus
+from modeltop.cli.check import quiet_stdout, read_gpus
+from modeltop.cli.shared import terminal
 from modeltop.core.units import size
 from modeltop.probes import kernel, process, system, systemd
 from modeltop.probes.exits import ExitWatch

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import click
 from msgspec.structs import replace
 
-from modeltop.cli import terminal
+from modeltop.cli.shared import terminal
 from modeltop.core.errors import UserError, reason
 from modeltop.core.text import mask_command, one_line
 from modeltop.core.units import parse_size
@@ -79,7 +79,7 @@ def launch(command: tuple[str, ...], options: Options) -> int:
     )  # fmt: skip
     findings: list[str] = []
     if options.detach:  # nobody is going to be watching when the recorder finds them
-        from modeltop.cli.checking import preflight
+        from modeltop.cli.check import preflight
 
         findings = [finding.text for finding in preflight(command).findings]
     return _start(replace(orders, stdin=os.dup(0) if _is_piped_in() else None), options, findings)
@@ -164,9 +164,9 @@ def _follow(folder: str, options: Options, owns: bool, piped: bool = False) -> i
         terminal.say(os.path.basename(folder))
         return 0
     if _shows_screen(options):
-        from modeltop.cli import screens
+        from modeltop.cli.shared import screens
 
         return screens.watch(folder, owns, options.hold, piped)
-    from modeltop.cli import plain
+    from modeltop.cli.shared import plain
 
     return plain.follow(folder, owns)

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 
-from modeltop.cli.terminal import say
+from modeltop.cli.shared.terminal import say
 from modeltop.core.facts import Finding, MemoryRead
 from modeltop.core.text import mask_secrets, one_line
 from modeltop.core.units import size

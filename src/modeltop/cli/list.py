@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-from modeltop.cli.terminal import note, say
+from modeltop.cli.shared.terminal import note, say
 from modeltop.store import listing, lookup
 
 _PUBLIC = ("id", "name", "command", "pid", "recorder_pid", "started", "outcome", "cause", "seconds")
@@ -20,7 +20,7 @@ def status(run: str | None, hosts: tuple[str, ...]) -> int:
     elif (target := lookup.find(run)).step is None:
         lines = [listing.summary_of(target.path)["status"]]
     else:
-        from modeltop.cli import sources
+        from modeltop.cli.shared import opening as sources
         from modeltop.reports.summary import status_line
 
         lines = [status_line(sources.read(target).snapshot())]
@@ -31,7 +31,7 @@ def status(run: str | None, hosts: tuple[str, ...]) -> int:
 
 
 def _status_of_hosts(run: str | None, hosts: tuple[str, ...]) -> int:
-    from modeltop.cli import remote
+    from modeltop.cli.shared import remote
     from modeltop.core.text import one_line
 
     failed = False
@@ -64,7 +64,7 @@ def _own_runs() -> list[dict[str, Any]]:
 
 
 def _runs_of_hosts(hosts: tuple[str, ...]) -> tuple[list[dict[str, Any]], bool]:
-    from modeltop.cli import remote
+    from modeltop.cli.shared import remote
 
     runs, failed = [], False
     for answer in remote.ask_all(hosts, ["list", "--json"]):

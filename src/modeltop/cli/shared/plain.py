@@ -7,8 +7,8 @@ import signal
 import time
 from types import FrameType
 
-from modeltop.cli import terminal
-from modeltop.cli.control import LEFT_RUNNING, exit_status
+from modeltop.cli.shared import terminal
+from modeltop.cli.shared.waiting import LEFT_RUNNING, exit_status
 from modeltop.core.errors import UserError, reason
 from modeltop.reports.as_text import verdict_text
 from modeltop.store import record

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from modeltop.cli import terminal
+from modeltop.cli.shared import terminal
 from modeltop.core.errors import UserError
 from modeltop.core.snapshot import Scores, Snapshot
 from modeltop.store import home, lookup, record
@@ -75,7 +75,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     except Exception:
         _say_how_to_return(source)
         raise
-    from modeltop.cli.control import exit_status
+    from modeltop.cli.shared.waiting import exit_status
     from modeltop.reports.as_text import verdict_text
 
     source.step_number = None
@@ -97,7 +97,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
 
 def view(target: lookup.Target, speed: float | None = None, from_picker: bool = False) -> "Leaving | None":
     if not terminal.is_interactive():
-        from modeltop.cli import sources
+        from modeltop.cli.shared import opening as sources
 
         sources.print_report(sources.read(target, revive=True))
         return None
@@ -137,13 +137,13 @@ def pick() -> None:
 
     while entry := _show(lambda: Picker(picker_entries.entries)):
         if entry.group == "process":
-            from modeltop.cli import starting
+            from modeltop.cli.shared import recording
 
-            defaults = starting.Options(
+            defaults = recording.Options(
                 min_free=os.environ.get("MODELTOP_MIN_FREE"), on_event=os.environ.get("MODELTOP_ON_EVENT")
             )
             try:
-                sys.exit(starting.attach(entry.key, None, defaults))
+                sys.exit(recording.attach(entry.key, None, defaults))
             except ValueError as error:
                 raise UserError(f"MODELTOP_MIN_FREE: {error}") from None
         leaving = view(lookup.Target(os.path.join(home.runs_folder(), entry.key)), from_picker=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import click
 
-from modeltop.cli import terminal
+from modeltop.cli.shared import terminal
 from modeltop.core.errors import UserError, reason
 from modeltop.core.text import one_line
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
-from modeltop.cli.terminal import note, say
+from modeltop.cli.shared.terminal import note, say
 from modeltop.core.errors import UserError, reason
 from modeltop.reports.metrics import RunCollector
 from modeltop.store import home, listing

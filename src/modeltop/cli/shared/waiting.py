@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from modeltop.cli.terminal import note, say
+from modeltop.cli.shared.terminal import note, say
 from modeltop.core.errors import UserError
 from modeltop.core.snapshot import Snapshot
 from modeltop.core.units import count_of, signal_number, size
