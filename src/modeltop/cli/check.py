@@ -1,11 +1,14 @@
-"""`check`."""
+"""`modeltop check`."""
 
-import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+import click
+
+from modeltop.cli.shared.gpus import read_gpus
+from modeltop.cli.shared.options import TAKES_A_COMMAND, json_option
 from modeltop.cli.shared.terminal import say
 from modeltop.core.facts import Finding, MemoryRead
 from modeltop.core.text import mask_secrets, one_line
@@ -14,76 +17,81 @@ from modeltop.core.wrappers import unwrap
 from modeltop.engines import identify, kept_variables
 from modeltop.fit.room import Room
 from modeltop.preflight.inputs import Preflight
-from modeltop.probes.gpus import GpuProbe, Gpus
 from modeltop.probes.host import HostProbe
 
 
-@contextlib.contextmanager
-def quiet_stdout() -> Iterator[None]:
-    """NVIDIA's stub library prints a banner there."""
-    saved, null = os.dup(1), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(null, 1)
-    try:
-        yield
-    finally:
-        import ctypes
+@click.command("check", context_settings=TAKES_A_COMMAND)
+@json_option
+@click.argument("job", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(job: tuple[str, ...], as_json: bool) -> int:
+    """Look for what would make a job fail, without starting it.
 
-        ctypes.CDLL(None).fflush(None)
-        os.dup2(saved, 1)
-        os.close(saved)
-        os.close(null)
+    It reads only headers, and exits 1 if the job would fail.
 
-
-def read_gpus(host_total: int, patience: float) -> Gpus:
-    with quiet_stdout():
-        probe = GpuProbe()
-        probe.read({os.getpid()}, host_total, patience=0)
-        return probe.settled(patience) or Gpus(problem="the GPU driver is not answering")
-
-
-def preflight(command: Sequence[str]) -> Preflight:
-    invocation, room = identify(unwrap(command), kept_variables(os.environ)), None
-    if invocation.engine:
-        probe = HostProbe()
-        probe.follow("self")
-        host = probe.read()
-        gpus = read_gpus(host.total, patience=0.6)
-        # Without the GPUs' figures, there is no telling what would fit.
-        room = None if gpus.problem and "answering" in gpus.problem else Room.of(MemoryRead(host, None, gpus.cards))
-    return Preflight(invocation, lambda path: path, room).run()
+    \b
+    Example:
+      modeltop check -- llama-quantize model.gguf out.gguf IQ2_XS
+    """
+    checked = preflight(job)
+    if shutil.which(program := unwrap(job)[0]) is None:
+        checked.findings.insert(0, Finding(f"{program} is not a command that can be run", "missing_file"))
+    elif checked.invocation.engine is None:
+        name = checked.invocation.line.program
+        checked.warn(f"{name} is not a model program that modeltop knows, so little was checked")
+    would_fail = any(finding.cause for finding in checked.findings)
+    say(_as_json(checked, would_fail) if as_json else _as_text(checked, would_fail))
+    return int(would_fail)
 
 
-def check(command: tuple[str, ...], in_json: bool) -> int:
-    checked = preflight(command)
-    findings, need, room, invocation = checked.findings, checked.memory, checked.room, checked.invocation
-    if shutil.which(program := unwrap(command)[0]) is None:
-        findings.insert(0, Finding(f"{program} is not a command that can be run", "missing_file"))
-    elif invocation.engine is None:
-        findings.append(
-            Finding(f"{invocation.line.program} is not a model program that modeltop knows, so little was checked")
-        )
-    failing = any(finding.cause for finding in findings)
-    available = room.host + room.gpu if room else None
-    if in_json:
-        told = [
-            {"level": "error" if f.cause else "warning", "cause": f.cause, "text": mask_secrets(f.text)}
-            for f in findings
-        ]
-        memory = {
-            "needed_bytes": need and need.total,
-            "weights_bytes": need and need.weights,
-            "available_bytes": available,
-        }
-        about = {"schema": 1, "ok": not failing, "engine": invocation.engine, "task": invocation.task}
-        say(json.dumps(about | {"findings": told, "memory": memory}, indent=2))
-        return int(failing)
-    lines = [f"{'error' if one.cause else 'warning':<9}{one_line(mask_secrets(one.text), 2000)}" for one in findings]
+def preflight(job: Sequence[str]) -> Preflight:
+    """Checks a command against its files, and against this machine's memory as it is now."""
+    invocation = identify(unwrap(job), kept_variables(os.environ))
+    return Preflight(invocation, lambda path: path, _room() if invocation.engine else None).run()
+
+
+def _room() -> Room | None:
+    """None without the GPUs' figures, since there is then no telling what would fit."""
+    probe = HostProbe()
+    probe.follow("self")
+    host = probe.read()
+    gpus = read_gpus(host.total, patience=0.6)
+    return None if gpus is None else Room.of(MemoryRead(host, gpus=gpus.cards))
+
+
+def _available(checked: Preflight) -> int | None:
+    return checked.room.host + checked.room.gpu if checked.room else None
+
+
+def _level(finding: Finding) -> str:
+    return "error" if finding.cause else "warning"
+
+
+def _as_json(checked: Preflight, would_fail: bool) -> str:
+    need = checked.memory
+    answer = {
+        "schema": 1,
+        "ok": not would_fail,
+        "engine": checked.invocation.engine,
+        "task": checked.invocation.task,
+        "findings": [
+            {"level": _level(one), "cause": one.cause, "text": mask_secrets(one.text)} for one in checked.findings
+        ],
+        "memory": {
+            "needed_bytes": need.total if need else None,
+            "weights_bytes": need.weights if need else None,
+            "available_bytes": _available(checked),
+        },
+    }
+    return json.dumps(answer, indent=2)
+
+
+def _as_text(checked: Preflight, would_fail: bool) -> str:
+    rows = [(_level(one), one_line(mask_secrets(one.text), 2000)) for one in checked.findings]
     if model := checked.model:
-        name = one_line(model.name or invocation.model or "")
-        lines.append(f"{'model':<9}{name}, {size(model.size)}, {len(model.tensors)} tensors")
-    if need:
-        lines.append(
-            f"{'memory':<9}about {size(need.total)} ({size(need.weights)} of weights), {size(available)} available"
-        )
-    say("\n".join([*lines, "It would fail." if failing else "Nothing found that would stop it."]))
-    return int(failing)
+        name = one_line(model.name or checked.invocation.model or "")
+        rows.append(("model", f"{name}, {size(model.size)}, {len(model.tensors)} tensors"))
+    if need := checked.memory:
+        needed = f"about {size(need.total)} ({size(need.weights)} of weights)"
+        rows.append(("memory", f"{needed}, {size(_available(checked))} available"))
+    lines = [f"{label:<9}{text}" for label, text in rows]
+    return "\n".join([*lines, "It would fail." if would_fail else "Nothing found that would stop it."])

@@ -1,5 +1,6 @@
-"""The commands. Each imports what it needs only when it runs, so that `status` starts quickly."""
+"""Finds the command that was asked for, runs it, and turns any error into one line and an exit status."""
 
+import importlib
 import os
 import signal
 import sys
@@ -8,7 +9,6 @@ from typing import NoReturn
 import click
 
 from modeltop import __version__
-from modeltop.cli import inspect_commands, manage_commands, watch_commands
 from modeltop.cli.shared import terminal
 from modeltop.cli.shared.options import ascii_option
 from modeltop.core.errors import UserError, reason
@@ -17,9 +17,29 @@ _OWN_FAILURE = 125
 _EXITS_AS_THE_JOB = ("run", "attach", "wait")
 
 
+# Each is the `command` in the file of its name, in the order of --help.
+_COMMANDS = (
+    "run", "attach", "view", "demo", "report", "compare", "check", "metrics", "doctor", "list", "status", "wait",
+    "stop", "detach", "rm",
+)  # fmt: skip
+
+
 class _Commands(click.Group):
+    """Imports only the command that is asked for, so that `status` starts quickly."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            return _command_named(cmd_name)
+        self.commands = {name: _command_named(name) for name in _COMMANDS}  # for click to suggest one of
+        return None
+
+
+def _command_named(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"modeltop.cli.{name}").command
+    return command
 
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -42,13 +62,7 @@ def modeltop(context: click.Context) -> None:
       modeltop --host spark view last
     """
     if context.invoked_subcommand is None:
-        from modeltop.cli.shared import screens
-
-        screens.pick() if terminal.is_interactive() else context.invoke(manage_commands.list_runs)
-
-
-for _command in (*watch_commands.COMMANDS, *inspect_commands.COMMANDS, *manage_commands.COMMANDS):
-    modeltop.add_command(_command)
+        context.exit(context.invoke(_command_named("pick" if terminal.is_interactive() else "list")))
 
 
 def _split_hosts(words: list[str]) -> tuple[list[str], list[str]]:
@@ -82,6 +96,7 @@ def _dispatch(hosts: list[str], words: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    """The `modeltop` command."""
     hosts, words = _split_hosts(sys.argv[1:])
     failure = _OWN_FAILURE if next((w for w in words if not w.startswith("-")), None) in _EXITS_AS_THE_JOB else 1
     terminal.prepare_streams()

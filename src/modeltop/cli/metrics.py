@@ -1,4 +1,4 @@
-"""`metrics`."""
+"""`modeltop metrics`."""
 
 import contextlib
 import os
@@ -12,16 +12,33 @@ from modeltop.cli.shared.terminal import note, say
 from modeltop.core.errors import UserError, reason
 from modeltop.reports.metrics import RunCollector
 from modeltop.store import home, listing
+from modeltop.store.summary_cache import Summary
 
-RECENT = 3600.0
+_RECENT = 3600.0
 
 
-def _runs() -> Iterator[listing.Summary]:
+@click.command("metrics")
+@click.option("--listen", metavar="[ADDR:]PORT", help="Serve them over HTTP, on loopback unless ADDR says otherwise.")
+def command(listen: str | None) -> None:
+    """Print or serve Prometheus metrics of live and recent runs.
+
+    \b
+    Examples:
+      modeltop metrics
+      modeltop metrics --listen 9819
+    """
+    if listen is not None:
+        _serve(listen)
+    elif text := generate_latest(_registry()).decode().rstrip("\n"):
+        say(text)
+
+
+def _runs() -> Iterator[Summary]:
     """The live ones, and those that ended in the last hour."""
     for folder in home.run_folders():
         with contextlib.suppress(OSError):
             unfinished = os.path.exists(os.path.join(folder, home.LOCK))
-            recent = time.time() - os.path.getmtime(os.path.join(folder, home.SAMPLES)) < RECENT
+            recent = time.time() - os.path.getmtime(os.path.join(folder, home.SAMPLES)) < _RECENT
             if (unfinished or recent) and not listing.is_starting(folder):
                 summary = listing.summary_of(folder)
                 if not summary.get("error") and (summary["live"] or recent):
@@ -34,12 +51,7 @@ def _registry() -> CollectorRegistry:
     return registry
 
 
-def print_once() -> None:
-    if text := generate_latest(_registry()).decode().rstrip("\n"):
-        say(text)
-
-
-def serve(address: str) -> None:
+def _serve(address: str) -> None:
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise click.UsageError(f"{address!r} is not a port, or an address and port such as 0.0.0.0:9819")

@@ -69,7 +69,7 @@ def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     try:
         job = _start_job(orders, writing_end)
     finally:
-        for descriptor in (writing_end, *orders.inherited, *([] if orders.stdin is None else [orders.stdin])):
+        for descriptor in (writing_end, *orders.descriptors):
             os.close(descriptor)
     born = process.stat(job.pid)
     run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=pipe)

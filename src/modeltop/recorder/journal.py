@@ -11,7 +11,7 @@ from modeltop.core import facts as f
 from modeltop.core.units import MIB, size
 from modeltop.probes.system import uptime
 from modeltop.reports.summary import summarize
-from modeltop.store import checkpoint, home, listing, record
+from modeltop.store import checkpoint, home, record, summary_cache
 from modeltop.store.logfile import LogFile
 from modeltop.store.record_source import read_log
 from modeltop.store.samples import SampleWriter
@@ -85,7 +85,7 @@ class Journal:
         with contextlib.suppress(OSError):  # a full disk: caches can wait
             if changed or self._summary_due or now - self._summary_at >= min(self.now() / 4, _SUMMARY_EVERY):
                 self._summary_at, self._summary_due = now, False
-                listing.write_cache(self.folder, summarize(self.builder().snapshot()), self._samples.size)
+                summary_cache.write(self.folder, summarize(self.builder().snapshot()), self._samples.size)
         with contextlib.suppress(OSError):
             self._bound_log()
             if not urgent and now - self._checkpoint_at >= self._checkpoint_gap and self._checkpoint_due:
@@ -172,7 +172,7 @@ class Journal:
         self.add(ended)
         self._samples.release_reserve()
         with contextlib.suppress(OSError):
-            listing.write_cache(self.folder, summarize(self.builder().snapshot()), self._samples.size)
+            summary_cache.write(self.folder, summarize(self.builder().snapshot()), self._samples.size)
             if self._checkpoint_due:
                 self._checkpoint()
 

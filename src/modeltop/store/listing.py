@@ -1,39 +1,16 @@
 """Each run's summary, from its cache where that can be trusted. `status` imports this, so it stays light."""
 
-import json
 import os
-from typing import Any
 
 from modeltop.core.errors import UserError
-from modeltop.store import home
-from modeltop.store.fingerprint import analysis_fingerprint
-
-Summary = dict[str, Any]
-
-
-def write_cache(folder: str, summary: Summary, samples_size: int) -> None:
-    cache = {"written_by": analysis_fingerprint(), "samples_size": samples_size, "summary": summary}
-    home.replace_file(os.path.join(folder, home.SUMMARY), json.dumps(cache).encode())
-
-
-def _cached(folder: str) -> Summary | None:
-    try:
-        with open(os.path.join(folder, home.SUMMARY), "rb") as file:
-            cache = json.load(file)
-        summary: Summary = cache["summary"]
-        if summary["live"]:
-            fresh = home.has_recorder(folder)
-        else:
-            fresh = cache["samples_size"] == os.path.getsize(os.path.join(folder, home.SAMPLES))
-        return summary if fresh and cache["written_by"] == analysis_fingerprint() else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+from modeltop.store import home, summary_cache
+from modeltop.store.summary_cache import Summary
 
 
 def summary_of(folder: str) -> Summary:
     """A record that cannot be opened has the outcome `unknown`, and an `error`."""
     name = os.path.basename(folder)
-    if (summary := _cached(folder)) is not None:
+    if (summary := summary_cache.read(folder)) is not None:
         return summary | {"id": name}
     from modeltop.store.record_source import summarize_record
 

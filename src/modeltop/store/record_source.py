@@ -9,7 +9,7 @@ from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core.facts import Ended, LogSkipped, Sample
 from modeltop.probes import process, system
 from modeltop.reports.summary import Summary, summarize
-from modeltop.store import checkpoint, home, listing, record, starter
+from modeltop.store import checkpoint, home, record, starter, summary_cache
 from modeltop.store.logfile import LogFile
 from modeltop.store.samples import SampleReader
 from modeltop.store.source import Source, deadline_for
@@ -88,6 +88,11 @@ class RecordSource(Source):
             self._lock = lock
             return home.is_held(lock)
         return False
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the record has its last sample."""
+        return self.analysis.ended is not None
 
     def advance(self, until: float, deadline: float) -> bool:
         """Takes in the samples up to a time. False where time ran out first."""
@@ -171,5 +176,5 @@ def summarize_record(folder: str) -> Summary:
         summary = summarize(source.snapshot())
         if source.analysis.ended:
             with contextlib.suppress(OSError):
-                listing.write_cache(folder, summary, os.path.getsize(os.path.join(folder, home.SAMPLES)))
+                summary_cache.write(folder, summary, os.path.getsize(os.path.join(folder, home.SAMPLES)))
         return summary

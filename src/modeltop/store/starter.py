@@ -35,6 +35,11 @@ class Orders(Struct, frozen=True):
     max_log: int = 2**30
     viewer_output: tuple[int, ...] = ()  # device and inode: following this file would copy our own output for ever
 
+    @property
+    def descriptors(self) -> tuple[int, ...]:
+        """The open files that go with these orders."""
+        return self.inherited if self.stdin is None else (*self.inherited, self.stdin)
+
 
 class Starting:
     """A recorder on its way up. The caller can do other work before it calls `wait`."""
@@ -42,7 +47,7 @@ class Starting:
     def __init__(self, folder: str, lock: int, orders: Orders, prefix: tuple[str, ...] = ()) -> None:
         self.folder = folder
         self._channel, theirs = socket.socketpair()
-        passed = [theirs.fileno(), lock, *orders.inherited, *([] if orders.stdin is None else [orders.stdin])]
+        passed = [theirs.fileno(), lock, *orders.descriptors]
         command = [*prefix, sys.executable, "-m", "modeltop.recorder", folder, str(theirs.fileno()), str(lock)]
         paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         environment = os.environ | {"MODELTOP_HOME": home.state_folder()}

@@ -16,6 +16,8 @@ TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A value that a function reads. The function's ValueError becomes the usage error."""
+
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
@@ -63,6 +65,7 @@ DURATION, SPEED = Parsed("duration", _duration), Parsed("speed", _speed)
 
 
 def complete_run(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
+    """The runs whose name or id starts so, for the shell."""
     from click.shell_completion import CompletionItem
 
     from modeltop.store import listing
@@ -75,6 +78,7 @@ def complete_run(context: click.Context, parameter: click.Parameter, start: str)
 
 
 def complete_run_or_file(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
+    """The same, or else the shell's own choice of files."""
     from click.shell_completion import CompletionItem
 
     return complete_run(context, parameter, start) or [CompletionItem(start, type="file")]
@@ -86,13 +90,23 @@ def _remember_ascii(context: click.Context, parameter: click.Parameter, chosen: 
 
 
 def ascii_option(command: Command) -> Command:
+    """Adds --ascii, which `terminal.ascii_only` reads."""
     text = "Draw with ASCII only. The default where the locale is not UTF-8."
     return click.option("--ascii/--no-ascii", default=None, expose_value=False, callback=_remember_ascii, help=text)(
         command
     )
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+hosts_option = click.option(
+    "--host", "hosts", metavar="HOST", multiple=True, help="Ask this machine instead. Repeatable."
+)
+run_argument = click.argument("run", shell_complete=complete_run)
+target_argument = click.argument("target", metavar="RUN|FILE|-", default="last", shell_complete=complete_run_or_file)
+
+
 def recording_options(command: Command) -> Command:
+    """Adds the options that `run` and `attach` share."""
     options = (
         click.option("--name", help="Name the run. By default, after its task and model."),
         click.option("--detach", is_flag=True, help="Print the run's id and return at once."),

@@ -18,13 +18,15 @@ _ESCALATION = ("SIGINT", "SIGTERM", "SIGKILL")
 
 
 class _Passage:
+    """Copies the log to standard output, and keeps our own lines from landing in the middle of the job's."""
+
     def __init__(self, source: RecordSource) -> None:
         self._source, self.position = source, 0
         self._in_mid_line = False
         self._told: set[object] = set()
 
     def copy(self) -> bool:
-        """Whether there was anything."""
+        """Copies what is new, and returns whether there was any."""
         start, data = self._source.log.read(self.position, 2**20)
         if start > self.position:
             self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be passed on")
@@ -37,27 +39,28 @@ class _Passage:
         return bool(data)
 
     def end_line(self) -> None:
-        if self._in_mid_line and (
-            os.isatty(1) or not os.path.samestat(os.fstat(1), os.stat(os.devnull))
-        ):  # the PPL stream has no newline of its own
+        """Ends the line under way: the PPL stream has no newline of its own."""
+        if self._in_mid_line and not os.path.samestat(os.fstat(1), os.stat(os.devnull)):
             self._in_mid_line = False
             terminal.say("", to_stderr=True)
 
     def tell(self, text: str) -> None:
+        """Prints a line of our own."""
         self.end_line()
         terminal.note(text)
 
     def tell_news(self) -> None:
-        job = self._source.snapshot().step
-        news: dict[object, str] = {text: f"warning: {text}" for text in job.warnings}
-        news |= {(alert.seconds, alert.kind): f"{alert.kind}: {alert.text}" for alert in job.alerts}
+        """Prints the warnings and alerts that have not been printed yet."""
+        step = self._source.snapshot().step
+        news: dict[object, str] = {text: f"warning: {text}" for text in step.warnings}
+        news |= {(alert.seconds, alert.kind): f"{alert.kind}: {alert.text}" for alert in step.alerts}
         for key in [key for key in news if key not in self._told]:
             self.tell(news[key])
         self._told |= news.keys()
 
 
 def follow(folder: str, owns: bool) -> int:
-    """Only a run that we launched gets our signals."""
+    """Passes a run's output on until it ends, and returns the exit status. Only a job that we `own` gets signals."""
     source = RecordSource(folder, revive=True)
     passage, interrupts = _Passage(source), []
 
@@ -92,11 +95,11 @@ def _pass_through(source: RecordSource, passage: _Passage) -> None:
         busy, now = passage.copy(), time.monotonic()
         young = now - began < 3
         if now - polled_at > 0.5 or (not busy and (young or not caught_up)):
-            seen, polled_at = source.analysis.now, now
+            seen, polled_at = source.revision, now
             caught_up = source.poll(0.05)
-            if source.analysis.now != seen:
+            if source.revision != seen:
                 passage.tell_news()
-            if caught_up and (source.analysis.ended or not source.has_recorder) and not source.snapshot().live:
+            if caught_up and (source.has_ended or not source.has_recorder) and not source.snapshot().live:
                 end = source.log.size
                 while passage.position < end and passage.copy():
                     pass

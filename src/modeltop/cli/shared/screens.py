@@ -4,14 +4,12 @@ import contextlib
 import os
 import shutil
 import signal
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from modeltop.cli.shared import terminal
-from modeltop.core.errors import UserError
-from modeltop.core.snapshot import Scores, Snapshot
-from modeltop.store import home, lookup, record
+from modeltop.core.snapshot import Snapshot
+from modeltop.store import lookup, record
 from modeltop.store.record_source import RecordSource
 
 if TYPE_CHECKING:
@@ -19,12 +17,11 @@ if TYPE_CHECKING:
 
     from modeltop.tui.run_page import Leaving
 
-DEMO = os.path.join(os.path.dirname(os.path.dirname(__file__)), "demo")
-_DEMO_SECONDS = 30
 _FIRST_READ = 0.15
 
 
-def _show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
+def show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
+    """Runs the app on this terminal, and returns what its screen closed with."""
     from modeltop.tui.app import ModeltopApp
 
     if not os.isatty(0):  # it was a pipe, and Textual takes its keys from there
@@ -65,13 +62,13 @@ def _say_how_to_return(source: RecordSource) -> None:
 
 
 def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
-    """The screen of `run` and `attach`."""
+    """Shows a live run for `run` and `attach`, and returns the exit status."""
     from modeltop.tui.run_page import Leaving, RunPage
 
     source = RecordSource(folder, revive=True)
     source.poll(_FIRST_READ)
     try:
-        leaving = _show(lambda: RunPage(source, owns, close_at_end=not hold)) or Leaving()
+        leaving = show(lambda: RunPage(source, owns, close_at_end=not hold)) or Leaving()
     except Exception:
         _say_how_to_return(source)
         raise
@@ -96,10 +93,11 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
 
 
 def view(target: lookup.Target, speed: float | None = None, from_picker: bool = False) -> "Leaving | None":
+    """Shows a run or a log, from its start where a `speed` is given. With no terminal it prints the report."""
     if not terminal.is_interactive():
-        from modeltop.cli.shared import opening as sources
+        from modeltop.cli.shared import opening
 
-        sources.print_report(sources.read(target, revive=True))
+        opening.print_report(opening.read(target, revive=True))
         return None
     from modeltop.store.log_source import LogSource
     from modeltop.store.replay import Replay
@@ -116,42 +114,10 @@ def view(target: lookup.Target, speed: float | None = None, from_picker: bool = 
         source.read_to_end()
     with contextlib.closing(source):
         leaving: Leaving = (
-            _show(lambda: RunPage(Replay(source, speed) if speed else source, from_picker=from_picker)) or Leaving()
+            show(lambda: RunPage(Replay(source, speed) if speed else source, from_picker=from_picker)) or Leaving()
         )
         if isinstance(source, RecordSource) and source.snapshot().live and not leaving.to_picker:
             _say_how_to_return(source)
     if leaving.interrupted:
         terminal.die_by(signal.SIGINT)
     return leaving
-
-
-def demo(speed: float | None) -> None:
-    with contextlib.closing(RecordSource(DEMO)) as source:
-        source.poll()
-    view(lookup.Target(DEMO), speed or max(round((source.analysis.now or 0) / _DEMO_SECONDS, 1), 1))
-
-
-def pick() -> None:
-    from modeltop.store import picker_entries
-    from modeltop.tui.picker import Picker
-
-    while entry := _show(lambda: Picker(picker_entries.entries)):
-        if entry.group == "process":
-            from modeltop.cli.shared import recording
-
-            defaults = recording.Options(
-                min_free=os.environ.get("MODELTOP_MIN_FREE"), on_event=os.environ.get("MODELTOP_ON_EVENT")
-            )
-            try:
-                sys.exit(recording.attach(entry.key, None, defaults))
-            except ValueError as error:
-                raise UserError(f"MODELTOP_MIN_FREE: {error}") from None
-        leaving = view(lookup.Target(os.path.join(home.runs_folder(), entry.key)), from_picker=True)
-        if not (leaving and leaving.to_picker):
-            return
-
-
-def compare(table: list[list[str]], curves: Sequence[Scores]) -> None:
-    from modeltop.tui.compare_page import ComparePage
-
-    _show(lambda: ComparePage(table, curves))

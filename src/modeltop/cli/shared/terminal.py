@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import signal
+import stat
 import sys
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ class ClosedOutput(Exception):
 
 
 def prepare_streams() -> None:
+    """Makes sure that all three are open, and that no character can stop the printing."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # closed by the caller: no file of ours may take its number
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
@@ -26,7 +28,7 @@ def prepare_streams() -> None:
 
 
 def original_environment() -> dict[str, str]:
-    """In a C locale, Python adds LC_CTYPE to its own. The job must not get that."""
+    """The variables that we were started with. In a C locale Python adds LC_CTYPE, which the job must not get."""
     environment = dict(os.environ)
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
         given = [entry[9:] for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
@@ -36,6 +38,7 @@ def original_environment() -> dict[str, str]:
 
 
 def ascii_only() -> bool:
+    """Whether to keep to ASCII: as the flag says, or else as the locale and the terminal do."""
     context = click.get_current_context(silent=True)
     if context and (chosen := context.meta.get(ASCII_KEY)) is not None:
         return bool(chosen)
@@ -54,7 +57,14 @@ def is_interactive() -> bool:
         return sys.stdin.isatty()
 
 
+def is_piped_in() -> bool:
+    """Whether standard input is a pipe or a file, rather than a terminal or nothing."""
+    mode = os.fstat(0).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
+
+
 def say(text: str, to_stderr: bool = False, end: str = "\n") -> None:
+    """Prints at once. Raises ClosedOutput where nothing reads standard output any more."""
     stream = sys.stderr if to_stderr else sys.stdout
     if not text.isascii() and ascii_only():
         text = text.replace("±", "+/-").replace("Δ", "d")
@@ -66,6 +76,7 @@ def say(text: str, to_stderr: bool = False, end: str = "\n") -> None:
 
 
 def note(text: str) -> None:
+    """Tells the user something, in one line on standard error."""
     from modeltop.core.text import one_line
 
     with contextlib.suppress(OSError):
@@ -73,12 +84,13 @@ def note(text: str) -> None:
 
 
 def fail(text: str, status: int) -> int:
+    """Prints an error, and returns the exit status that goes with it."""
     note(text)
     return status
 
 
 def die_by(number: int, whole_group: bool = False) -> NoReturn:
-    """Only death by SIGINT ends a shell's loop, and a script's shell must get the signal too."""
+    """Ends by this signal. Only death by SIGINT ends a shell's loop, and a script's shell must get the signal too."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     signal.signal(number, signal.SIG_DFL)

@@ -2,25 +2,31 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from modeltop.core.facts import Gpu
 from modeltop.probes.gpus.amd import Amd
 from modeltop.probes.gpus.apple import Apple
 from modeltop.probes.gpus.nvidia import Nvidia
+from modeltop.probes.gpus.vendor import Vendor
 
+VENDORS: dict[str, Callable[[], Vendor]] = {"NVIDIA": Nvidia, "AMD": Amd, "Apple": Apple}
+NOT_ANSWERING = "the GPU driver is not answering"
 _HUNG_AFTER = 5.0
 
 
 class Gpus(NamedTuple):
-    """Having no GPU or driver is no `problem`."""
+    """Every vendor's cards. Having none is no `problem`, and `absences` then says why, for each vendor."""
 
     cards: tuple[Gpu, ...] = ()
     problem: str | None = None
+    absences: tuple[str, ...] = ()
 
 
 class GpuProbe:
+    """Asks every vendor, and never waits long for the answer."""
+
     def __init__(self) -> None:
         self._asked, self._answered, self._ever_answered = threading.Event(), threading.Event(), threading.Event()
         self._question: tuple[Collection[int], int] = ((), 0)
@@ -30,6 +36,7 @@ class GpuProbe:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def read(self, pids: Collection[int], host_total: int, patience: float = 0.05) -> Gpus:
+        """The new answer if it comes within `patience`, and else the one before."""
         if self._absent:
             return self._latest
         if self._busy_since is None:
@@ -42,7 +49,7 @@ class GpuProbe:
             names = tuple(
                 Gpu(card.name, card.total, unified=card.unified, limit=card.limit) for card in self._latest.cards
             )
-            return Gpus(names, "the GPU driver is not answering")
+            return Gpus(names, NOT_ANSWERING)
         return self._latest
 
     def settled(self, patience: float = 0.5) -> Gpus | None:
@@ -50,12 +57,13 @@ class GpuProbe:
         return self._latest if self._ever_answered.wait(patience) else None
 
     def _serve(self) -> None:
-        vendors = [vendor for vendor in (Nvidia(), Amd(), Apple()) if vendor.installed]
+        every = [make() for make in VENDORS.values()]
+        vendors, absences = [one for one in every if one.installed], tuple(one.absence for one in every)
         while not self._absent:
             self._asked.wait()
             self._asked.clear()
             cards = tuple(card for vendor in vendors for card in vendor.read(*self._question))
-            self._latest = Gpus(cards, next((vendor.problem for vendor in vendors if vendor.problem), None))
+            self._latest = Gpus(cards, next((vendor.problem for vendor in vendors if vendor.problem), None), absences)
             self._absent, self._busy_since = not vendors, None
             self._answered.set()
             self._ever_answered.set()

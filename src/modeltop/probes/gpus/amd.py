@@ -12,6 +12,9 @@ _LARGEST_CARVE_OUT = 4 * GIB
 
 
 class Amd:
+    """The `Vendor` for cards and APUs. `root` is put before every path, for the tests."""
+
+    absence = "there is no AMD GPU"
     problem: str | None = None
 
     def __init__(self, root: str = "") -> None:
@@ -22,6 +25,7 @@ class Amd:
         self.installed = bool(self._devices)
 
     def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
+        """Each card that the amdgpu driver has."""
         shares = self._shares(pids)
         return [self._device(device, shares) for device in self._devices]
 
@@ -36,14 +40,14 @@ class Amd:
         millidegrees = read_number(f"{monitor}/temp1_input")
         return Gpu(
             read_text(f"{device}/product_name").strip() or f"AMD {device.split('/')[-2]}",
-            None if unified else vram,
-            read_number(f"{device}/mem_info_{pool}_used"),
-            shares.get((address, pool)) or None,  # ROCm's allocations can be missing there, so 0 proves nothing
-            unified,
-            gtt if unified else None,
-            read_number(f"{device}/gpu_busy_percent"),
-            microwatts and round(microwatts / 1e6),
-            millidegrees and round(millidegrees / 1000),
+            total=None if unified else vram,
+            used=read_number(f"{device}/mem_info_{pool}_used"),
+            run=shares.get((address, pool)) or None,  # ROCm's allocations can be missing there, so 0 proves nothing
+            unified=unified,
+            limit=gtt if unified else None,
+            utilization=read_number(f"{device}/gpu_busy_percent"),
+            watts=None if microwatts is None else round(microwatts / 1e6),
+            celsius=None if millidegrees is None else round(millidegrees / 1000),
         )
 
     def _shares(self, pids: Collection[int]) -> dict[tuple[str, str], int]:

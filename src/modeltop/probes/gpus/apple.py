@@ -13,6 +13,10 @@ _DEFAULT_WIRED_SHARE = 0.84  # the most that macOS has been seen to allow; small
 
 
 class Apple:
+    """The `Vendor` for M-series Macs. `run` gives a command's output."""
+
+    absence = "this is no Apple silicon"
+
     def __init__(self, run: Callable[..., str] = command_output) -> None:
         self._run = run
         self._wired_limit: int | None = None
@@ -20,6 +24,7 @@ class Apple:
         self.installed = sys.platform == "darwin" and os.uname().machine == "arm64"
 
     def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
+        """The one GPU, which may take the machine's RAM up to the wired limit."""
         listing = self._run("ioreg", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
         if self._wired_limit is None:
             told = self._run("sysctl", "-n", "iogpu.wired_limit_mb").strip()
@@ -27,7 +32,9 @@ class Apple:
         used, busy = (_figure(listing, key) for key in ("In use system memory", "Device Utilization %"))
         self.problem = "ioreg gave no figures for the GPU" if used is None else None
         name = re.search(r'"model" = "([^"]+)"', listing)
-        return [Gpu(name[1] if name else "Apple GPU", None, used, None, True, self._wired_limit, busy)]
+        return [
+            Gpu(name[1] if name else "Apple GPU", used=used, unified=True, limit=self._wired_limit, utilization=busy)
+        ]
 
 
 def _figure(listing: str, key: str) -> int | None:

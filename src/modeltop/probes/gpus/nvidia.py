@@ -14,11 +14,11 @@ _FATAL = {15: "the GPU has fallen off the bus", 16: "the GPU needs a reset", 999
 
 
 class Nvidia:
-    """`problem` says why there are no figures, or why some are missing. `installed` is whether there is a driver."""
+    """The `Vendor` for cards, and for the GB10 and its kin, which share the machine's RAM."""
 
     def __init__(self) -> None:
         self.problem: str | None = None
-        self.installed = False
+        self.installed, self.absence = False, "no NVIDIA driver is installed"
         self._nvml: Any = None
         self._ready = False
         self._last_code: int | None = None
@@ -26,12 +26,11 @@ class Nvidia:
         try:
             ctypes.CDLL("libnvidia-ml.so.1")  # without it, pynvml is not worth its memory
         except OSError:
-            self.problem = "no NVIDIA driver is installed"
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # from the deprecated package named pynvml
             import pynvml
-        self._nvml, self.installed = pynvml, True
+        self._nvml, self.installed, self.absence = pynvml, True, "the NVIDIA driver lists no GPU"
 
     def _call(self, name: str, *arguments: object, **options: object) -> Any:
         self._last_code = None
@@ -44,8 +43,7 @@ class Nvidia:
             return None
 
     def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
-        if not self.installed:
-            return []
+        """Each GPU that NVML lists."""
         self.problem = None
         if not self._ready:
             try:
@@ -75,13 +73,17 @@ class Nvidia:
         rates = self._call("nvmlDeviceGetUtilizationRates", handle)
         milliwatts = self._call("nvmlDeviceGetPowerUsage", handle)
         celsius = self._call("nvmlDeviceGetTemperature", handle, 0)
-        size, used = (
-            (None, None)
-            if unified or not total
-            else (total, max(total - memory.free - getattr(memory, "reserved", 0), 0))
+        has_own_memory = total > 0 and not unified
+        return Gpu(
+            name,
+            total=total if has_own_memory else None,
+            used=max(total - memory.free - getattr(memory, "reserved", 0), 0) if has_own_memory else None,
+            run=self._share(handle, pids),
+            unified=unified,
+            utilization=rates.gpu if rates else None,
+            watts=None if milliwatts is None else round(milliwatts / 1000),
+            celsius=celsius,
         )
-        watts = None if milliwatts is None else round(milliwatts / 1000)
-        return Gpu(name, size, used, self._share(handle, pids), unified, None, rates and rates.gpu, watts, celsius)
 
     def _share(self, handle: object, pids: Collection[int]) -> int | None:
         amounts: dict[int, int] = {}

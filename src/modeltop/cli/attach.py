@@ -1,0 +1,89 @@
+"""`modeltop attach`."""
+
+import os
+import shlex
+import stat
+import sys
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from modeltop.cli.shared import recording, terminal
+from modeltop.cli.shared.options import recording_options
+from modeltop.core.errors import UserError, reason
+from modeltop.core.text import mask_command, one_line
+from modeltop.core.units import parse_size
+from modeltop.logs.decoding import Decoder, binary_kind
+from modeltop.probes import discover, process
+from modeltop.probes.host import HostProbe
+from modeltop.store import picker_entries, record
+
+
+@click.command("attach")
+@click.argument("target", metavar="PID|NAME")
+@click.option("--log", metavar="FILE|-", type=click.Path(allow_dash=True), help="Its log, where that cannot be found.")
+@recording_options
+def command(target: str, log: str | None, **given: Any) -> int:
+    """Watch a process that is already running.
+
+    \b
+    Examples:
+      modeltop attach llama-imatrix
+      modeltop attach 41233 --log imatrix.log
+      journalctl -fu ollama | modeltop attach ollama --log -
+    """
+    return attach(target, log, recording.Options(**given))
+
+
+def attach(target: str, log: str | None, options: recording.Options) -> int:
+    """Records a process, or opens the run that records it already. Returns the exit status."""
+    pid = _pid_of(target)
+    if folder := picker_entries.folder_recording(pid, picker_entries.recorded_pids()):
+        _join(folder, log, options)
+        return recording.follow(folder, options, owns=False)
+    if log == "-" and not terminal.is_piped_in():
+        raise UserError("--log - needs a log piped in, as in `journalctl -fu NAME | modeltop attach NAME --log -`")
+    if log and log != "-":
+        log = _readable_log(log)
+    orders = replace(options.orders(), pid=pid, log=log, stdin=os.dup(0) if log == "-" else None)
+    return recording.start(orders, options)
+
+
+def _join(folder: str, log: str | None, options: recording.Options) -> None:
+    """Passes on to a live run the options that can still take effect, and names those that cannot."""
+    given = {"--log": log, "--name": options.name}
+    ignored = "".join(f"; {flag} is ignored" for flag, value in given.items() if value)
+    terminal.note(f"it is recorded already, as {os.path.basename(folder)}{ignored}")
+    if options.floor:
+        record.ask(folder, f"guard-{parse_size(options.floor, HostProbe().read().total)}")
+
+
+def _readable_log(path: str) -> str:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise UserError(f"{path} is not a regular file: pipe a stream to `--log -` instead")
+        with open(path, "rb") as file:
+            start = b"".join(Decoder().feed(file.read(4096), last=True))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {reason(error)}") from None
+    if kind := binary_kind(start):
+        raise UserError(f"{path} is {kind}, not a log")
+    return os.path.abspath(path)
+
+
+def _pid_of(target: str) -> int:
+    if target.isdecimal():
+        found = process.stat(int(target))
+        if found is None or found.dead:
+            raise UserError(f"there is no process {target}: it may have ended")
+        return int(target)
+    candidates = discover.named(target) if target else []
+    if not candidates:
+        raise UserError(f"no running process is named {target}: `modeltop` alone lists the model processes")
+    if len(candidates) > 1:
+        terminal.note(f"{len(candidates)} processes are named {target}: give one's pid")
+        for one in candidates:
+            terminal.say(f"  {one.pid:>7}  {one_line(shlex.join(mask_command(one.command)), 160)}", to_stderr=True)
+        sys.exit(125)
+    return candidates[0].pid

@@ -1,0 +1,51 @@
+"""`modeltop compare`."""
+
+import contextlib
+
+import click
+
+from modeltop.analysis.compare import compare
+from modeltop.cli.shared import opening, screens
+from modeltop.cli.shared.options import ascii_option, complete_run_or_file
+from modeltop.cli.shared.terminal import is_interactive, say
+from modeltop.core.snapshot import StepSnapshot
+from modeltop.reports import comparison, table
+from modeltop.store import lookup
+
+
+@click.command("compare")
+@click.argument("targets", metavar="RUN|FILE...", nargs=-1, required=True, shell_complete=complete_run_or_file)
+@click.option("--markdown", "form", flag_value="markdown", help="Print the table for a model card.")
+@click.option("--csv", "form", flag_value="csv", help="Print the table for a spreadsheet.")
+@ascii_option
+def command(targets: tuple[str, ...], form: str | None) -> None:
+    """Show the curves and figures of several runs together.
+
+    Each is paired, chunk by chunk, with the first. A run of several jobs gives a row for each.
+
+    \b
+    Examples:
+      modeltop compare f16 q8 q4
+      modeltop compare --markdown logs/*.log
+    """
+    rows = compare([named for target in targets for named in _named_steps(target)])
+    if form:
+        say(comparison.markdown(rows) if form == "markdown" else comparison.as_csv(rows))
+        return
+    cells = comparison.cells(rows)
+    if is_interactive():
+        from modeltop.tui.compare_page import ComparePage
+
+        screens.show(lambda: ComparePage(cells, [row.step.ppl for row in rows]))
+    say("\n".join(table.aligned(cells)))
+
+
+def _named_steps(word: str) -> list[tuple[str, StepSnapshot]]:
+    with contextlib.closing(opening.read(lookup.find(word, files_too=True))) as source:
+        snapshot, steps = source.snapshot(), source.steps()
+    name = snapshot.run.name if snapshot.run else source.title
+    if source.step_number is not None:
+        return [(f"{name}:{source.step_number}", snapshot.step)]
+    if len(steps) > 1 and snapshot.run:
+        return [(f"{name}:{number}", step) for number, step in enumerate(steps, 1)]
+    return [(name, snapshot.step)]

@@ -1,0 +1,19 @@
+"""`modeltop detach`."""
+
+import click
+
+from modeltop.cli.shared.options import run_argument
+from modeltop.cli.shared.terminal import say
+from modeltop.cli.shared.waiting import live_run, wait_for
+from modeltop.store import record
+
+
+@click.command("detach")
+@run_argument
+def command(run: str) -> None:
+    """End the recording, and leave the job running."""
+    if source := live_run(run, "detach"):
+        record.ask(source.folder, "detach")
+        wait_for(source, lambda _: False)
+        pid = source.snapshot().step.pid or source.run.pid
+        say(f"{source.run.id} is no longer recorded. Its job runs on, as pid {pid}.")

@@ -1,0 +1,23 @@
+"""`modeltop report`."""
+
+import click
+
+from modeltop.cli.shared import opening
+from modeltop.cli.shared.options import ascii_option, json_option, target_argument
+from modeltop.store import lookup
+
+
+@click.command("report")
+@target_argument
+@json_option
+@ascii_option
+def command(target: str, as_json: bool) -> None:
+    """Print the figures and verdict of a run or a log.
+
+    \b
+    Examples:
+      modeltop report last
+      modeltop report imatrix.log --json | jq .verdict
+      journalctl -u llama | modeltop report -
+    """
+    opening.print_report(opening.read(lookup.find(target, files_too=True)), as_json)

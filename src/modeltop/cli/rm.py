@@ -1,0 +1,43 @@
+"""`modeltop rm`."""
+
+import os
+import time
+
+import click
+
+from modeltop.cli.shared.options import DURATION, complete_run
+from modeltop.cli.shared.terminal import say
+from modeltop.core.errors import UserError
+from modeltop.core.units import count_of, size
+from modeltop.store import home, listing, lookup, record
+
+
+@click.command("rm")
+@click.argument("runs", metavar="[RUN]...", nargs=-1, shell_complete=complete_run)
+@click.option("--older-than", type=DURATION, help="Delete every run that ended longer ago than this: 12h, 30d.")
+def command(runs: tuple[str, ...], older_than: float | None) -> None:
+    """Delete runs that have ended."""
+    if bool(runs) == (older_than is not None):
+        raise click.UsageError("name the runs to delete, or give --older-than, but not both")
+    folders = _folders_named(runs) if older_than is None else _folders_older_than(older_than)
+    freed = sum(listing.disk_use(os.path.basename(folder)) for folder in folders)
+    for folder in folders:
+        record.remove(folder)
+    say(f"Deleted {count_of(len(folders), 'run')}, {size(freed)}.")
+
+
+def _folders_named(runs: tuple[str, ...]) -> list[str]:
+    """All of them, or an error."""
+    targets = [lookup.find(run) for run in runs]
+    for run, target in zip(runs, targets, strict=True):
+        if target.step is not None:
+            raise UserError(f"{run} is one step: only a whole run can be deleted")
+        if listing.summary_of(target.path)["live"]:
+            raise UserError(f"{run} is live: `modeltop stop` ends its job, and `modeltop detach` only its recording")
+    return list(dict.fromkeys(target.path for target in targets))
+
+
+def _folders_older_than(seconds: float) -> list[str]:
+    ended = [run for run in listing.summaries() if not run["live"] and not run.get("error")]
+    old = [run for run in ended if time.time() - (run["started"] + (run["seconds"] or 0)) > seconds]
+    return [os.path.join(home.runs_folder(), run["id"]) for run in old]

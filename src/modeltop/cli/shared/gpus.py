@@ -1,0 +1,30 @@
+"""One look at the GPUs, for a command that has no recorder."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterator
+
+from modeltop.probes.gpus import GpuProbe, Gpus
+
+
+@contextlib.contextmanager
+def _quiet_stdout() -> Iterator[None]:
+    """NVIDIA's stub library prints a banner there."""
+    saved, null = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
+        os.close(null)
+
+
+def read_gpus(host_total: int, patience: float) -> Gpus | None:
+    """None where a driver does not answer in that many seconds."""
+    with _quiet_stdout():
+        probe = GpuProbe()
+        probe.read({os.getpid()}, host_total, patience=0)
+        return probe.settled(patience)

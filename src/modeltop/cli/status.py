@@ -1,0 +1,55 @@
+"""`modeltop status`. A status bar runs it every few seconds, so it imports as little as it can."""
+
+import click
+
+from modeltop.cli.shared.options import complete_run, hosts_option
+from modeltop.cli.shared.terminal import note, say
+from modeltop.store import listing, lookup
+
+_MOST_SHOWN = 3
+
+
+@click.command("status")
+@click.argument("run", required=False, shell_complete=complete_run)
+@hosts_option
+def command(run: str | None, hosts: tuple[str, ...]) -> int:
+    """Print one line, for tmux's status bar or a prompt.
+
+    Without RUN it tells of the live runs, and prints nothing when there is none.
+
+    \b
+    Example, in ~/.tmux.conf:
+      set -g status-right '#(modeltop status)'
+    """
+    if hosts:
+        return _status_of_hosts(run, hosts)
+    lines = [summary["status"] for summary in listing.live_summaries()] if run is None else [_status_of(run)]
+    if len(lines) > _MOST_SHOWN:
+        lines = [*lines[:_MOST_SHOWN], f"+{len(lines) - _MOST_SHOWN} more"]
+    if lines:
+        say(" | ".join(lines))
+    return 0
+
+
+def _status_of(run: str) -> str:
+    target = lookup.find(run)
+    if target.step is None:
+        return str(listing.summary_of(target.path)["status"])
+    from modeltop.cli.shared import opening
+    from modeltop.reports.summary import status_line
+
+    return status_line(opening.read(target).snapshot())
+
+
+def _status_of_hosts(run: str | None, hosts: tuple[str, ...]) -> int:
+    from modeltop.cli.shared import remote
+    from modeltop.core.text import one_line
+
+    failed = False
+    for answer in remote.ask_all(hosts, ["status", *(["--", run] if run else [])]):
+        failed |= answer.problem is not None
+        if answer.problem:
+            note(answer.problem)
+        elif line := one_line(answer.text).replace("#", ""):
+            say(f"{answer.host:<{max(map(len, hosts))}}  {line}")
+    return int(failed)

@@ -1,0 +1,45 @@
+"""`modeltop stop`."""
+
+import click
+
+from modeltop.cli.shared.options import run_argument
+from modeltop.cli.shared.terminal import note, say
+from modeltop.cli.shared.waiting import live_run, wait_for
+from modeltop.core.errors import UserError
+from modeltop.core.snapshot import Snapshot
+from modeltop.reports.as_text import verdict_text
+from modeltop.store import listing, record
+
+_SLOW_TO_STOP = 10.0
+
+
+@click.command("stop")
+@run_argument
+@click.option("--force", is_flag=True, help="Send SIGKILL instead of SIGTERM.")
+@click.option("--after-save", is_flag=True, help="Let an imatrix reach its next save first.")
+def command(run: str, force: bool, after_save: bool) -> None:
+    """End a run's job, and wait for it."""
+    if force and after_save:
+        raise click.UsageError("--force and --after-save cannot be used together")
+    if run == "last" and len(live := listing.live_summaries()) > 1:
+        raise UserError(f"{len(live)} runs are live, so say which to stop: {', '.join(one['id'] for one in live)}")
+    if (source := live_run(run, "stop")) is None:
+        return
+    before = source.snapshot()
+    if after_save:
+        if not before.step.traits.can_stop_after_save:
+            raise UserError(f"--after-save is for llama-imatrix, and {run} is not running it")
+        note("waiting for the next save")
+    record.ask(source.folder, "stop-after_save" if after_save else "stop-SIGKILL" if force else "stop-SIGTERM")
+
+    def was_refused(snapshot: Snapshot) -> bool:
+        return snapshot.refused_stop != before.refused_stop
+
+    if not wait_for(source, was_refused, _SLOW_TO_STOP):
+        if not force and not after_save:
+            note(f"it has not ended yet: `modeltop stop --force {source.run.id}` kills it")
+        wait_for(source, was_refused)
+    after = source.snapshot()
+    if after.live and after.refused_stop:
+        raise UserError(after.refused_stop.text)
+    say(verdict_text(after.step.verdict))

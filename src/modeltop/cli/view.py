@@ -1,0 +1,23 @@
+"""`modeltop view`."""
+
+import click
+
+from modeltop.cli.shared import screens
+from modeltop.cli.shared.options import SPEED, ascii_option, target_argument
+from modeltop.store import lookup
+
+
+@click.command("view")
+@target_argument
+@click.option("--speed", type=SPEED, metavar="X", help="Replay from the start, this many times as fast.")
+@ascii_option
+def command(target: str, speed: float | None) -> None:
+    """Open a run, live or ended, or a log.
+
+    \b
+    Examples:
+      modeltop view last
+      modeltop view imatrix.log
+      modeltop view night --speed 60
+    """
+    screens.view(lookup.find(target, files_too=True), speed)

@@ -1,0 +1,52 @@
+"""`modeltop wait`."""
+
+import click
+
+from modeltop.cli.shared.options import DURATION, run_argument
+from modeltop.cli.shared.terminal import note, say
+from modeltop.cli.shared.waiting import exit_status, wait_for
+from modeltop.core.names import LIVE_OUTCOMES
+from modeltop.core.snapshot import Snapshot
+from modeltop.reports.as_text import verdict_text
+from modeltop.store import lookup
+from modeltop.store.record_source import RecordSource
+
+_TIMED_OUT = 124
+
+
+@click.command("wait")
+@run_argument
+@click.option("--until", type=click.Choice(["ready", "end"]), default="end", help="Return once a server is up.")
+@click.option("--timeout", type=DURATION, help="Give up after this long, with status 124: 90s, 15m, 2h.")
+def command(run: str, until: str, timeout: float | None) -> int:
+    """Wait for a run, then exit as `run` does.
+
+    \b
+    Example:
+      modeltop wait --until ready "$(modeltop run --detach -- llama-server -m model.gguf)"
+    """
+    target, until_ready = lookup.find(run), until == "ready"
+    source = RecordSource(target.path, revive=True)
+    not_yet = ("running",) if until_ready else LIVE_OUTCOMES
+
+    def has_come(snapshot: Snapshot) -> bool:
+        if not target.step:
+            return snapshot.step.verdict.outcome not in not_yet
+        steps = source.steps()
+        return target.step <= len(steps) and steps[target.step - 1].verdict.outcome not in not_yet
+
+    if not wait_for(source, has_come, timeout):
+        note(f"{run} is {'not ready' if until_ready else 'still running'} after {timeout:g} s")
+        return _TIMED_OUT
+    source.step_number = target.step
+    snapshot = source.snapshot()
+    verdict = snapshot.step.verdict
+    say(verdict_text(verdict), to_stderr=True)
+    if until_ready and verdict.outcome == "ready":
+        return 0
+    if until_ready and verdict.outcome == "succeeded" and snapshot.step.traits.serves:
+        note(f"{run} has stopped, so it is not ready")
+        return 1
+    if snapshot.live and verdict.outcome != "succeeded":  # one step has failed, and its script goes on
+        return verdict.exit_code or 1
+    return exit_status(source)

@@ -1,0 +1,31 @@
+"""snapshot.json: a run's summary, kept so that no command need read every record. `status` imports this."""
+
+import json
+import os
+from typing import Any
+
+from modeltop.store import home
+from modeltop.store.fingerprint import analysis_fingerprint
+
+Summary = dict[str, Any]
+
+
+def write(folder: str, summary: Summary, samples_size: int) -> None:
+    """Keeps a summary, with the length that samples.jsonl had when it was made."""
+    cache = {"written_by": analysis_fingerprint(), "samples_size": samples_size, "summary": summary}
+    home.replace_file(os.path.join(folder, home.SUMMARY), json.dumps(cache).encode())
+
+
+def read(folder: str) -> Summary | None:
+    """The kept summary, unless it is damaged, out of date, or was worked out by other code."""
+    try:
+        with open(os.path.join(folder, home.SUMMARY), "rb") as file:
+            cache = json.load(file)
+        summary: Summary = cache["summary"]
+        if summary["live"]:
+            fresh = home.has_recorder(folder)
+        else:
+            fresh = cache["samples_size"] == os.path.getsize(os.path.join(folder, home.SAMPLES))
+        return summary if fresh and cache["written_by"] == analysis_fingerprint() else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
