@@ -82,9 +82,16 @@ def server(port):
 
 def report_of(*parts):
     """`report --json` of a log that arrives in these parts."""
-    analysis, decoder = Analysis(), Decoder()
+    analysis, arrived = Analysis(), bytearray()
+
+    def read(most):
+        data, arrived[:most] = bytes(arrived[:most]), b""
+        return data
+
+    decoder = Decoder(read)
     for number, part in enumerate(parts, 1):
-        for data in decoder.feed(part.encode() if isinstance(part, str) else part, last=number == len(parts)):
+        arrived += part.encode() if isinstance(part, str) else part
+        while (data := decoder.read(is_complete=number == len(parts))) is not None:
             analysis.read(data)
     view = SnapshotBuilder(analysis.with_last_line(), None, False)
     return json.loads(as_json.dumps(as_json.report(view.snapshot(), view.steps())))

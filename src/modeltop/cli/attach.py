@@ -64,7 +64,7 @@ def _readable_log(path: str) -> str:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UserError(f"{path} is not a regular file: pipe a stream to `--log -` instead")
         with open(path, "rb") as file:
-            start = b"".join(Decoder().feed(file.read(4096), last=True))
+            start = Decoder(file.read).read(is_complete=True) or b""
     except OSError as error:
         raise UserError(f"cannot read {path}: {reason(error)}") from None
     if kind := binary_kind(start):

@@ -1,103 +1,114 @@
-"""Undoes what happened to a log's bytes on the way: gzip, UTF-16 and byte order marks."""
+"""Undoes what happened to a log's bytes on the way: gzip, UTF-16 and UTF-32."""
 
 import codecs
+import gzip
+import io
+import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable
 
-_SNIFFED = 64
-_BLOCK = 2**18
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_BINARY_FORMATS = {
-    b"GGUF": "a GGUF file",
-    b"_logits_": "a KLD base file",
-    b"\x7fELF": "a program",
-    b"\x89PNG": "an image",
-    b"\xff\xd8\xff": "an image",
-    b"%PDF": "a PDF",
-    b"PK\x03\x04": "a zip archive",
-    b"\xfd7zXZ": "xz-compressed (pipe it through xzcat)",
-    b"\x28\xb5\x2f\xfd": "zstd-compressed (pipe it through zstdcat)",
-    b"BZh9": "bzip2-compressed (pipe it through bzcat)",
-}
+BLOCK = 2**16
+_ENOUGH_TO_TELL = 6
+_WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_OUR_BINARY_FILES = {b"GGUF": "a GGUF file", b"_logits_": "a KLD base file"}
 _TEXT_BYTES = bytes([7, 8, 9, 10, 12, 13, 27, *range(32, 256)])
 
+# Gives at most that many bytes, and none where there are no more for now.
+Read = Callable[[int], bytes]
 
-def wide_encoding(start: bytes) -> str | None:
-    """The name of the encoding, where it is UTF-16 or UTF-32, with a mark or without."""
-    for mark, name in _MARKS:
-        if start.startswith(mark):
-            return name
-    even, odd = start[0:_SNIFFED:2], start[1:_SNIFFED:2]
-    for zeros, letters, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 and 0 not in letters:
-            return name
+
+class Decoder:
+    """Gives UTF-8 for a stream in any of those forms, as far as it has been written. Plain bytes pass untouched."""
+
+    def __init__(self, read: Read) -> None:
+        self._raw = _Lookahead(read)
+        self._unpacked: _Lookahead | None = None
+        self._wide: codecs.IncrementalDecoder | None = None
+        self._knows_encoding = False
+        self.damaged = False
+
+    @property
+    def changes_bytes(self) -> bool:
+        """Whether what it gives differs from what the stream holds."""
+        return self._unpacked is not self._raw or self._wide is not None
+
+    def read(self, is_complete: bool = False) -> bytes | None:
+        """The next block, or None where there is no more for now. The first few bytes wait, unless it `is_complete`."""
+        if self._unpacked is None:
+            if (start := self._raw.start(is_complete)) is None:
+                return None
+            self._unpacked = _Lookahead(self._gunzipped()) if _is_gzip(start) else self._raw
+        if not self._knows_encoding:
+            if (start := self._unpacked.start(is_complete)) is None:
+                return None
+            self._wide, self._knows_encoding = _wide_decoder(start), True
+        if not (data := self._unpacked.read(BLOCK)):
+            return None
+        return self._wide.decode(data).encode() if self._wide else data
+
+    def _gunzipped(self) -> Read:
+        # Not xopen, which loses up to 128 KiB before the cut in a file that is cut short, and cannot go on after it.
+        archive = gzip.GzipFile(fileobj=self._raw)
+
+        def read(most: int) -> bytes:
+            try:
+                return b"" if self.damaged else archive.read1(most)
+            except EOFError:
+                return b""
+            except (gzip.BadGzipFile, zlib.error):
+                self.damaged = True
+                return b""
+
+        return read
+
+
+class _Lookahead(io.RawIOBase):
+    """A stream whose first bytes can be looked at before they are read."""
+
+    def __init__(self, read: Read) -> None:
+        self._read, self._held = read, b""
+
+    def start(self, is_complete: bool) -> bytes | None:
+        """Its first bytes, once there are enough to tell its form by."""
+        while len(self._held) < _ENOUGH_TO_TELL and (more := self._read(BLOCK - len(self._held))):
+            self._held += more
+        is_a_short_line = len(self._held) >= 4 and self._held.endswith(b"\n")
+        if len(self._held) >= _ENOUGH_TO_TELL or is_a_short_line or is_complete:
+            return self._held[:_ENOUGH_TO_TELL]
+        return None
+
+    def read(self, size: int = BLOCK) -> bytes:
+        """At most that many bytes."""
+        if not self._held:
+            return self._read(size)
+        data, self._held = self._held[:size], self._held[size:]
+        return data
+
+
+def _is_gzip(start: bytes) -> bool:
+    try:
+        return gzip.decompress(start) != b""
+    except gzip.BadGzipFile:
+        return False
+    except EOFError:  # it began as gzip does, and ended where our few bytes do
+        return True
+
+
+def _wide_decoder(start: bytes) -> codecs.IncrementalDecoder | None:
+    # With no mark it goes by the zeros of an ASCII character, which may be the second: prompts begin with symbols.
+    # charset-normalizer would cost the recorder 3 MiB for the same answer.
+    for encoding in map(json.detect_encoding, (start, start[2:])):
+        if encoding in _WIDE_ENCODINGS:
+            return codecs.getincrementaldecoder(encoding)("replace")
     return None
 
 
 def binary_kind(start: bytes) -> str | None:
     """What this is, where it is no text. Zeros alone are allowed: a truncated or crashed log has runs of them."""
-    for magic, kind in _BINARY_FORMATS.items():
+    for magic, kind in _OUR_BINARY_FILES.items():
         if start.startswith(magic):
             return kind
     rest = start[:8192].strip(b"\0")
     controls = len(rest.replace(b"\0" * 16, b"").translate(None, _TEXT_BYTES))
-    return "a binary file" if controls > max(len(rest) / 16, 8) or (len(start) > 8 and not rest) else None
-
-
-class Decoder:
-    """Gives UTF-8 for a stream in any of those forms, however it is split. Plain bytes pass untouched."""
-
-    def __init__(self) -> None:
-        self._gzipped: bool | None = None
-        self._inflater = zlib.decompressobj(wbits=31)
-        self._held_raw = b""
-        self._held: bytes | None = b""
-        self._wide: codecs.IncrementalDecoder | None = None
-        self.damaged = False
-
-    @property
-    def changes_bytes(self) -> bool:
-        return bool(self._gzipped or self._wide)
-
-    def feed(self, data: bytes, last: bool = False) -> Iterator[bytes]:
-        if self._gzipped is None:
-            data, self._held_raw = self._held_raw + data, b""
-            if data in (b"", b"\x1f") and not last:
-                self._held_raw = data
-                return
-            self._gzipped = data.startswith(b"\x1f\x8b")
-        for block in self._inflate(data) if self._gzipped else (data,):
-            yield self._narrow(block, last=False)
-        if last:
-            yield self._narrow(b"", last=True)
-
-    def _inflate(self, data: bytes) -> Iterator[bytes]:
-        while not self.damaged:
-            try:
-                block = self._inflater.decompress(data, _BLOCK)
-            except zlib.error:
-                self.damaged = True
-                return
-            yield block
-            data = self._inflater.unconsumed_tail
-            if self._inflater.eof:
-                data, self._inflater = self._inflater.unused_data, zlib.decompressobj(wbits=31)
-            if not data and len(block) < _BLOCK:
-                return
-
-    def _narrow(self, data: bytes, last: bool) -> bytes:
-        if self._held is not None:
-            data = self._held + data
-            plainly_narrow = len(data) >= 4 and 0 not in data[:4] and data[0] < 0xFE
-            if len(data) < _SNIFFED and not last and not plainly_narrow:
-                self._held = data
-                return b""
-            self._held = None
-            if (not plainly_narrow) and (encoding := wide_encoding(data)):
-                self._wide = codecs.getincrementaldecoder(encoding)("replace")
-        return self._wide.decode(data, last).encode() if self._wide else data
+    is_binary = controls > max(len(rest) / 16, 8) or (len(start) > 8 and not rest)
+    return "a binary file, or one compressed with something other than gzip" if is_binary else None

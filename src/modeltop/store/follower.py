@@ -1,51 +1,56 @@
 """Reads a file as it grows, through rotation and truncation, as UTF-8."""
 
 import os
-from collections.abc import Iterator
 
 from modeltop.logs.decoding import Decoder
 
-BLOCK = 2**16
 _REMEMBERED = 64
 
 
 class Follower:
-    """`restarts` counts the times that the file began anew. `position` is in the present file."""
+    """Follows the file at `path`. `restarts` counts the times that it began anew."""
 
     def __init__(self, path: str, descriptor: int, position: int = 0) -> None:
-        self.path, self.descriptor, self.position = path, descriptor, position
+        self.path = path
         self.restarts = 0
-        self.decoder = Decoder()
-        self._recent = os.pread(descriptor, min(position, _REMEMBERED), max(position - _REMEMBERED, 0))
-        self._rotated: Follower | None = None
-
-    def close(self) -> None:
-        os.close(self.descriptor)
-        if self._rotated:
-            self._rotated.close()
+        self._file = _Cursor(descriptor, position)
+        self._rotated: _Cursor | None = None
 
     @property
-    def unread(self) -> int:
-        return max(os.fstat(self.descriptor).st_size - self.position, 0)
+    def descriptor(self) -> int:
+        """Of the present file."""
+        return self._file.descriptor
 
-    def read(self, watch_name: bool = True) -> Iterator[bytes]:
-        """At most one block of the file. Nothing at all means that it has been read to its end."""
-        if self._rotated:  # its writer may not have moved on yet
-            yield from self._rotated.read(watch_name=False)
-        data = os.pread(self.descriptor, len(self._recent) + BLOCK, self.position - len(self._recent))
-        if not data.startswith(self._recent):
-            self._restart()
-            data = os.pread(self.descriptor, BLOCK, 0)
-        if data := data[len(self._recent) :]:
-            self.position += len(data)
-            self._recent = (self._recent + data[-_REMEMBERED:])[-_REMEMBERED:]
-            # A writer that does not append leaves a hole of zeros where its file was truncated.
-            yield from self.decoder.feed(data.lstrip(b"\0") if self.restarts and data[:4] == bytes(4) else data)
-        elif watch_name and self._open_successor():
-            yield b""
+    @property
+    def position(self) -> int:
+        """How much of the present file has been read."""
+        return self._file.position
 
-    def _restart(self) -> None:
-        self.position, self._recent, self.decoder = 0, b"", Decoder()
+    @property
+    def decoder(self) -> Decoder:
+        """The present file's."""
+        return self._file.decoder
+
+    def close(self) -> None:
+        """Lets go of its files."""
+        os.close(self.descriptor)
+        if self._rotated:
+            os.close(self._rotated.descriptor)
+
+    def read(self, is_complete: bool = False) -> bytes | None:
+        """The next block, or None where there is no more for now. A file that `is_complete` has no successor."""
+        # The writer of a rotated file may not have moved on yet.
+        if self._rotated and (late := self._rotated.decoder.read()) is not None:
+            return late
+        if self._file.was_truncated():
+            self._restart(self.descriptor)
+        data = self.decoder.read(is_complete)
+        if data is None and not is_complete and self._open_successor():
+            return b""
+        return data
+
+    def _restart(self, descriptor: int) -> None:
+        self._file = _Cursor(descriptor, skips_holes=True)
         self.restarts += 1
 
     def _open_successor(self) -> bool:
@@ -56,8 +61,31 @@ class Follower:
         except OSError:
             return False
         if self._rotated:
-            self._rotated.close()
-        self._rotated = Follower(self.path, self.descriptor, self.position)
-        self._rotated.decoder, self.descriptor = self.decoder, successor
-        self._restart()
+            os.close(self._rotated.descriptor)
+        self._rotated = self._file
+        self._restart(successor)
         return True
+
+
+class _Cursor:
+    """A place in one file, with the bytes just before it, by which a file that was written anew is told."""
+
+    def __init__(self, descriptor: int, position: int = 0, skips_holes: bool = False) -> None:
+        self.descriptor, self.position, self._skips_holes = descriptor, position, skips_holes
+        self._recent = os.pread(descriptor, min(position, _REMEMBERED), max(position - _REMEMBERED, 0))
+        self.decoder = Decoder(self._read)
+
+    def was_truncated(self) -> bool:
+        """Whether the bytes that were read last are no longer there."""
+        return os.pread(self.descriptor, len(self._recent), self.position - len(self._recent)) != self._recent
+
+    def _read(self, most: int) -> bytes:
+        while data := os.pread(self.descriptor, most, self.position):
+            self.position += len(data)
+            self._recent = (self._recent + data[-_REMEMBERED:])[-_REMEMBERED:]
+            # A writer that does not append leaves a hole of zeros where its file was truncated.
+            if self._skips_holes and data.startswith(bytes(4)):
+                data = data.lstrip(b"\0")
+            if data:
+                break
+        return data

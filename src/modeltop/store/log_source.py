@@ -6,14 +6,13 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core.errors import UserError, reason
 from modeltop.core.text import file_name
 from modeltop.logs.decoding import Decoder, binary_kind
-from modeltop.store.follower import BLOCK, Follower
+from modeltop.store.follower import Follower
 from modeltop.store.logfile import LogFile
 from modeltop.store.source import Source, deadline_for
 
@@ -22,14 +21,14 @@ _QUIET_MEANS_OVER = 120.0
 
 
 class LogSource(Source):
-    """With `follow`, the log is shown as well as analysed, and may still be growing."""
+    """A bare log. With `follow`, the log is shown as well as analysed, and may still be growing."""
 
     def __init__(self, path: str, follow: bool = False, step_number: int | None = None) -> None:
         self.title = "standard input" if path == "-" else file_name(path)
         self.analysis, self.step_number = Analysis(), step_number
         self._follow, self._opened_at = follow, time.monotonic()
-        self._caught_up = self._checked = self._at_end = False
-        self._decoder = Decoder()
+        self._caught_up = self._checked = self._pipe_closed = False
+        self._pipe_decoder = Decoder(self._read_pipe)
         try:
             self._descriptor = os.dup(sys.stdin.fileno()) if path == "-" else os.open(path, os.O_RDONLY)
         except OSError as error:
@@ -53,54 +52,50 @@ class LogSource(Source):
         deadline = deadline_for(budget)
         if self._caught_up:  # only what arrives while we watch has a time
             self.analysis.now = time.monotonic() - self._opened_at
-        while True:
-            blocks = 0
-            for data in self._next_blocks():
-                self._take(data)
-                blocks += 1
-            if not blocks:
-                self._caught_up = True
-                return True
+        while (data := self._next_block()) is not None:
+            self._take(data)
             if time.monotonic() > deadline:
                 return False
+        if self._decoder.damaged:
+            self.analysis.note_gap("the compressed data is damaged: what follows the damage is missing")
+        self._caught_up = True
+        return True
 
     def read_to_end(self) -> None:
         """Waits for a pipe to close."""
-        while self.poll() and self._file is None and not self._at_end:
+        while self.poll() and self._file is None and not self._pipe_closed:
             select.select([self._descriptor], [], [])
 
-    def _next_blocks(self) -> Iterator[bytes]:
-        if self._at_end:
-            return
+    @property
+    def _decoder(self) -> Decoder:
+        return self._file.decoder if self._file else self._pipe_decoder
+
+    def _next_block(self) -> bytes | None:
         if self._file:
-            read_any = False
-            for data in self._file.read(watch_name=self._follow):
-                read_any = True
-                yield data
-            if not read_any and (not self._follow or (not self._checked and self._file.position)):
-                self._at_end = not self._follow
-                yield from self._file.decoder.feed(b"", last=True)
-        elif not self._follow or select.select([self._descriptor], [], [], 0)[0]:
-            data = os.read(self._descriptor, BLOCK)
-            self._at_end = not data
-            yield from self._decoder.feed(data, last=self._at_end)
+            return self._file.read(is_complete=not self._follow)
+        data = self._pipe_decoder.read()
+        return self._pipe_decoder.read(is_complete=True) if data is None and self._pipe_closed else data
+
+    def _read_pipe(self, most: int) -> bytes:
+        if self._pipe_closed or (self._follow and not select.select([self._descriptor], [], [], 0)[0]):
+            return b""
+        data = os.read(self._descriptor, most)
+        self._pipe_closed = not data
+        return data
 
     def _take(self, data: bytes) -> None:
-        decoder = self._file.decoder if self._file else self._decoder
-        if decoder.damaged:
-            self.analysis.note_gap("the compressed data is damaged: what follows the damage is missing")
         if data and not self._checked:
             self._checked = True
             if kind := binary_kind(data):
                 raise UserError(f"{self.title} is {kind}, not a log")
         if self._follow:
-            self._keep_showable(data, decoder)
+            self._keep_showable(data)
         self.analysis.read(data)
 
-    def _keep_showable(self, data: bytes, decoder: Decoder) -> None:
+    def _keep_showable(self, data: bytes) -> None:
         """A plain file is shown as it lies. Anything else is shown from a copy."""
         position = self.analysis.position
-        if self._copy is None and (self._file is None or decoder.changes_bytes):
+        if self._copy is None and (self._file is None or self._decoder.changes_bytes):
             with tempfile.TemporaryFile() as copy:
                 self._copy = os.dup(copy.fileno())
             self._show(LogFile(self._copy, LARGEST_COPY, base=position))
@@ -124,7 +119,7 @@ class LogSource(Source):
         self.log = log
 
     def builder(self) -> SnapshotBuilder:
-        if not self._follow or self._at_end:
+        if not self._follow or self._pipe_closed:
             growing = False
         else:
             growing = self._file is None or time.time() - os.fstat(self._file.descriptor).st_mtime < _QUIET_MEANS_OVER

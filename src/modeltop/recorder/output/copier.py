@@ -10,10 +10,11 @@ from typing import NamedTuple
 from modeltop.analysis.run import Analysis
 from modeltop.core.errors import reason
 from modeltop.core.units import MIB
+from modeltop.logs.decoding import BLOCK
 from modeltop.probes import destinations, process
 from modeltop.recorder.journal import Journal
 from modeltop.store import home
-from modeltop.store.follower import BLOCK, Follower
+from modeltop.store.follower import Follower
 
 _POSITIONS = "following.json"
 _LONGEST_SEARCH = 64 * MIB
@@ -102,9 +103,9 @@ class Copier:
         caught_up = True
         for follower in self._followers:
             for _ in range(_MOST_BLOCKS):
-                if not (blocks := list(follower.read())):
+                if (data := follower.read()) is None:
                     break
-                self._append(follower, b"".join(blocks))
+                self._append(follower, data)
             else:
                 caught_up = False
         return caught_up

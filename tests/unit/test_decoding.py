@@ -1,0 +1,70 @@
+"""Compressed and wide logs, whole, cut short and still growing."""
+
+import gzip
+import lzma
+import struct
+import zlib
+
+import pytest
+
+from modeltop.core.errors import UserError
+from modeltop.store.follower import Follower
+from modeltop.store.log_source import LogSource
+from support import LOGS
+
+TEXT = (LOGS / "server-v5.pipe.log").read_bytes() * 3
+
+
+def drained(follower, is_complete=False):
+    return b"".join(iter(lambda: follower.read(is_complete), None))
+
+
+@pytest.fixture
+def log(tmp_path):
+    """A file, and a follower of it."""
+    with open(tmp_path / "log", "w+b", buffering=0) as file:
+        yield file, Follower(file.name, file.fileno())
+
+
+def test_a_gzip_that_is_cut_short_gives_all_that_it_holds_and_goes_on_when_it_grows(log):
+    (file, follower), packed = log, gzip.compress(TEXT)
+    file.write(half := packed[: len(packed) // 2])
+    first = drained(follower)
+    assert first == zlib.decompressobj(wbits=31).decompress(half) and len(first) > len(TEXT) // 3
+    file.write(packed[len(half) :] + gzip.compress(b"a second member"))
+    assert first + drained(follower) == TEXT + b"a second member" and not follower.decoder.damaged
+
+
+def test_a_damaged_gzip_is_a_gap(tmp_path):
+    packed = gzip.compress(TEXT)
+    (tmp_path / "log").write_bytes(packed[:9000] + bytes(range(256)) + packed[9256:])
+    source = LogSource(str(tmp_path / "log"))
+    source.poll()
+    assert source.snapshot().gaps == ("the compressed data is damaged: what follows the damage is missing",)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["main: build = 3008\n", "❯ llama-imatrix -m 모델.gguf\n", "\n\nloading\n"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+def test_wide_text_with_a_mark_or_without(log, encoding, text, pack):
+    file, follower = log
+    file.write(pack(text.encode(encoding)))
+    assert drained(follower) == text.encode()
+
+
+@pytest.mark.parametrize("data", [b"", b"a", b"ok\n", bytes(100) + b"after a hole\n", b"caf\xe9 \xff\n"])
+def test_other_bytes_pass_untouched(log, data):
+    file, follower = log
+    file.write(data)
+    assert drained(follower, is_complete=True) == data
+
+
+@pytest.mark.parametrize(
+    "data",
+    [lzma.compress(TEXT), (struct.pack("<ii", 210, 19) + b"blk.0.attn_q.weight" + struct.pack("<ii", 3, 256)) * 50],
+    ids=["xz", "an old imatrix"],
+)
+def test_a_binary_file_is_refused(tmp_path, data):
+    (tmp_path / "log").write_bytes(data)
+    with pytest.raises(UserError, match="log is a binary file, or one compressed with something other than gzip"):
+        LogSource(str(tmp_path / "log")).poll()
