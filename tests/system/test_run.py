@@ -266,3 +266,29 @@ def test_names_stay_text(modeltop):
         out = modeltop(command, *["last"] * (command != "list")).stdout
         assert out and not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", out)
     assert "[bold]x[/]" in modeltop("list").stdout
+
+
+def test_the_recorder_keeps_a_debug_log_when_asked(modeltop, tmp_path):
+    modeltop("run", "--", "true")
+    assert not (modeltop.home / "recorder.log").exists()
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nif 'modeltop.recorder' in sys.orig_argv:\n"
+        "    from modeltop.recorder.loop import Recorder\n"
+        "    Recorder._stop = lambda self, number: 1 / 0\n"
+    )
+    run = modeltop.detached(
+        "sh", "-c", UNTIL_GO, "--api-key", "hunter2", env={"MODELTOP_DEBUG": "1", "PYTHONPATH": str(tmp_path)}
+    )
+    modeltop.start("modeltop", "stop", run)
+    log = modeltop.home / "recorder.log"
+    until(lambda: "ZeroDivisionError" in log.read_text())
+    modeltop.go()
+    until(lambda: log.read_text().endswith("leaving\n"))
+    for said in (
+        f"recording {modeltop.record(run)}",
+        "asked: stop-SIGTERM",
+        "in _serve_requests",
+        "Ended(how='finished', code=0",
+    ):
+        assert said in log.read_text()
+    assert "hunter2" not in log.read_text()

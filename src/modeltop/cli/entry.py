@@ -12,6 +12,7 @@ from modeltop import __version__
 from modeltop.cli.shared import terminal
 from modeltop.cli.shared.options import ascii_option
 from modeltop.core.errors import UserError, reason
+from modeltop.store import home
 
 _OWN_FAILURE = 125
 _EXITS_AS_THE_JOB = ("run", "attach", "wait")
@@ -114,7 +115,7 @@ def main() -> NoReturn:
     except OSError as error:
         status = terminal.fail(f"{error.filename}: {reason(error)}" if error.filename else reason(error), failure)
     except Exception as error:
-        if os.environ.get("MODELTOP_DEBUG"):
+        if home.is_debugging():
             raise
         status = terminal.fail(f"internal error: {error!r} (MODELTOP_DEBUG=1 shows where)", failure)
     sys.exit(status)

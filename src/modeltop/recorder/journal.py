@@ -10,6 +10,7 @@ from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.units import MIB, size
 from modeltop.probes.system import uptime
+from modeltop.recorder import debug
 from modeltop.reports.summary import summarize
 from modeltop.store import checkpoint, home, record, summary_cache
 from modeltop.store.logfile import LogFile
@@ -29,6 +30,8 @@ _LOW_DISK, _FULL_DISK = 64 * MIB, 64 * 1024
 
 
 class Journal:
+    """A run's record, open for writing."""
+
     def __init__(self, folder: str, lock: int, run: f.Run, analysis: Analysis) -> None:
         self.folder, self.run, self.analysis, self._lock = folder, run, analysis, lock
         self.log = LogFile.of_record(folder, run.max_log, os.O_RDWR | os.O_CREAT)
@@ -45,16 +48,19 @@ class Journal:
             record.write_run(folder, run)
 
     def now(self) -> float:
+        """Seconds since the job started."""
         return uptime() - self.run.origin if self._stopped_clock is None else self._stopped_clock
 
     def stop_clock(self, t: float) -> None:
+        """From now on, every sample is given this time."""
         self._stopped_clock = t
 
     def builder(self) -> SnapshotBuilder:
+        """The run as a viewer would see it now."""
         return SnapshotBuilder(self.analysis, self.run, True)
 
     def add(self, fact: f.Fact, log_size: int | None = None) -> None:
-        """With `log_size`, the log is read that far first, or for as long as one tick may take."""
+        """Records a fact. With `log_size`, the log is read that far first, or for as long as one tick may take."""
         analysis = self.analysis
         analysis.now = t = round(max(self.now(), (analysis.now or 0) + 0.001), 3)
         if isinstance(fact, f.LogSkipped):
@@ -66,11 +72,14 @@ class Journal:
                 self._read_seconds += time.thread_time() - began
         sample = f.Sample(t, analysis.position, fact)
         self._samples.add(sample)
+        if not fact.routine:
+            debug.log(f"at {t} s:", fact)
         analysis.take(sample)
         self._since_checkpoint += 1
         self._summary_due |= not fact.routine
 
     def tell_once(self, trouble: f.Trouble, key: str) -> None:
+        """Records a trouble, unless one with this key has been recorded."""
         if key not in self._told:
             self._told.add(key)
             self.add(trouble)
@@ -158,9 +167,11 @@ class Journal:
         return old
 
     def sync(self) -> None:
+        """Returns once the samples are on the disk."""
         self._samples.sync()
 
     def finish(self, ended: f.Ended, writers_gone: bool) -> None:
+        """Writes the last sample and the caches. The log can only be tidied once its `writers` are `gone`."""
         self._watch_disk()
         with contextlib.suppress(OSError):
             if self.log.excess():
@@ -177,6 +188,7 @@ class Journal:
                 self._checkpoint()
 
     def close(self) -> None:
+        """Takes the lock away, which tells viewers that no recorder is left."""
         for name in (home.HOOK, home.LOCK):
             with contextlib.suppress(OSError):
                 os.unlink(os.path.join(self.folder, name))

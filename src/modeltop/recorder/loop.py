@@ -8,16 +8,18 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from types import FrameType
 
-from modeltop.analysis.step import Step
 from modeltop.core import facts as f
 from modeltop.core.names import Figure
 from modeltop.core.text import mask_command, mask_secrets, one_line
 from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
-from modeltop.probes import discover, kernel, process
+from modeltop.probes import discover, process
 from modeltop.probes.destinations import Destination
 from modeltop.probes.exits import ExitWatch
+from modeltop.recorder import debug
+from modeltop.recorder.endings import Endings
 from modeltop.recorder.finder import Finder
 from modeltop.recorder.guard import Guard
 from modeltop.recorder.hooks import Hooks
@@ -30,12 +32,11 @@ from modeltop.store import record
 
 _LINGER = 1.5  # for a job that its script left in the background, and that is not a model program yet
 _DRAIN = 0.3
-_OOM_COUNT_EVERY = 5.0
 _LAST_INSPECTION = 20.0
 
 
 class Recorder:
-    """`children` are the processes that it started. `launched` is the command, with its secrets, if it started that."""
+    """Records one run. It started the `children`, and the command `launched` if that is given, with its secrets."""
 
     def __init__(
         self,
@@ -50,20 +51,17 @@ class Recorder:
         self._told: queue.SimpleQueue[f.Fact] = queue.SimpleQueue()
         self._wake, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
-        known = [(step.process.pid, step.process.birth) for step in analysis.steps if step.alive and step.process]
+        known = [(one.pid, one.birth) for one in analysis.live_processes]
         self._tree = Tree(run.id, [(run.pid, run.birth), *known], None if run.attached else run.pid, bool(launched))
         self._tee = next((child.pid for child in children if child.pid != run.pid), None)
         self._tree.helpers.update([self._tee] if self._tee else [])
-        self._root: ExitWatch | None = ExitWatch(run.pid, run.birth)
-        self._root_status: int | None = None
-        self._statuses: dict[int, int] = {}
         self._jobs: dict[int, StepWatch] = {}
         self._finder, self._sampler = Finder(self._tree), Sampler(self._tree)
         self._inspector, self.copier = Inspector(self._tell), Copier(journal)
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
         self._hooks = Hooks(journal, self._tree.helpers)
-        self._kernel_log, self._oom_counts = kernel.KernelLog(), [(time.monotonic(), kernel.oom_kills())]
-        self._last_exit = self._job_began = time.monotonic()
+        self._endings = Endings(ExitWatch(run.pid, run.birth), self._tree, self._sampler.host)
+        self._job_began = time.monotonic()
         self._behind = self._detaching = self._terminated = False
         self._log_size = 0
         self._has_had_a_job = any(step.process for step in analysis.steps)
@@ -76,7 +74,7 @@ class Recorder:
             self._first_look(launched)
 
     def _tell(self, fact: f.Fact) -> None:
-        """For other threads."""
+        """Hands a fact over from another thread, and wakes the loop."""
         self._told.put(fact)
         with contextlib.suppress(BlockingIOError):
             os.write(self._waker, b"\0")
@@ -85,7 +83,7 @@ class Recorder:
         run = self._journal.run
         assert run.pid is not None and run.birth is not None
         if discover.is_known_job(launched):  # it may be gone already, and it is a step all the same
-            gone = process.Stat(os.getpid(), run.pid, run.birth, "Z", 0, 1)
+            gone = process.Stat(parent=os.getpid(), session=run.pid, birth=run.birth, state="Z", cpu=0, threads=1)
             member = self._tree.members.get(run.pid) or Member(run.pid, gone, launched)
             member.command = launched
             self._start_job(member)
@@ -102,17 +100,16 @@ class Recorder:
         for path in self.copier.resume():
             gone = f"the job's log {one_line(path)}" if path else "the log that was removed with the run's folder"
             self._journal.add(f.Trouble(f"{gone} has gone: any later lines of it are missing", gap=True))
-        for step in [step for step in analysis.steps if step.alive]:
-            assert step.process
-            if member := self._tree.members.get(step.process.pid):
-                self._watch(member).begin(None, step)
+        for earlier in analysis.live_processes:
+            if member := self._tree.members.get(earlier.pid):
+                self._watch(member).begin(None, analysis.step_of(earlier.pid))
             else:
-                self._journal.add(f.ProcessExited(step.process.pid))
+                self._journal.add(f.ProcessExited(earlier.pid))
         if analysis.guard and not analysis.guard.problem:
             self._guard.arm(analysis.guard.floor)
 
     def arm_guard(self, amount: str) -> str | None:
-        """Returns why it could not act, if so."""
+        """Arms the guard at a size as it was typed. Returns why it could not act, if so."""
         floor = parse_size(amount, self._sampler.host.read().total)
         problem = self._tree.signal(0)
         self._journal.add(f.GuardArmed(floor, problem))
@@ -121,14 +118,16 @@ class Recorder:
         return problem
 
     def record(self) -> None:
+        """Runs until the job has ended, the recording is detached, or the recorder is told to terminate."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # thousands of orphans must not each wake the loop
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         while not (self._detaching or self._is_over()):
             self._sleep()
             try:
                 self.tick()
             except Exception as error:  # a fault in one probe must not end the recording
+                debug.log_fault("measuring")
                 self._journal.tell_once(f.Trouble(f"a measurement failed: {error!r}", gap=True), type(error).__name__)
                 time.sleep(0.5)
             if self._terminated:
@@ -137,15 +136,20 @@ class Recorder:
                 return
         self._finish()
 
+    def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
+        self._terminated = True
+
     def tick(self) -> None:
-        """The order matters: each step's lines must be read after the exit before it, and before the start after it."""
+        """Looks at the run once. Each step's lines must be read after the exit before it, and before the next start."""
         journal, tree = self._journal, self._tree
         self._serve_requests()
         tree.refresh()
         new_jobs = self._finder.new_jobs(journal.analysis.steps[-1])
         caught_up = not (self._behind and journal.log.size > journal.analysis.position) and self.copier.copy()
         self._log_size = log_size = journal.log.size
-        exits = self._exits()
+        # A shell that has had no model job may have become the job itself.
+        root_is_the_job = not self._has_had_a_job and (self._direct or not journal.analysis.steps[-1].is_job)
+        exits = self._endings.look(self._exit_watches, root_is_the_job)
         self._take_told()
         for fact in exits:
             journal.add(fact)
@@ -173,7 +177,7 @@ class Recorder:
         journal, sampler = self._journal, self._sampler
         moved = False
         for job in self._jobs.values():
-            if reading := job.measure(self._step_of(job), lambda job=job: self._tree.family(job.pid)):  # type: ignore[misc]
+            if reading := job.measure(journal.analysis.step_of(job.pid), self._tree):
                 journal.add(reading)
                 moved = True
         lead = next(reversed(self._jobs), None)
@@ -188,21 +192,21 @@ class Recorder:
         self._missing("gpu", sampler.gpu_problem)
         if self._tree.members:
             self._missing("share", sampler.share_problem)
-        if lead is not None and self._step_of(self._jobs[lead]) and not journal.analysis.current.loading.finished:
+        if lead is not None and journal.analysis.step_of(lead) and not journal.analysis.current.loading.finished:
             self._missing("load", self._jobs[lead].load_problem)
 
     def _missing(self, figure: Figure, why: str | None) -> None:
         if self._journal.analysis.unmeasured.get(figure, "") != (why or ""):
             self._journal.add(f.Unmeasured(figure, why or ""))
 
-    def _step_of(self, job: StepWatch) -> Step | None:
-        steps = reversed(self._journal.analysis.steps)
-        return next((step for step in steps if step.process and step.process.pid == job.pid), None)
+    @property
+    def _exit_watches(self) -> dict[int, ExitWatch]:
+        return {pid: job.exit for pid, job in self._jobs.items()}
 
     @property
     def _is_loading(self) -> bool:
         step = self._journal.analysis.current
-        return step.loading.began and not step.loading.finished and step.exit is None
+        return step.loading.under_way and step.exit is None
 
     def _watch(self, member: Member) -> StepWatch:
         self._finder.take(member)
@@ -220,7 +224,7 @@ class Recorder:
             job.folder = job.folder or run.folder
         began = 0.0 if is_root and self._direct else round(max(journal.now() - process.age(member.stat.birth), 0), 3)
         wrappers = () if is_root else tuple(dict.fromkeys([*(one.pid for one in above), run.pid or 0]))
-        limit = next(filter(None, (timeout_of(one.command) for one in above[:1])), None)
+        limit = timeout_of(above[0].command) if above else None
         environment = {name: mask_secrets(value) for name, value in job.environment.items()}
         command = mask_command(member.command)
         journal.add(
@@ -232,49 +236,6 @@ class Recorder:
             if run.attached or process.is_readable(member.pid):
                 self._missing("log", why)
 
-    def _exits(self) -> list[f.Fact]:
-        self._reap()
-        ended = [job for job in self._jobs.values() if job.exit.has_ended()]
-        root_ended = self._root is not None and self._root.has_ended()
-        # The count rises at the kill, and a large process takes seconds to die after it.
-        now = time.monotonic()
-        if ended or root_ended or now - self._oom_counts[-1][0] >= _OOM_COUNT_EVERY:
-            self._oom_counts = [*self._oom_counts[-2:], (now, kernel.oom_kills())]
-        facts: list[f.Fact] = [self._exit_of(job.pid, self._status_of(job.exit)) for job in ended]
-        if self._root and root_ended:
-            self._root_status = self._status_of(self._root)
-            # Only a signal needs this evidence, and a plain status is read with the rest of the log, at the end.
-            is_the_job = self._direct or not self._journal.analysis.steps[-1].is_job  # a shell may have become it
-            if is_the_job and not self._has_had_a_job and _told_by(self._root_status)[1]:
-                facts.append(self._exit_of(self._root.pid, self._root_status))
-            self._root.close()
-            self._root = None
-        helpers = (self._kernel_log.kill_of(pid) for pid in self._tree.departed if pid not in self._jobs)
-        facts += [f.HelperKilled(line) for line in helpers if line]
-        self._tree.departed.clear()
-        if ended or root_ended:
-            self._last_exit = now
-        return facts
-
-    def _exit_of(self, pid: int, status: int | None) -> f.ProcessExited:
-        before, after = self._oom_counts[0][1], self._oom_counts[-1][1]
-        counted = None if before is None or after is None else after > before
-        log, available = self._kernel_log, self._sampler.host.read().available
-        return f.ProcessExited(pid, *_told_by(status), counted, log.kill_of(pid), log.readable, available)
-
-    def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                self._tree.helpers.discard(reaped[0])
-                if reaped[0] in self._jobs or reaped[0] == self._journal.run.pid:
-                    self._statuses[reaped[0]] = reaped[1]
-
-    def _status_of(self, watch: ExitWatch) -> int | None:
-        self._reap()
-        if watch.pid not in self._statuses and (status := watch.wait_status()) is not None:
-            self._statuses[watch.pid] = status
-        return (self._statuses.get if watch.pid == self._journal.run.pid else self._statuses.pop)(watch.pid, None)
-
     def _serve_requests(self) -> None:
         try:
             requests = record.take_requests(self._journal.folder)
@@ -283,6 +244,7 @@ class Recorder:
                 self.copier.follow_removed_log(old.descriptor, os.fstat(self._journal.log.descriptor).st_size)
             return
         for request in requests:
+            debug.log("asked:", request)
             verb, _, detail = request.partition("-")
             if verb == "stop" and detail in ("SIGINT", "SIGTERM", "SIGKILL"):
                 self._tree.refresh()
@@ -304,12 +266,12 @@ class Recorder:
         elif self._is_loading or (self._jobs and self._journal.analysis.current.phase == "starting" and since_job < 5):
             seconds = 0.1 if since_job < 5 else 0.25 if since_job < 120 else 0.5
         elif not self._jobs:  # a job that starts and ends between two looks is known only by its log
-            quiet = time.monotonic() - max(self._last_exit, self._job_began)
+            quiet = time.monotonic() - max(self._endings.last_at, self._job_began)
             seconds = 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
         else:
             hurried = self._sampler.urgent or since_job < 3 or self._journal.analysis.stop is not None
             seconds = 0.2 if hurried else 1.0
-        handles = [watch.handle for watch in (self._root, *(job.exit for job in self._jobs.values())) if watch]
+        handles = [self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
         waiter = select.poll()
         for descriptor in (self._wake, *(handle for handle in handles if handle is not None)):
             waiter.register(descriptor, select.POLLIN)
@@ -317,11 +279,11 @@ class Recorder:
             os.read(self._wake, 4096)
 
     def _is_over(self) -> bool:
-        if self._root or self._jobs:
+        if not self._endings.root_has_ended or self._jobs:
             return False
         self._tree.refresh()
         stop = self._journal.analysis.stop
-        waited = time.monotonic() - self._last_exit
+        waited = time.monotonic() - self._endings.last_at
         return not self._tree.members or (waited > _LINGER and not (stop and stop.by == "guard" and waited < 6))
 
     def _finish(self) -> None:
@@ -330,7 +292,7 @@ class Recorder:
         deadline = time.monotonic() + _DRAIN
         while not self._detaching and self._tee in self._tree.helpers and time.monotonic() < deadline:
             time.sleep(0.005)
-            self._reap()
+            self._endings.reap({})
         while not self.copier.copy() and not self._detaching:
             pass
         log_size, before = journal.log.size, -1
@@ -342,20 +304,14 @@ class Recorder:
         while self._inspector.busy and time.monotonic() < deadline:
             time.sleep(0.005)
         self._take_told()
-        self._reap()
+        self._endings.reap({})
         if self._tee in self._tree.helpers and journal.run.attached and not self._detaching:
             os.kill(self._tee, signal.SIGTERM)  # so that whatever feeds it, such as `journalctl -f`, ends too
-        ended = (
-            f.Ended("detached") if self._detaching else f.Ended("finished", *_told_by(self._root_status), self._direct)
-        )
+        if self._detaching:
+            ended = f.Ended("detached")
+        else:
+            ended = f.Ended("finished", self._endings.root_code, self._endings.root_signal, self._direct)
         journal.finish(ended, writers_gone=self._tee not in self._tree.helpers and not self._detaching)
         self._hooks.announce()
         self.copier.close()
         journal.close()
-
-
-def _told_by(status: int | None) -> tuple[int | None, str | None]:
-    """A wait status as an exit code or a signal's name."""
-    if status is None:
-        return None, None
-    return (None, signal_name(os.WTERMSIG(status))) if os.WIFSIGNALED(status) else (os.WEXITSTATUS(status), None)

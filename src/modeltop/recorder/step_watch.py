@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from modeltop.analysis.step import Step
 from modeltop.core import facts as f
@@ -17,8 +18,9 @@ from modeltop.gguf.model import Model, read_model, shards
 from modeltop.preflight.inputs import Preflight
 from modeltop.probes import load, process
 from modeltop.probes.exits import ExitWatch
+from modeltop.recorder import debug
 from modeltop.recorder.output_file import OutputFile
-from modeltop.recorder.tree import Member
+from modeltop.recorder.tree import Member, Tree
 from modeltop.tasks import task_named
 
 _LONG_SINCE_LOADED = 60.0
@@ -34,9 +36,11 @@ class Inspector:
 
     @property
     def busy(self) -> bool:
+        """Whether any work is waiting or under way."""
         return self._work.unfinished_tasks > 0
 
     def submit(self, work: Callable[[], Iterable[f.Fact]]) -> None:
+        """Queues work, whose facts are told to the recorder as they come."""
         self._work.put(work)
 
     def _serve(self) -> None:
@@ -46,12 +50,15 @@ class Inspector:
                 for fact in work():
                     self._tell(fact)
             except Exception as error:
+                debug.log_fault("inspecting a file")
                 self._tell(f.Trouble(f"one of the job's files could not be inspected: {error!r}", gap=True))
             finally:
                 self._work.task_done()
 
 
 class StepWatch:
+    """Follows one step's process. It is `wrapped` where it is not the run's command itself."""
+
     def __init__(self, member: Member, command: tuple[str, ...], inspector: Inspector, wrapped: bool) -> None:
         self.member, self.pid, self._inspector = member, member.pid, inspector
         self.folder = process.folder(member.pid)
@@ -68,10 +75,11 @@ class StepWatch:
         member.settled = not (engine_named(self.invocation.engine).starts_programs or self._task.serves)
 
     def place(self, path: str) -> str | None:
+        """The path by which we reach a file that the job's command names, if there is one."""
         return self._root + os.path.join(self.folder or "", path) if self.folder or os.path.isabs(path) else None
 
     def begin(self, room: Room | None, resumed: Step | None = None) -> None:
-        """`resumed` is the step as an earlier recorder left it."""
+        """Starts looking at the job's files. `resumed` is the step as an earlier recorder left it."""
         if self.invocation.outputs:
             started = time.time() - process.age(self.member.stat.birth)
             self._output = OutputFile(self.pid, self.invocation, self.place, started, self._wrapped or bool(self._root))
@@ -94,7 +102,8 @@ class StepWatch:
         except (OSError, DamagedFile):  # safetensors, say: its size and its folder's name are what there is
             yield f.HeaderRead(self.pid, path, size, os.path.basename(os.path.dirname(path)) or None)
 
-    def measure(self, step: Step | None, family: Callable[[], list[Member]]) -> f.LoadRead | None:
+    def measure(self, step: Step | None, tree: Tree) -> f.LoadRead | None:
+        """Looks at the job's output file and its load. Returns the load's progress, where that has moved."""
         if self._output and self._output.has_changed():
             self._inspector.submit(self._output.read_save)
         if not self._task.loads_model:
@@ -103,16 +112,16 @@ class StepWatch:
         if self._load and (self._load.finished or (logged_done and self._load.reported)):
             self._load.finished = True
         if self._load is None or not self.member.settled:
-            self._find_load(family, 60 if step and step.loading.finished else 5)
+            self._find_load(tree, 60 if step and step.loading.finished else 5)
         return self._load.measure(self.pid) if self._load and not self._load.finished else None
 
-    def _find_load(self, family: Callable[[], list[Member]], longest_gap: float) -> None:
+    def _find_load(self, tree: Tree, longest_gap: float) -> None:
         """The job's own model, or that of a runner which a server has started."""
         now = time.monotonic()
-        members = family()
+        members = tree.family(self.pid)
         youngest = min((process.age(member.stat.birth) for member in members), default=0)
         # Each look reads a whole memory map.
-        if now - self._looked_at < min(youngest / 4, longest_gap) * (youngest > 5):
+        if youngest > 5 and now - self._looked_at < min(youngest / 4, longest_gap):
             return
         self._looked_at = now
         for member in reversed(members):
@@ -127,11 +136,12 @@ class StepWatch:
                 continue  # a worker beside the one being measured
             self._load = current = _Load(member, invocation, path, self._load.number + 1 if self._load else 0)
             if not (own and engine_named(invocation.engine).runs_one_gguf and invocation.model):
-                self._inspector.submit(lambda: self._inspect_model(path, current.root, current.total))  # noqa: B023
+                self._inspector.submit(partial(self._inspect_model, path, current.root, current.total))
             return
 
     @property
     def load_problem(self) -> str | None:
+        """Why its load cannot be measured, if it cannot."""
         if (
             self._load is None
             and not process.is_readable(self.pid)
@@ -141,6 +151,7 @@ class StepWatch:
         return None
 
     def end(self) -> None:
+        """The process has gone: checks the file that it left."""
         self.exit.close()
         if self._output:
             self._inspector.submit(self._output.check)
@@ -160,6 +171,8 @@ def _model_file(member: Member, invocation: Invocation) -> str | None:
 
 
 class _Load:
+    """One load of one model, by one process."""
+
     def __init__(self, member: Member, invocation: Invocation, path: str, number: int) -> None:
         self.number, self.root, self._birth = number, process.root_of(member.pid), member.stat.birth
         present = [shard for shard in shards(path) if os.path.isfile(self.root + shard)]
@@ -171,7 +184,7 @@ class _Load:
         self._last: f.LoadRead | None = None
 
     def measure(self, job: int) -> f.LoadRead | None:
-        """None while nothing has changed."""
+        """How far it is, or None while nothing has changed."""
         intake = self.probe.measure(self.files)
         closed = self._engine.closes_loaded_model and not (intake and intake.holds_open)
         long_ago = closed and process.age(self._birth) > _LONG_SINCE_LOADED and self._last is None

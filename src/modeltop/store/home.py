@@ -11,9 +11,11 @@ OUTPUT = "output.log"
 SUMMARY = "snapshot.json"
 CHECKPOINT = "checkpoint.json"
 HOOK = "on-event"
+DEBUG_LOG = "recorder.log"  # in the state folder, since a run that fails to start leaves no folder of its own
 
 
 def state_folder() -> str:
+    """Where modeltop keeps everything."""
     if chosen := os.environ.get("MODELTOP_HOME"):
         return os.path.abspath(os.path.expanduser(chosen))
     import platformdirs
@@ -21,12 +23,18 @@ def state_folder() -> str:
     return platformdirs.user_state_dir("modeltop")
 
 
+def is_debugging() -> bool:
+    """Whether the user has asked for tracebacks, and for the recorder's debug log."""
+    return bool(os.environ.get("MODELTOP_DEBUG"))
+
+
 def runs_folder() -> str:
+    """Where the records are."""
     return os.path.join(state_folder(), "runs")
 
 
 def run_folders() -> list[str]:
-    """The newest first: ids sort by time."""
+    """Every record, the newest first: ids sort by time."""
     runs = runs_folder()
     try:
         with os.scandir(runs) as entries:
@@ -36,6 +44,7 @@ def run_folders() -> list[str]:
 
 
 def is_held(lock: int) -> bool:
+    """Whether a recorder holds this lock."""
     try:
         fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -45,6 +54,7 @@ def is_held(lock: int) -> bool:
 
 
 def has_recorder(folder: str) -> bool:
+    """Whether a recorder is writing this record now."""
     try:
         with open(os.path.join(folder, LOCK), "rb") as lock:
             return is_held(lock.fileno())
@@ -58,7 +68,7 @@ def private(path: str, flags: int) -> int:
 
 
 def replace_file(path: str, data: bytes | Iterable[bytes], sync: bool = False) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Writes a file so that a reader sees the old one or the new one, never a part."""
     draft = f"{path}.{os.getpid()}.new"
     try:
         with open(draft, "wb", opener=private) as file:

@@ -53,12 +53,14 @@ class Starting:
         environment = os.environ | {"MODELTOP_HOME": home.state_folder()}
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
         null = subprocess.DEVNULL
+        errors = os.path.join(home.state_folder(), home.DEBUG_LOG) if home.is_debugging() else os.devnull
         try:
-            # It starts in /, since the job's folder could shadow its imports.
-            self._first = subprocess.Popen(
-                command, stdin=null, stdout=null, stderr=null, cwd="/", env=environment, pass_fds=passed,
-                start_new_session=True,
-            )  # fmt: skip
+            with open(errors, "ab", opener=home.private) as stderr:
+                # It starts in /, since the job's folder could shadow its imports.
+                self._first = subprocess.Popen(
+                    command, stdin=null, stdout=null, stderr=stderr, cwd="/", env=environment, pass_fds=passed,
+                    start_new_session=True,
+                )  # fmt: skip
         finally:
             theirs.close()
             os.close(lock)
@@ -91,6 +93,7 @@ def _lock(folder: str) -> int | None:
 
 
 def start(orders: Orders) -> Starting:
+    """Makes a new record, and starts its recorder."""
     from modeltop.probes.systemd import scope_prefix
 
     folder = record.create_folder()

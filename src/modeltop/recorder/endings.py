@@ -1,0 +1,92 @@
+"""Learns how the command and its model processes end, and gathers the kernel's evidence of why."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+
+from modeltop.core import facts as f
+from modeltop.core.units import signal_name
+from modeltop.probes import kernel
+from modeltop.probes.exits import ExitWatch
+from modeltop.probes.host import HostProbe
+from modeltop.recorder.tree import Tree
+
+_OOM_COUNT_EVERY = 5.0
+
+
+class Endings:
+    """Watches the command's own process, the root, and reaps every child of the recorder."""
+
+    def __init__(self, root: ExitWatch, tree: Tree, host: HostProbe) -> None:
+        self._root, self._tree, self._host = root, tree, host
+        self._statuses: dict[int, int] = {}
+        self._kernel_log = kernel.KernelLog()
+        self._oom_counts = [(time.monotonic(), kernel.oom_kills())]
+        self.root_has_ended = False
+        self.root_code: int | None = None
+        self.root_signal: str | None = None
+        self.last_at = time.monotonic()
+
+    @property
+    def root_handle(self) -> int | None:
+        """A descriptor that becomes readable when the root ends."""
+        return self._root.handle
+
+    def look(self, jobs: Mapping[int, ExitWatch], root_is_the_job: bool) -> list[f.Fact]:
+        """What has ended since the last look. The root counts as a model process only where it `is_the_job`."""
+        self.reap(jobs)
+        ended = [watch for watch in jobs.values() if watch.has_ended()]
+        root_ends = not self.root_has_ended and self._root.has_ended()
+        now = time.monotonic()
+        if ended or root_ends:
+            self.last_at = now
+        # The count rises at the kill, and a large process takes seconds to die after it.
+        if ended or root_ends or now - self._oom_counts[-1][0] >= _OOM_COUNT_EVERY:
+            self._oom_counts = [*self._oom_counts[-2:], (now, kernel.oom_kills())]
+        facts: list[f.Fact] = [self._exit(watch.pid, *self._end_of(watch, jobs)) for watch in ended]
+        if root_ends:
+            self.root_has_ended = True
+            self.root_code, self.root_signal = self._end_of(self._root, jobs)
+            self._root.close()
+            # Only a signal needs this evidence, and a plain status is read with the rest of the log, at the end.
+            if root_is_the_job and self.root_signal:
+                facts.append(self._exit(self._root.pid, None, self.root_signal))
+        for pid in self._tree.departed:
+            if pid not in jobs and (line := self._kernel_log.kill_of(pid)):
+                facts.append(f.HelperKilled(line))
+        self._tree.departed.clear()
+        return facts
+
+    def reap(self, jobs: Mapping[int, ExitWatch]) -> None:
+        """Collects the recorder's dead children, and keeps the status of the root and of these jobs."""
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                self._tree.helpers.discard(pid)
+                if pid in jobs or pid == self._root.pid:
+                    self._statuses[pid] = status
+
+    def _end_of(self, watch: ExitWatch, jobs: Mapping[int, ExitWatch]) -> tuple[int | None, str | None]:
+        """Its exit code or its signal's name, or neither where nothing tells."""
+        self.reap(jobs)
+        status = self._statuses.pop(watch.pid) if watch.pid in self._statuses else watch.wait_status()
+        if status is None:
+            return None, None
+        if watch.pid == self._root.pid:  # it may be asked for twice: as a job, and as the root
+            self._statuses[watch.pid] = status
+        return (None, signal_name(os.WTERMSIG(status))) if os.WIFSIGNALED(status) else (os.WEXITSTATUS(status), None)
+
+    def _exit(self, pid: int, code: int | None, signal: str | None) -> f.ProcessExited:
+        before, after = self._oom_counts[0][1], self._oom_counts[-1][1]
+        return f.ProcessExited(
+            pid,
+            code,
+            signal,
+            oom_counted=None if before is None or after is None else after > before,
+            kernel_line=self._kernel_log.kill_of(pid),
+            kernel_log_read=self._kernel_log.readable,
+            available=self._host.read().available,
+        )
