@@ -4,6 +4,8 @@ from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.units import GIB
+from modeltop.store import record
+from modeltop.store.samples import SampleWriter
 
 GB10 = "ds4: Linux cuda backend set oom_score_adj=1000\nds4: CUDA backend initialized on NVIDIA GB10 (sm_121) dev=0\n"
 PID = 4242
@@ -12,12 +14,15 @@ PID = 4242
 class Simulation:
     """Amounts are in GiB."""
 
-    def __init__(self, command=("ds4", "-m", "m.gguf"), model=None, total=121, available=113, repackable=0, swap=0):
+    def __init__(
+        self, command=("ds4", "-m", "m.gguf"), model=None, total=121, available=113, repackable=0, swap=0, is_job=True
+    ):
         self.analysis, self.t = Analysis(recorded=True), 0.0
         self.run = f.Run(1, "20260805-112116-000", None, command, 1785928876.0, PID)
         self.total, self.available, self.swap = total, available, swap
         self.samples, self.log = [], b""
-        self.add(f.ProcessStarted(PID, 1.0, 0.0, command))
+        if is_job:
+            self.add(f.ProcessStarted(PID, 1.0, 0.0, command))
         if model:
             self.add(f.HeaderRead(PID, "m.gguf", int(model * GIB), "A Model 284B", 284 * 10**9, int(repackable * GIB)))
 
@@ -49,6 +54,16 @@ class Simulation:
     def end(self, code=None, signal=None, **evidence):
         self.add(f.ProcessExited(PID, code, signal, **evidence))
         self.add(f.Ended("finished", code, signal, True))
+
+    def write(self, folder):
+        """Makes a record of it, and returns the writer of its samples."""
+        folder.mkdir()
+        record.write_run(str(folder), self.run)
+        (folder / "output.log").write_bytes(self.log)
+        writer = SampleWriter(str(folder), self.run)
+        for sample in self.samples:
+            writer.add(sample)
+        return writer
 
     @property
     def snapshot(self):

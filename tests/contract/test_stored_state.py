@@ -59,7 +59,7 @@ def renamed_failures(text):
 DAMAGE = {
     "a renamed field": renamed_failures,
     "a later version": lambda text: json.dumps(json.loads(text) | {"state_version": 99}),
-    "no steps": lambda text: json.dumps({"state_version": checkpoint.VERSION, "state": {"steps": []}}),
+    "no steps": lambda text: json.dumps({"state_version": checkpoint.VERSION, "state": {"step_list": {"kept": []}}}),
     "cut short": lambda text: text[: len(text) // 2],
     "zeros": lambda text: "\0" * len(text),
     "another kind of JSON": lambda text: "[]",

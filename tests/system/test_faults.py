@@ -20,11 +20,10 @@ from modeltop.core import facts as f
 from modeltop.core.units import GIB, MIB
 from modeltop.probes import process
 from modeltop.reports import as_json
-from modeltop.store import allocation, checkpoint, home, record
+from modeltop.store import allocation, checkpoint, home
 from modeltop.store.logfile import LogFile
 from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
-from modeltop.store.samples import SampleWriter
 from simulation import Simulation
 from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
 
@@ -411,23 +410,13 @@ def test_the_last_drop_waits_for_a_reader(tmp_path, monkeypatch):
     assert log.excess() is None
 
 
-def written(folder, simulation):
-    folder.mkdir()
-    record.write_run(str(folder), simulation.run)
-    (folder / "output.log").write_bytes(simulation.log)
-    writer = SampleWriter(str(folder), simulation.run)
-    for sample in simulation.samples:
-        writer.add(sample)
-    return writer
-
-
 def test_thinning_keeps_peaks_and_facts_and_a_live_readers_place(tmp_path):
     run = Simulation(("llama-server",))
     for second in range(6000):
         run.memory(own=90 if second == 1234 else 10 + second % 7, others=50 * (second == 2345) + 60 * (second == 2346))
         if second == 3000:
             run.add(f.GuardArmed(GIB))
-    writer, before = written(tmp_path / "run", run), read(tmp_path / "run")
+    writer, before = run.write(tmp_path / "run"), read(tmp_path / "run")
     reader = RecordSource(str(tmp_path / "run"))
     reader.advance(5000, float("inf"))
     size = writer.size

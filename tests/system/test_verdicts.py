@@ -177,18 +177,6 @@ def test_one_bad_quant_in_a_loop_fails_the_run(modeltop, llama, types, cause):
     assert ending(report) == ("failed", cause)
 
 
-@pytest.mark.parametrize(
-    ("second", "expected"), [("tiny.gguf", ("succeeded", None)), ("nan.gguf", ("failed", "non_finite"))]
-)
-def test_jobs_side_by_side_get_a_verdict_and_no_mixed_figures(modeltop, llama, make_model, second, expected):
-    shutil.copy(make_model("nan.gguf", "--nan", "blk.1.attn_v.weight"), llama)
-    jobs = [shlex.join(scoring(150, tool="llama-perplexity", model=model)) for model in ("tiny.gguf", second)]
-    modeltop("run", "--", "bash", "-c", f"{jobs[0]} >a.log 2>&1 & {jobs[1]} 2>&1; wait")
-    report = modeltop.report()
-    assert ending(report) == expected and [step["ppl"]["points"] for step in report["steps"]] == [[], []]
-    assert "at the same time" in report["unmeasured"]["log"]
-
-
 def test_a_job_whose_output_is_filtered_away_has_probably_succeeded(modeltop, llama):
     assert (
         modeltop(

@@ -41,9 +41,9 @@ def is_killed(work, after):
         os._exit(1)
 
 
-def copier_in(folder):
+def copier_in(folder, noted):
     log = LogFile.of_record(str(folder), 2**30, os.O_RDWR | os.O_CREAT)
-    return Copier(SimpleNamespace(folder=str(folder), log=log))
+    return Copier(SimpleNamespace(folder=str(folder), log=log, add=noted.append))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -54,7 +54,7 @@ def test_a_jobs_own_log_is_copied_once(tmp_path, encoding, share_written):
     for after in itertools.count(1):
         (folder := tmp_path / str(after)).mkdir()
         own.write_bytes(b"")
-        first = copier_in(folder)
+        first = copier_in(folder, [])
         first.follow_file(Destination(str(own), str(own), False), birth=0)
         own.write_text(TEXT, encoding)
         if not is_killed(first.copy, after):
@@ -63,9 +63,11 @@ def test_a_jobs_own_log_is_copied_once(tmp_path, encoding, share_written):
         if after % 2 and (encoding == "utf-8" or share_written != 0.5):
             block = 2**16 if encoding == "utf-8" else 2**15 - (after == 1)
             log.write_text(TEXT[: log.stat().st_size + int(block * share_written)])
-        second = copier_in(folder)
+        second = copier_in(folder, copies := [])
         assert second.resume() == [] and second.copy()
         assert log.read_text() == TEXT
+        assert all(one.end == later.start for one, later in itertools.pairwise(copies))
+        assert {one.stream for one in copies} <= {own.stat().st_ino} and (not copies or copies[-1].end == len(TEXT))
     assert after > 4
 
 
@@ -73,7 +75,7 @@ def test_a_copy_noted_by_an_earlier_release_goes_on(tmp_path):
     own = tmp_path / "own.log"
     own.write_text("one\ntwo\n")
     (tmp_path / "following.json").write_text(f'[["{tmp_path}/gone.log", 1, 0], ["{own}", {own.stat().st_ino}, 4]]')
-    copier = copier_in(tmp_path)
+    copier = copier_in(tmp_path, [])
     assert copier.resume() == [f"{tmp_path}/gone.log"] and copier.copy()
     assert (tmp_path / "output.log").read_text() == "two\n"
 

@@ -24,6 +24,32 @@ def is_another_jobs_line(step: Step, found: e.Found) -> bool:
     return not is_late_output and _works_again(step, found)
 
 
+def is_a_new_servers_line(step: Step, found: e.Found) -> bool:
+    """Whether a server has started beside a live job that serves nothing, and spoke before its process was noticed."""
+    named_task = step.invocation.task if step.invocation else None
+    is_a_worker = named_task is not None and not step.task.serves and not step.task.generates_text
+    return step.alive and is_a_worker and found.event == e.SERVING
+
+
+def is_a_repeated_result(step: Step, found: e.Found) -> bool:
+    """Whether a result that comes after a job's exit is its script's summary, as by `grep Final *.log`."""
+    event = found.event
+    is_result = event == e.FINISHED or (isinstance(event, e.Result) and event.same_top is None)
+    if step.exit is None or not is_result:
+        return False
+    was_cut_short = bool(step.exit.code or step.exit.signal) and not step.progress.counted_out
+    has_no_result = any(seen.cause == "non_finite" for seen in step.signs.failures)
+    return step.signs.finished is not None or was_cut_short or has_no_result
+
+
+def may_start_a_job(found: e.Found) -> bool:
+    """Whether a line that no step is waiting for starts a job, rather than repeating a result as `grep` would."""
+    match found.event:
+        case e.Began() | e.ModelOpened() | e.WorkBegan() | e.Failure() | e.TensorBegan(number=1):
+            return found.engine is not None
+    return False
+
+
 def _is_a_later_refusal(step: Step, failure: e.Failure, found: e.Found) -> bool:
     """A job whose arguments are refused prints nothing else."""
     refused = failure.cause in ("bad_arguments", "missing_file") and found.engine is not None
@@ -34,8 +60,10 @@ def _starts_again_while_alive(step: Step, began: e.Began) -> bool:
     """The lines so far were then those of a job that was too brief to be seen."""
     if step.task.serves:
         return False
-    repeated = began.marker in step.transcript.openers
-    return bool(step.signs.failures) or (repeated and step.signs.finished is not None)
+    # A job runs on after a lasting failure, so one that came once its process was known is its own.
+    noticed = step.timing.noticed_at or 0
+    has_ended_badly = any(not seen.lasting or (seen.seen_at or 0) <= noticed for seen in step.signs.failures)
+    return has_ended_badly or (began.marker in step.transcript.openers and step.signs.finished is not None)
 
 
 def _starts_again(step: Step, event: e.Began | e.ModelOpened, found: e.Found) -> bool:

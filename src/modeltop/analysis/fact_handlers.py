@@ -11,7 +11,8 @@ from modeltop.core.text import file_name, one_line
 def adopt_process(step: Step, process: f.ProcessStarted, now: float | None) -> None:
     """This process is the step's, and its command is a surer guide than its lines."""
     step.process = process
-    step.timing.began_at, step.timing.unwatched, step.progress.moved_at = process.began, False, now
+    step.timing = replace(step.timing, began_at=process.began, noticed_at=now, ended_at=None, unwatched=False)
+    step.transcript.streams, step.progress.moved_at = list(process.streams), now
     invocation = step.invocation
     assert invocation
     step.engine_name = invocation.engine or step.engine_name

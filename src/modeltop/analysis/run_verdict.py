@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from modeltop.analysis import sharing
 from modeltop.analysis.exits import shell_status
 from modeltop.analysis.step import Step
 from modeltop.core.facts import Ended
-from modeltop.core.names import Stopper
+from modeltop.core.names import VAGUE_CAUSES, Stopper
 from modeltop.core.snapshot import Evidence, Verdict
 from modeltop.core.text import file_name
 
@@ -31,6 +32,9 @@ def judge_run(
             standing.append(verdict._replace(summary=lead + verdict.summary))
 
     failed = [verdict for verdict in standing if verdict.outcome == "failed"]
+    has_named_cause = any(verdict.cause not in VAGUE_CAUSES for verdict in failed)
+    if not has_named_cause and (shared := sharing.failure_among(steps, verdicts)):
+        failed = standing = [shared]
     verdict = (failed or standing or [verdicts[-1]])[0]
     status_is_unexplained = bool(shell_status(ended)) and steps[-1].exit is None
     if not standing and verdict.stopped_by is None and (wrapped or status_is_unexplained):

@@ -55,6 +55,7 @@ class Signs(State):
     finished: Evidence | None = None
     shut_down: bool = False
     failures: list[SeenFailure] = field(default_factory=list)
+    overheard: list[SeenFailure] = field(default_factory=list)  # in output that it shared with other jobs
     deaths: list[SeenDeath] = field(default_factory=list)
     status: SeenStatus | None = None
     clues: dict[ClueKind, Evidence] = field(default_factory=dict)

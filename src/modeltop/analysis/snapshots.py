@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from modeltop.analysis.alerts import MOST_ALERTS
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.run_verdict import judge_run
+from modeltop.analysis.sharing import explained_causes
 from modeltop.analysis.step import Step
 from modeltop.analysis.verdict import Setting, judge
 from modeltop.core.facts import Ended, Run, StopAsked
@@ -15,7 +16,7 @@ from modeltop.core.units import duration
 from modeltop.core.wrappers import is_wrapper, timeout_of, unwrap
 from modeltop.engines import identify
 
-_SHARED = "jobs ran at the same time, and their lines cannot be told apart: give each its own `modeltop run`"
+_SHARED = "jobs ran at the same time and wrote to the same place: give each a log of its own, as in `>NAME.log 2>&1`"
 _RECORDER_GONE = "its recorder is gone: `modeltop view` or `wait` starts another"
 _TIMEOUT_SLACK = 0.3
 
@@ -36,6 +37,7 @@ class SnapshotBuilder:
         self._is_lost = analysis.recorded and analysis.ended is None and not live
         self._ended = Ended("lost") if self._is_lost else analysis.ended
         self._recorder_gone = self._live and not has_recorder
+        self._explained = explained_causes(analysis.steps)
         self._jobs = [step for step in analysis.steps if step.is_job]
 
     def snapshot(self, step_number: int | None = None) -> Snapshot:
@@ -50,7 +52,7 @@ class SnapshotBuilder:
         else:
             raise NoSuchStep
         unmeasured = dict(analysis.unmeasured)
-        if step.transcript.shared:
+        if step.transcript.shared and not step.transcript.streams:
             unmeasured["log"] = _SHARED
         stop = analysis.stop if self._live else None
         return Snapshot(
@@ -74,8 +76,8 @@ class SnapshotBuilder:
         steps, cut = self._analysis.steps, []
         if self._is_lost:
             cut.append(f"the samples stop after {duration(self._now or 0)}: later times, memory and exits are missing")
-        if steps[-1].number > len(steps):
-            cut.append(f"only {len(steps):,} of {steps[-1].number:,} steps are kept")
+        if dropped := self._analysis.step_list.dropped:
+            cut.append(f"only {len(steps):,} of {len(steps) + dropped:,} steps are kept")
         cut += dict.fromkeys(text for step in steps if (text := step.task.truncation()))
         if sum(step.alerts.count for step in steps) > MOST_ALERTS:
             cut.append(f"only the newest {MOST_ALERTS} alerts are kept")
@@ -180,6 +182,7 @@ class SnapshotBuilder:
             wrapper_code=ended.code if ended and is_wrapped else None,
             timed_out=self._timed_out(step, is_last),
             log_seen=step.process is not None and not is_wrapped and "log" not in analysis.unmeasured,
+            explained=self._explained,
         )
 
     def _stop_that_reached(self, step: Step) -> StopAsked | None:

@@ -1,9 +1,12 @@
 """All that is known of one model job, and the turns that its life can take."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from modeltop.analysis.alerts import Alerts
 from modeltop.analysis.forecast import Forecaster
@@ -14,12 +17,13 @@ from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.codec import State
 from modeltop.core.invocation import Invocation
-from modeltop.core.names import Phase, TaskName, Unit
+from modeltop.core.names import Cause, Phase, TaskName, Unit
 from modeltop.core.series import Rate
 from modeltop.core.snapshot import ModelInfo
 from modeltop.core.text import mask_secrets, one_line
 from modeltop.engines import engine_named, identify
 from modeltop.engines.base import Engine
+from modeltop.logs.scanner import Scanner
 from modeltop.tasks import AnyTask, task_named
 from modeltop.tasks.progress import Progress
 from modeltop.tasks.unknown import Unknown
@@ -35,7 +39,22 @@ class Transcript(State):
     has_second_model: bool = False  # a draft model or a projector
     quoting: bool = False  # it is printing a template or generated text, which is no evidence
     has_hole: bool = False  # part of it is lost, and nothing says what that held
-    shared: bool = False  # another job wrote to it at the same time
+
+    streams: list[int] = field(default_factory=lambda: [f.MAIN_STREAM])  # those that it reads
+    shared: list[int] = field(default_factory=list)  # those that it cannot, since other jobs write to them too
+    tee_stream: int | None = None  # its own copy of what it writes to a shared one
+    tee_has_all: bool = False
+    tee_scanner: Scanner = field(default_factory=Scanner)
+
+    def writes_to(self, stream: int) -> bool:
+        """Whether its output goes there, alone or not."""
+        return stream in self.streams or stream in self.shared
+
+    @property
+    def is_muddled(self) -> bool:
+        """Whether some of its lines are only to be had mixed with another job's."""
+        has_own_copy = self.tee_has_all and self.tee_stream not in self.shared
+        return bool(self.shared) and not has_own_copy
 
     @property
     def is_silent(self) -> bool:
@@ -47,6 +66,7 @@ class Timing(State):
     """When a step began and ended: by the recorder's clock, by a wrapper's stamps, and by the program's own count."""
 
     began_at: float | None = None
+    noticed_at: float | None = None  # when its process was found
     ended_at: float | None = None
     unwatched: bool = False  # it began or ended while no recorder was there
     first_stamp: int | None = None
@@ -176,15 +196,17 @@ class Step(State):
         self.signs.finished = evidence_of(found)
 
     def fail(self, failure: e.Failure, found: e.Found, now: float | None) -> None:
-        """This line is an error. One that the job runs on after is an alert too."""
+        """This line is an error."""
         if has_room_for(failure.cause, self.signs.failures):
             self.signs.failures.append(SeenFailure.of(failure, found, now, doubtful=self.transcript.quoting))
-        if self.transcript.quoting or self.engine_name is None:
-            return
-        what = one_line(mask_secrets(failure.what), 300)
-        if failure.cause == "non_finite":
+        if self.engine_name and not self.transcript.quoting:
+            self.alert_to(failure.cause, one_line(mask_secrets(failure.what), 300), now)
+
+    def alert_to(self, cause: Cause, what: str, now: float | None) -> None:
+        """Raises an alert for a failure, if it is one that a job runs on after."""
+        if cause == "non_finite":
             self.alerts.add(now, "non_finite", what)
-        elif failure.cause == "output_failed":
+        elif cause == "output_failed":
             self.alerts.add(now, "save_failed", f"a save failed: {what}")
         elif self.was_ready and self.alive:
             self.alert_to_server_trouble(now)
@@ -219,11 +241,22 @@ class Step(State):
             signal = self.signs.deaths[0].signal or "a signal"
             self.alerts.add(now, "error", f"one of the server's processes died: {signal}")
 
-    def share_output(self) -> None:
-        """Whose line is whose cannot be told, so no figure is taken from the log."""
-        self.transcript.shared = True
+    def forget_figures(self) -> None:
+        """Drops the figures of its work that came from its output."""
         self.task.forget_output()
-        self.progress.done = self.progress.total = self.progress.pass_seconds = None
+        self.progress = Progress(begun=self.progress.begun, moved_at=self.progress.moved_at)
+
+    @contextlib.contextmanager
+    def reading_again(self) -> Iterator[None]:
+        """Inside this, its output is read again from the start. What was measured and timed is kept."""
+        transcript, load = self.transcript, self.loading
+        transcript.openers, transcript.opened_model, transcript.quoting = [], False, False
+        self.forget_figures()
+        self.progress.begun = False
+        self.loading = replace(load, finished=False, buffers={}, dots=0)
+        yield
+        if load.finished:
+            self.loading.finished, self.loading.ended_at = True, load.ended_at
 
 
 @lru_cache(maxsize=64)

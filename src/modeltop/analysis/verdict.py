@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from modeltop.analysis import kills
+from modeltop.analysis import kills, sharing
 from modeltop.analysis.advice import advice_for
 from modeltop.analysis.exits import CRASHES, REQUESTS_TO_END, Exit, exit_of, shell_status
 from modeltop.analysis.loading import HEADER_SHARE
@@ -28,6 +28,7 @@ class Setting(NamedTuple):
     wrapper_code: int | None = None
     timed_out: bool = False
     log_seen: bool = True  # all of it: a script may filter what its job prints
+    explained: frozenset[Cause] = frozenset()  # see `sharing.explained_causes`
 
 
 def judge(step: Step, setting: Setting) -> Verdict:
@@ -41,6 +42,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
     verdict = _ending(step, setting, exit_)
     if verdict.outcome == "succeeded" and step.transcript.has_hole:
         verdict = Verdict("unknown", "Part of its output is lost, so it may have failed.")
+    verdict = sharing.without_clearing(step, verdict, setting.explained)
     advice = list(verdict.advice)
     if verdict.cause:
         advice += advice_for(verdict.cause, step)

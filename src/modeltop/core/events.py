@@ -244,7 +244,7 @@ class Found(Value, frozen=True):
     """An event, where its line starts in the log, and what the line shows about the program that wrote it."""
 
     event: Event
-    offset: int
+    offset: int | None  # None for a line that was not read from output.log
     text: str
     engine: str | None = None
     task: TaskName | None = None

@@ -6,6 +6,9 @@ from msgspec import Struct, field
 
 from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper
 
+# What the command itself writes to. Any other stream is a file, and has that file's inode number.
+MAIN_STREAM = 0
+
 
 class Recorded(Struct, frozen=True, omit_defaults=True):
     """Something in a record. Defaults are left out of it, and fields that this release does not know are skipped."""
@@ -58,21 +61,22 @@ class Finding(Recorded, frozen=True):
 
 
 class Fact(Recorded, frozen=True, tag_field="kind"):
-    """One thing that the recorder has learned. A `routine` one comes again and again, and may be thinned out."""
+    """One thing that the recorder has learned."""
 
-    routine: ClassVar[bool] = False
+    routine: ClassVar[bool] = False  # it comes again and again, so it is no news
+    dispensable: ClassVar[bool] = False  # the next one makes up for it, so it may be left out
 
 
 class Tick(Fact, frozen=True, tag="tick"):
     """Only the log has grown."""
 
-    routine = True
+    routine = dispensable = True
 
 
 class MemoryRead(Fact, frozen=True, tag="memory"):
     """One look at every pool. Its properties are the only place where the run's share of them is added up."""
 
-    routine = True
+    routine = dispensable = True
 
     host: Host
     usage: Usage | None = None
@@ -136,6 +140,7 @@ class ProcessStarted(ProcessFact, frozen=True, tag="process"):
     environment: dict[str, str] = field(default_factory=dict)
     wrappers: tuple[int, ...] = ()
     timeout: float | None = None
+    streams: tuple[int, ...] = (MAIN_STREAM,)  # those that its output goes to
 
 
 class ProcessExited(ProcessFact, frozen=True, tag="exit"):
@@ -170,7 +175,7 @@ class InputsRead(ProcessFact, frozen=True, tag="inputs"):
 class LoadRead(ProcessFact, frozen=True, tag="load"):
     """How much of its model a process has taken in. `number` counts its loads, since a server has many."""
 
-    routine = True
+    routine = dispensable = True
 
     done: int
     total: int
@@ -196,6 +201,27 @@ class OutputChecked(ProcessFact, frozen=True, tag="output"):
     path: str
     problem: str | None = None
     size: int | None = None
+
+
+class OutputCopied(Fact, frozen=True, tag="copied"):
+    """The bytes of output.log from `start` to `end` were copied from a file that a job writes to."""
+
+    routine = True
+
+    stream: int
+    start: int
+    end: int
+
+
+class TeeRead(ProcessFact, frozen=True, tag="tee"):
+    """More of the file that a job's `tee` writes. It `has_all` unless some of the job's output goes round it."""
+
+    routine = True
+
+    stream: int
+    text: bytes
+    has_all: bool = True
+    from_start: bool = False
 
 
 class HelperKilled(Fact, frozen=True, tag="helper_killed"):
@@ -250,7 +276,8 @@ class Ended(Fact, frozen=True, tag="end"):
 
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, InputsRead, LoadRead, ImatrixRead,
-    OutputChecked, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped, Ended,
+    OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped,
+    Ended,
 )  # fmt: skip
 
 

@@ -6,6 +6,7 @@ import stat
 from typing import NamedTuple
 
 from modeltop.core.text import file_name
+from modeltop.core.wrappers import is_wrapper
 from modeltop.probes import process
 from modeltop.probes.system import LINUX, number_after, read_link, read_text
 
@@ -13,47 +14,70 @@ _LONGEST_PIPELINE = 8
 
 
 class Destination(NamedTuple):
-    """`path` is the file's name, and `handle` reaches it even where that name does not."""
+    """A file that output goes to. `path` is its name, and `handle` reaches it even where that name does not."""
 
     path: str
     handle: str
     appends: bool
 
 
-class Output(NamedTuple):
-    """With no files, `why` says why not, unless the output reaches the recording's own pipe."""
+class Route(NamedTuple):
+    """Where one descriptor leads: to a `file`, to the recording's own pipe, or nowhere that can be read, and `why`."""
 
-    files: tuple[Destination, ...] = ()
+    file: Destination | None = None
+    reaches_us: bool = False
     why: str | None = None
+    tee_copy: Destination | None = None  # a file that gets the same bytes on their way to us
+    is_settled: bool = True  # not so while a shell may still be starting the rest of the pipeline
 
 
-def find_output(pid: int, our_pipe: str | None) -> Output:
-    if not process.is_readable(pid):
-        return Output(why="it is another user's process: attach with sudo, or name its log with --log FILE")
-    found = [_follow(pid, descriptor, our_pipe, _LONGEST_PIPELINE) for descriptor in (2, 1)]
-    files = {place.path: place for output in found for place in output.files}
-    reached = files or any(output.why is None for output in found)
-    return Output(tuple(files.values()), None if reached else found[1].why)
+def routes_of(pid: int, our_pipe: str | None) -> list[Route]:
+    """Where its standard error and its standard output go."""
+    return [_follow(pid, descriptor, our_pipe, _LONGEST_PIPELINE) for descriptor in (2, 1)]
 
 
-def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Output:
+def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Route:
     handle = f"/proc/{pid}/fd/{descriptor}"
     target = read_link(handle) if LINUX else process.open_files(pid).get(descriptor)
-    if target is None:
-        return Output(why=None if our_pipe else "its output goes to no file: name its log with --log FILE")
-    if target == our_pipe:
-        return Output()
+    if target is None and not our_pipe:
+        return Route(why="its output goes to no file: name its log with --log FILE")
+    if target is None or target == our_pipe:  # outside Linux, only files are listed
+        return Route(reaches_us=True)
     if target.startswith("pipe:") and hops:
         return _through_pipe(target, our_pipe, hops)
     if target.startswith(("/dev/pts/", "/dev/tty")):
-        return Output(why="its output goes to a terminal: start it with `modeltop run`, or add `2>&1 | tee LOG`")
+        return Route(why="its output goes to a terminal: start it with `modeltop run`, or add `2>&1 | tee LOG`")
     if _is_file(handle if LINUX else target):
-        flags = number_after(read_text(f"/proc/{pid}/fdinfo/{descriptor}"), "flags:")
-        appends = flags is None or bool(int(str(flags), 8) & os.O_APPEND)
-        return Output((Destination(target, handle if LINUX else target, appends),))
+        appends = bool(_open_flags(pid, descriptor) & os.O_APPEND)
+        return Route(Destination(target, handle if LINUX else target, appends))
     if target == os.devnull:
-        return Output(why="its output goes to /dev/null")
-    return Output(why="its output goes to a service or socket: pipe its log to `modeltop attach NAME --log -`")
+        return Route(why="its output goes to /dev/null")
+    return Route(why="its output goes to a service or socket: pipe its log to `modeltop attach NAME --log -`")
+
+
+def _through_pipe(pipe: str, our_pipe: str | None, hops: int) -> Route:
+    reader = next((pid for pid in process.all_pids() if read_link(f"/proc/{pid}/fd/0") == pipe), None)
+    if reader is None:
+        return Route(
+            why="its output goes to a pipe: add `| tee LOG`, or name its log with --log FILE", is_settled=False
+        )
+    command, onward = process.command(reader), _follow(reader, 1, our_pipe, hops - 1)
+    if not command or is_wrapper(command):
+        return onward._replace(is_settled=False)
+    if file_name(command[0]) != "tee":
+        return onward
+    # While it starts, the files that it has open are its libraries.
+    written = [n for n in sorted(process.open_files(reader)) if n > 2 and _open_flags(reader, n) & os.O_WRONLY]
+    copy = next(filter(None, (_follow(reader, number, our_pipe, 0).file for number in written)), None)
+    if copy is None:
+        return onward._replace(is_settled=False)
+    return onward._replace(tee_copy=copy) if onward.reaches_us else Route(copy)
+
+
+def _open_flags(pid: int, descriptor: int) -> int:
+    """How the file was opened. Where that cannot be told, it is taken to be a log that is appended to."""
+    flags = number_after(read_text(f"/proc/{pid}/fdinfo/{descriptor}"), "flags:")
+    return os.O_WRONLY | os.O_APPEND if flags is None else int(str(flags), 8)
 
 
 def handle_in_tee(descriptor: int) -> str | None:
@@ -71,16 +95,3 @@ def _is_file(path: str) -> bool:
         return stat.S_ISREG(os.stat(path).st_mode)
     except OSError:
         return False
-
-
-def _through_pipe(pipe: str, our_pipe: str | None, hops: int) -> Output:
-    for reader in process.all_pids():
-        if read_link(f"/proc/{reader}/fd/0") != pipe:
-            continue
-        onward = _follow(reader, 1, our_pipe, hops - 1)
-        is_tee = file_name(next(iter(process.command(reader)), "")) == "tee"
-        if is_tee and onward != Output():
-            copies = (_follow(reader, n, our_pipe, 0) for n in sorted(process.open_files(reader)) if n > 2)
-            return next((copy for copy in copies if copy.files), onward)
-        return onward
-    return Output(why="its output goes to a pipe: add `| tee LOG`, or name its log with --log FILE")

@@ -101,7 +101,7 @@ class Journal:
                 self._checkpoint()
             if not urgent and self._samples.size > self._thin_at:
                 self._thin_at = self._samples.size + LARGEST_SAMPLES // 2
-                self._samples.rewrite(_THINNED_SLOTS)
+                self._samples.rewrite(_THINNED_SLOTS, self.log.gap)
                 self._thin_at = max(LARGEST_SAMPLES, self._samples.size * 3 // 2)
 
     @property

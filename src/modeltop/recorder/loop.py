@@ -16,7 +16,6 @@ from modeltop.core.text import mask_command, mask_secrets, one_line
 from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, process
-from modeltop.probes.destinations import Destination
 from modeltop.probes.exits import ExitWatch
 from modeltop.recorder import debug
 from modeltop.recorder.endings import Endings
@@ -24,7 +23,7 @@ from modeltop.recorder.finder import Finder
 from modeltop.recorder.guard import Guard
 from modeltop.recorder.hooks import Hooks
 from modeltop.recorder.journal import Journal
-from modeltop.recorder.output.copier import Copier
+from modeltop.recorder.output import JobOutput, Outputs
 from modeltop.recorder.sampler import Sampler
 from modeltop.recorder.step_watch import Inspector, StepWatch
 from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
@@ -57,7 +56,8 @@ class Recorder:
         self._tree.helpers.update([self._tee] if self._tee else [])
         self._jobs: dict[int, StepWatch] = {}
         self._finder, self._sampler = Finder(self._tree), Sampler(self._tree)
-        self._inspector, self.copier = Inspector(self._tell), Copier(journal)
+        self._inspector, self._outputs = Inspector(self._tell), Outputs(journal)
+        self.copier = self._outputs.copier
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
         self._hooks = Hooks(journal, self._tree.helpers)
         self._endings = Endings(ExitWatch(run.pid, run.birth), self._tree, self._sampler.host)
@@ -87,11 +87,11 @@ class Recorder:
             member = self._tree.members.get(run.pid) or Member(run.pid, gone, launched)
             member.command = launched
             self._start_job(member)
-        elif run.attached and run.log_source not in (None, "-"):
-            assert run.log_source
-            self._missing("log", self.copier.follow_file(Destination(run.log_source, run.log_source, True), run.birth))
         elif run.attached and run.log_source is None:
-            self._missing("log", self.copier.follow_process(run.pid, run.birth))
+            output = self._outputs.follow_process(run.pid, run.birth, as_main=True)
+            self._missing("log", output.why if output else None)
+        elif run.attached and run.log_source and run.log_source != "-":
+            self._missing("log", self._outputs.follow_named_log(run.log_source, run.birth))
         if run.attached and (root := self._tree.members.get(run.pid)) and discover.is_known_job(root.command):
             self._start_job(root)
 
@@ -160,6 +160,7 @@ class Recorder:
         self._behind = not caught_up or log_size > journal.analysis.position
         for member in new_jobs:
             self._start_job(member)
+        self._outputs.read_tees()
         self._measure(bool(new_jobs))
         stop = journal.analysis.stop
         if stop and stop.signal and new_jobs:  # a script that went on to its next job
@@ -226,15 +227,29 @@ class Recorder:
         wrappers = () if is_root else tuple(dict.fromkeys([*(one.pid for one in above), run.pid or 0]))
         limit = timeout_of(above[0].command) if above else None
         environment = {name: mask_secrets(value) for name, value in job.environment.items()}
-        command = mask_command(member.command)
+        output = self._output_of([member, *above])
         journal.add(
-            f.ProcessStarted(member.pid, member.stat.birth, began, command, job.folder, environment, wrappers, limit)
-        )
+            f.ProcessStarted(
+                member.pid, member.stat.birth, began, mask_command(member.command), job.folder, environment, wrappers,
+                limit, output.streams if output else (f.MAIN_STREAM,),
+            )
+        )  # fmt: skip
         job.begin(None if run.attached else self._sampler.room())
-        if self._tree.container_client is None and (run.log_source is None or not run.attached):
-            why = self.copier.follow_process(member.pid, member.stat.birth)
+        if output:
+            self._missing("log", output.why)
+
+    def _output_of(self, lineage: list[Member]) -> JobOutput | None:
+        """Where a job writes, unless the user has said. Of one that has gone, its parent's is the best guess."""
+        run = self._journal.run
+        if self._tree.container_client is not None or (run.attached and run.log_source is not None):
+            return None
+        for member in lineage:
+            # A job of ours that runs as another user, as under sudo, still writes where its parent does.
             if run.attached or process.is_readable(member.pid):
-                self._missing("log", why)
+                output = self._outputs.follow_process(member.pid, member.stat.birth)
+                if output is not None:
+                    return output
+        return None
 
     def _serve_requests(self) -> None:
         try:
@@ -295,6 +310,7 @@ class Recorder:
             self._endings.reap({})
         while not self.copier.copy() and not self._detaching:
             pass
+        self._outputs.read_tees()
         log_size, before = journal.log.size, -1
         while before < journal.analysis.position < log_size:
             before = journal.analysis.position

@@ -36,6 +36,6 @@ def load(folder: str, from_any_release: bool) -> Analysis | None:
             while version != VERSION:
                 version, state = version + 1, UPGRADES[version](state)
         analysis = codec.from_plain(Analysis, state)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError):
         return None
     return analysis if analysis.steps else None

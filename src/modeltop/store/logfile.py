@@ -87,6 +87,14 @@ class LogFile:
             position = max(position, gap.end)
             return position, os.pread(self.descriptor, most, position - gap.end + gap.resumes)
 
+    def append(self, path: str, data: bytes) -> tuple[int, int]:
+        """Adds bytes to the log, which lies at `path`, and returns their positions. `tee` may be appending too."""
+        with open(path, "ab", buffering=0) as log:
+            written = log.write(data)
+            gap = self.gap
+            end = log.tell() + gap.end - gap.resumes
+        return end - written, end
+
     def shown_offset(self, position: int | None = None) -> int:
         """As a viewer counts: the start, the note, and the newest part. Without a position, the end."""
         with self._steady() as gap:

@@ -108,12 +108,12 @@ def _imagined_times(log: LogFile, seconds: float | None) -> list[tuple[float, in
     while data := log.read(scanner.position, 2**18)[1]:
         found = scanner.feed(data, known_layouts())
         for one in found if len(moments) < _MOST_MOMENTS else ():
-            moments.append((t, one.offset))
+            moments.append((t, one.offset or 0))
             if isinstance(one.event, e.PassTime):
                 chunk_seconds = max(one.event.seconds, 0.05)
             t += chunk_seconds if isinstance(one.event, e.Chunk | e.LoadCounter | e.TensorBegan | e.Advanced) else 0.02
     for one in scanner.peek(known_layouts()):
-        moments.append((t, one.offset))
+        moments.append((t, one.offset or 0))
         t += chunk_seconds if isinstance(one.event, e.LoadCounter) else 0.02
     scale = seconds / t if seconds and t else 1
     return [(when * scale, offset) for when, offset in (*moments, (t, scanner.position))]

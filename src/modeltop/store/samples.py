@@ -1,39 +1,21 @@
-"""samples.jsonl: one fact a line, in order of time."""
+"""Reads and writes samples.jsonl: one fact a line, in order of time."""
 
 import contextlib
-import json
 import os
 import threading
-from collections.abc import Iterator
 from typing import BinaryIO
 
 from modeltop.core import codec
-from modeltop.core.facts import FACTS, MemoryRead, Run, Sample
+from modeltop.core.facts import Run, Sample
 from modeltop.core.units import KIB, MIB
 from modeltop.store import allocation, home
+from modeltop.store.logfile import Gap
+from modeltop.store.sample_lines import from_line, to_line
+from modeltop.store.thinning import thinned
 
 LONGEST_LINE = 16 * MIB
-_KINDS = {kind.__struct_config__.tag: kind for kind in FACTS}
 _RESERVED = 256 * KIB
 _MOST_UNWRITTEN = 4 * MIB
-
-
-def to_line(sample: Sample) -> bytes:
-    """The fact's own fields, after its kind, its time and the log's length."""
-    fields = codec.to_plain(sample.fact)
-    return codec.to_json({"kind": fields["kind"], "t": sample.t, "log": sample.log, **fields}) + b"\n"
-
-
-def from_line(line: bytes) -> Sample | None:
-    """None for a kind that is not known. Raises ValueError for a damaged line."""
-    try:
-        fields = codec.parse_json(line.rpartition(b"\0")[2])  # a power cut may have left zeros before it
-        if (kind := _KINDS.get(fields["kind"])) is None:
-            return None
-        t, log = codec.from_plain(tuple[float, int], (fields["t"], fields["log"]))
-        return Sample(t, log, codec.from_plain(kind, fields))
-    except (KeyError, TypeError) as error:
-        raise ValueError(error) from None
 
 
 class SampleReader:
@@ -118,7 +100,7 @@ class SampleWriter:
         self.size = self._reserved_to = os.fstat(self._descriptor).st_size
 
     def add(self, sample: Sample) -> None:
-        if len(self._unwritten) < _MOST_UNWRITTEN or not sample.fact.routine:
+        if len(self._unwritten) < _MOST_UNWRITTEN or not sample.fact.dispensable:
             self._write(to_line(sample))
 
     def _write(self, data: bytes) -> None:
@@ -147,56 +129,16 @@ class SampleWriter:
         with contextlib.suppress(OSError):
             os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size)
 
-    def rewrite(self, slots: int | None = None) -> None:
+    def rewrite(self, slots: int | None = None, dropped: Gap | None = None) -> None:
         """Writes the file anew under its name. With `slots`, the older three quarters are thinned to that many."""
         draft = self._path + ".new"
         with open(os.dup(self._descriptor), "rb") as old, open(draft, "wb", opener=home.private) as new:
             old.seek(0)
             if slots:
-                new.writelines(_thinned(old, self.size * 3 // 4, slots))
+                new.writelines(thinned(old, self.size * 3 // 4, slots, dropped or Gap()))
             new.writelines(old)
             new.flush()
             os.fsync(new.fileno())
         os.replace(draft, self._path)
         os.close(self._descriptor)
         self._open()
-
-
-def _thinned(file: BinaryIO, end: int, slots: int) -> Iterator[bytes]:
-    """Of each slot of time, the readings that hold its peaks and its last ones, and every other kind of fact."""
-    file.seek(end)
-    file.readline()
-    try:
-        slot_seconds = max(json.loads(file.readline())["t"] / slots, 1e-3)
-    except (ValueError, KeyError, TypeError):
-        slot_seconds = 600
-    file.seek(0)
-    kept: dict[object, tuple[float, int, bytes]] = {}
-    slot, position = 0, 0
-    while position < end and (line := file.readline()):
-        position += len(line)
-        try:
-            sample = from_line(line)
-        except ValueError:
-            continue
-        routine = sample is not None and sample.fact.routine
-        if not routine or (sample and int(sample.t / slot_seconds) != slot):
-            yield from (old for _, old in sorted({entry[1:] for entry in kept.values()}))
-            kept, slot = {}, int(sample.t / slot_seconds) if sample else slot
-        if sample is None or not routine:
-            yield line
-            continue
-        for key, score in _scores(sample):
-            if key not in kept or score >= kept[key][0]:
-                kept[key] = (score, position, line)
-    yield from (old for _, old in sorted({entry[1:] for entry in kept.values()}))
-
-
-def _scores(sample: Sample) -> Iterator[tuple[object, float]]:
-    fact = sample.fact
-    if not isinstance(fact, MemoryRead):
-        yield type(fact), sample.t
-        return
-    yield "least available", -fact.host.available
-    yield "most held", fact.most_ram_held
-    yield from ((number, gpu.run) for number, gpu in enumerate(fact.gpus) if gpu.run)

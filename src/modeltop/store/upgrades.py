@@ -19,10 +19,24 @@ def _take(old: Plain, *names: str, **renamed: str) -> Plain:
 
 def _from_1(state: Plain) -> Plain:
     """Version 1 had one flat step, with every task's fields, and left out any field that had its default."""
-    scanner = dict(state["scanner"])
+    state = dict(state)
+    streams, old_steps = _streams_from_1(dict(state.pop("scanner"))), state.pop("steps")
+    step_list = {
+        "kept": [_step_from_1(dict(step)) for step in old_steps],
+        "dropped": old_steps[-1].get("number", 1) - len(old_steps),
+        "crowds": {"0": [step.get("number", 1) for step in old_steps if step.get("mixed")]}
+        if old_steps[-1].get("mixed")
+        else {},
+    }
+    return state | {"streams": streams, "step_list": step_list}
+
+
+def _streams_from_1(scanner: Plain) -> Plain:
+    """There was only the main stream, and bytes were kept as Latin-1."""
+    position = scanner.get("offset", 0) + len(scanner.get("pending", ""))
     for name, text in _take(scanner, "pending", "unwrapped").items():
         scanner[name] = base64.b64encode(text.encode("latin-1")).decode()
-    return state | {"scanner": scanner, "steps": [_step_from_1(dict(step)) for step in state["steps"]]}
+    return {"position": position, "in_mid_line": {"0": scanner}}
 
 
 def _step_from_1(old: Plain) -> Plain:
@@ -51,9 +65,11 @@ def _step_from_1(old: Plain) -> Plain:
 
 
 def _transcript_from_1(old: Plain) -> Plain:
-    markers = old.pop("markers")
+    markers, mixed = old.pop("markers"), old.pop("mixed", False)
     return {
-        **_take(old, "quoting", start="log_start", shared="mixed"),
+        **_take(old, "quoting", start="log_start"),
+        "streams": [] if mixed else [0],
+        "shared": [0] if mixed else [],
         "openers": [marker for marker in markers if marker not in ("load", "runner", "second model", "dry load ended")],
         "opened_model": "load" in markers or "runner" in markers,
         "has_dry_load": "fit" in markers,

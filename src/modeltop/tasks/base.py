@@ -87,7 +87,7 @@ class Task(State, tag_field="task"):
         self.speeds = earlier.speeds
 
     def forget_output(self) -> None:
-        """Drops the figures that it took from the job's output, which has turned out not to be the job's alone."""
+        """Drops the figures that it took from output which was not the job's alone, or is to be read again."""
 
     def has_scores(self) -> bool:
         """Whether any chunk has been scored."""

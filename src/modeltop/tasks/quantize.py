@@ -49,6 +49,10 @@ class Quantize(Task, tag="quantize"):
             self.target = invocation.quant_type
             self.output = invocation.outputs[0] if invocation.outputs else None
 
+    def forget_output(self) -> None:
+        self.read = self.written = self.weights = self.fallbacks = 0
+        self.under_way = self.final_size = None
+
     def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
         match found.event:
             case e.TensorBegan() as tensor:

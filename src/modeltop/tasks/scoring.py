@@ -43,7 +43,7 @@ class Scoring(Task):
                     known.ppl if ppl is None else ppl,
                     known.error if error is None else error,
                     known.kld if kld is None else kld,
-                    known.same_top if same_top is None else same_top,
+                    same_top if known.same_top is None else known.same_top,  # it follows the closing line, once
                 )
             case _:
                 super().take_event(step, found, now)

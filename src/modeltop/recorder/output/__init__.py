@@ -1,1 +1,79 @@
-"""The ways to get a job's output, a file for each."""
+"""Gets each job's output into the record. The main stream needs nothing: `tee` writes it to output.log."""
+
+import time
+from typing import NamedTuple
+
+from modeltop.core.errors import reason
+from modeltop.core.facts import MAIN_STREAM
+from modeltop.probes import process
+from modeltop.probes.destinations import Destination, Route, routes_of
+from modeltop.recorder.journal import Journal
+from modeltop.recorder.output.copier import Copier
+from modeltop.recorder.output.tee_reader import TeeReader
+
+_ANOTHER_USERS = "it is another user's process: attach with sudo, or name its log with --log FILE"
+_PIPELINE_STARTS_WITHIN = 0.25
+
+
+class JobOutput(NamedTuple):
+    """The streams that a process writes to. With none, `why` says why its output cannot be had."""
+
+    streams: tuple[int, ...] = (MAIN_STREAM,)
+    why: str | None = None
+
+
+class Outputs:
+    """Finds where each job writes, and chooses the way to get at it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.copier, self._tees = Copier(journal), TeeReader(journal)
+        self._asked_for_tee: set[int] = set()
+
+    def follow_named_log(self, path: str, birth: float) -> str | None:
+        """Takes a file as the main stream. Returns why it cannot be read, if so."""
+        return self._follow([Route(Destination(path, path, appends=True))], birth, as_main=True).why
+
+    def follow_process(self, pid: int, birth: float, as_main: bool = False) -> JobOutput | None:
+        """Starts copying the files that a process writes to. None where it has gone."""
+        if process.is_readable(pid):
+            return self._follow(self._settled_routes(pid, birth), birth, as_main)
+        return JobOutput((), _ANOTHER_USERS) if process.is_alive(pid, birth) else None
+
+    def _settled_routes(self, pid: int, birth: float) -> list[Route]:
+        """A shell starts the parts of a pipeline one by one, so a new job may be there before its `tee` is."""
+        our_pipe, deadline = self._journal.run.log_source, time.monotonic() + _PIPELINE_STARTS_WITHIN
+        routes = routes_of(pid, our_pipe)
+        while not all(route.is_settled for route in routes) and process.age(birth) < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+            again = routes_of(pid, our_pipe)
+            if not process.is_readable(pid):
+                break
+            routes = again
+        return routes
+
+    def _follow(self, routes: list[Route], birth: float, as_main: bool) -> JobOutput:
+        streams, why = [], None
+        for route in routes:
+            if route.file:
+                try:
+                    streams.append(self.copier.follow_file(route.file, birth, as_main))
+                except OSError as error:
+                    why = f"its log {route.file.path} cannot be read: {reason(error)}"
+            elif route.reaches_us:
+                streams.append(MAIN_STREAM)
+            else:
+                why = route.why
+        return JobOutput(tuple(dict.fromkeys(streams))) if streams else JobOutput((), why)
+
+    def read_tees(self) -> None:
+        """Reads each job that shares the main stream from its own `tee` file, where it has one."""
+        sharing = self._journal.analysis.processes_sharing(MAIN_STREAM)
+        for job in sharing:
+            if job.pid not in self._asked_for_tee and process.is_readable(job.pid):
+                to_us = [route for route in self._settled_routes(job.pid, job.birth) if route.reaches_us]
+                if copies := [route.tee_copy for route in to_us if route.tee_copy]:
+                    has_all = all(route.tee_copy and route.tee_copy.path == copies[-1].path for route in to_us)
+                    self._tees.follow(job, copies[-1], has_all)
+        self._asked_for_tee = {job.pid for job in sharing}
+        self._tees.read()

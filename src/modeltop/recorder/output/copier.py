@@ -3,21 +3,18 @@
 import contextlib
 import json
 import os
-import time
 import zlib
 from typing import NamedTuple
 
-from modeltop.analysis.run import Analysis
-from modeltop.core.errors import reason
-from modeltop.core.units import MIB
-from modeltop.logs.decoding import BLOCK
-from modeltop.probes import destinations, process
+from modeltop.core.facts import MAIN_STREAM, OutputCopied
+from modeltop.probes import destinations
+from modeltop.probes.destinations import Destination
 from modeltop.recorder.journal import Journal
+from modeltop.recorder.output.job_start import start_of_job
 from modeltop.store import home
 from modeltop.store.follower import Follower
 
 _POSITIONS = "following.json"
-_LONGEST_SEARCH = 64 * MIB
 _MOST_BLOCKS = 256
 _MOST_FILES = 32
 
@@ -33,14 +30,16 @@ class _Place(NamedTuple):
     log_size: int = 0
     length: int = 0
     checksum: int = 0
+    stream: int = MAIN_STREAM
 
 
 class Copier:
+    """Follows those files, and notes in following.json how far each has been copied."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._followers: list[Follower] = []
         self._places: dict[Follower, _Place] = {}
-        self.never_follow: tuple[int, ...] = ()
+        self.never_follow: tuple[int, ...] = ()  # see `Orders.viewer_output`
 
     def resume(self) -> list[str]:
         """Goes on from where the recorder before this one had got to. Returns the files that cannot be had."""
@@ -59,49 +58,59 @@ class Copier:
             position = place.next_position
         elif landed == os.pread(descriptor, len(landed), position):  # the write was cut short
             position += len(landed)
-        self._follow(Follower(place.path, descriptor, position if name else 0), place.handle)
+        if position != place.position:
+            self._note_copy(place.stream, place.log_size, place.log_size + len(landed))
+        self._follow(Follower(place.path, descriptor, position if name else 0), place.handle, place.stream)
         return True
 
-    def _follow(self, follower: Follower, handle: str) -> None:
-        self._followers.append(follower)
-        self._places[follower] = _Place(follower.path, os.fstat(follower.descriptor).st_ino, follower.position, handle)
+    def _follow(self, follower: Follower, handle: str, stream: int) -> None:
+        inode = os.fstat(follower.descriptor).st_ino
+        self._places[follower] = _Place(follower.path, inode, follower.position, handle, stream=stream)
 
     def _path(self, name: str) -> str:
         return os.path.join(self._journal.folder, name)
 
-    def follow_process(self, pid: int, birth: float) -> str | None:
-        """Returns why its output cannot be had, if so."""
-        found = destinations.find_output(pid, self._journal.run.log_source)
-        problems = [self.follow_file(place, birth) for place in found.files]
-        return found.why or (problems[0] if problems and all(problems) else None)
-
-    def follow_file(self, place: destinations.Destination, birth: float) -> str | None:
-        try:
-            descriptor = os.open(place.handle, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError as error:
-            return f"its log {place.path} cannot be read: {reason(error)}"
-        file = os.fstat(descriptor)
-        known = [self._journal.log.descriptor, *(follower.descriptor for follower in self._followers)]
-        if (file.st_dev, file.st_ino) == self.never_follow or any(os.path.samestat(file, os.fstat(d)) for d in known):
+    def follow_file(self, file: Destination, birth: float, as_main: bool = False) -> int:
+        """Starts copying a file from this job's part of it, and returns its stream. Raises OSError."""
+        descriptor = os.open(file.handle, os.O_RDONLY | os.O_NONBLOCK)
+        stat = os.fstat(descriptor)
+        if (stream := self._known_stream(stat)) is not None:
             os.close(descriptor)
-            return None
-        if len(self._followers) >= _MOST_FILES:
-            oldest = self._followers.pop(0)
-            del self._places[oldest]
-            oldest.close()
-        self._follow(Follower(place.path, descriptor, _start_of_job(descriptor, birth, place.appends)), place.handle)
+            return stream
+        self._make_room()
+        stream = MAIN_STREAM if as_main else stat.st_ino
+        self._follow(
+            Follower(file.path, descriptor, start_of_job(descriptor, birth, file.appends)), file.handle, stream
+        )
         self._save_places()
-        return None
+        return stream
+
+    def _known_stream(self, file: os.stat_result) -> int | None:
+        if (file.st_dev, file.st_ino) == self.never_follow or os.path.samestat(
+            file, os.fstat(self._journal.log.descriptor)
+        ):
+            return MAIN_STREAM
+        same = (place for one, place in self._places.items() if os.path.samestat(file, os.fstat(one.descriptor)))
+        return next((place.stream for place in same), None)
+
+    def _make_room(self) -> None:
+        """Lets go of the oldest file that no live job writes to."""
+        if len(self._places) < _MOST_FILES:
+            return
+        in_use = {MAIN_STREAM, *(stream for job in self._journal.analysis.live_processes for stream in job.streams)}
+        if idle := next((one for one, place in self._places.items() if place.stream not in in_use), None):
+            del self._places[idle]
+            idle.close()
 
     def follow_removed_log(self, descriptor: int, position: int) -> None:
-        """It has no name, and only tee's descriptor can lead a later recorder to it."""
-        self._follow(Follower("", descriptor, position), destinations.handle_in_tee(descriptor) or "")
+        """Copies the log that went with the run's folder. Only tee's descriptor can lead a later recorder to it."""
+        self._follow(Follower("", descriptor, position), destinations.handle_in_tee(descriptor) or "", MAIN_STREAM)
         self._save_places()
 
     def copy(self) -> bool:
-        """False where there is more to copy."""
+        """Copies what is new. False where there is more."""
         caught_up = True
-        for follower in self._followers:
+        for follower in self._places:
             for _ in range(_MOST_BLOCKS):
                 if (data := follower.read()) is None:
                     break
@@ -113,14 +122,24 @@ class Copier:
     def _append(self, follower: Follower, data: bytes) -> None:
         """Noted before and after, so that a kill at any moment neither loses the block nor has it copied twice."""
         before, inode = self._places[follower], os.fstat(follower.descriptor).st_ino
-        start = 0 if inode != before.inode or follower.position < before.position else before.position
-        under_way = (follower.position, self._journal.log.size, len(data), zlib.crc32(data))
-        self._places[follower] = _Place(follower.path, inode, start, before.handle, *under_way)
+        has_begun_anew = inode != before.inode or follower.position < before.position
+        self._places[follower] = before._replace(
+            inode=inode,
+            position=0 if has_begun_anew else before.position,
+            next_position=follower.position,
+            log_size=self._journal.log.size,
+            length=len(data),
+            checksum=zlib.crc32(data),
+        )
         self._save_places()
-        with contextlib.suppress(OSError), open(self._path(home.OUTPUT), "ab") as log:
-            log.write(data)
-        self._places[follower] = _Place(follower.path, inode, follower.position, before.handle)
+        with contextlib.suppress(OSError):
+            self._note_copy(before.stream, *self._journal.log.append(self._path(home.OUTPUT), data))
+        self._places[follower] = _Place(follower.path, inode, follower.position, before.handle, stream=before.stream)
         self._save_places()
+
+    def _note_copy(self, stream: int, start: int, end: int) -> None:
+        if stream != MAIN_STREAM and end > start:
+            self._journal.add(OutputCopied(stream, start, end))
 
     def _save_places(self) -> None:
         """In place and in one write, since replacing a file makes ext4 flush it. Spaces cover what was there."""
@@ -132,6 +151,7 @@ class Copier:
                 os.close(descriptor)
 
     def close(self) -> None:
+        """Removes the notes, once no recorder is going to need them."""
         with contextlib.suppress(OSError):
             os.unlink(self._path(_POSITIONS))
 
@@ -158,23 +178,3 @@ def _inode_of(path: str) -> int | None:
         return os.stat(path).st_ino
     except OSError:
         return None
-
-
-def _start_of_job(descriptor: int, birth: float, appends: bool) -> int:
-    """A log may hold earlier jobs too: this one's part is the last, unless that is over or older than the process."""
-    file = os.fstat(descriptor)
-    if file.st_mtime < time.time() - process.age(birth) - 0.05:
-        return file.st_size
-    start = max(file.st_size - _LONGEST_SEARCH, 0)
-    analysis = Analysis()
-    analysis.skip_to(start)
-    while (position := analysis.position) < file.st_size and (data := os.pread(descriptor, BLOCK, position)):
-        analysis.read(data)
-    last = analysis.steps[-1]
-    signs = last.signs
-    over = signs.finished or signs.deaths or signs.shut_down or any(not seen.lasting for seen in signs.failures)
-    if appends and over and not last.ready and not last.task.converses:
-        return analysis.position
-    if last.number > 1:
-        return last.transcript.start
-    return start if appends else 0

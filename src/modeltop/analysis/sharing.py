@@ -1,0 +1,114 @@
+"""Jobs that write to one stream at the same time. Their lines cannot be told apart, so none of them reads it.
+
+Each only overhears its failures. The run fails for those, and no single step is blamed or cleared.
+"""
+
+from collections.abc import Sequence
+
+from modeltop.analysis.advice import advice_for
+from modeltop.analysis.signs import SeenFailure, has_room_for, most_telling
+from modeltop.analysis.step import Step
+from modeltop.core import events as e
+from modeltop.core.names import VAGUE_CAUSES, Cause
+from modeltop.core.snapshot import Verdict
+
+# A job may print one of these and get past it.
+_OFTEN_SURVIVED = (*VAGUE_CAUSES, "out_of_memory", "gpu_out_of_memory")
+_TO_TELL_THEM_APART = "Give each job a log of its own, as in `>NAME.log 2>&1`, and modeltop tells which one failed."
+
+
+def crowd_among(writers: Sequence[Step], newcomer: Step) -> list[Step]:
+    """Those of a stream's live writers that now share it. It is empty where they can still be told apart."""
+    assert newcomer.process
+    # A server's lines are unlike any other job's, and a job that starts another waits for it.
+    rivals = [
+        step
+        for step in writers
+        if step.process and step.process.pid not in newcomer.process.wrappers and not step.task.serves
+    ]
+    has_known_program = any(step.invocation and step.invocation.engine for step in rivals)
+    return rivals if len(rivals) > 1 and has_known_program else []
+
+
+def share(crowd: Sequence[Step], stream: int, since: float) -> None:
+    """These steps stop reading the stream. What they took from it `since` the newcomer began may have been its."""
+    doubted: list[SeenFailure] = []
+    for step in crowd:
+        transcript, signs = step.transcript, step.signs
+        if stream not in transcript.streams:
+            continue
+        transcript.streams.remove(stream)
+        transcript.shared.append(stream)
+        if not transcript.streams:
+            step.forget_figures()
+            doubted += [seen for seen in signs.failures if (seen.seen_at or 0) >= since]
+            signs.failures = [seen for seen in signs.failures if (seen.seen_at or 0) < since]
+    for seen in doubted:
+        _overhear(crowd, seen)
+
+
+def take_event(crowd: Sequence[Step], found: e.Found, now: float | None) -> None:
+    """Takes in a line of a shared stream. Only a failure counts."""
+    failure = found.event
+    if isinstance(failure, e.Chunk) and failure.ppl is None:
+        failure = e.Failure("non_finite", "the PPL is not a number", lasting=True)
+    if not isinstance(failure, e.Failure):
+        return
+    seen = SeenFailure.of(failure, found, now, doubtful=any(step.task.generates_text for step in crowd))
+    _overhear(crowd, seen)
+    suspects = [step for step in crowd if step.transcript.is_muddled]
+    if suspects and not seen.doubtful:
+        suspects[-1].alert_to(seen.cause, f"in one of the jobs that share their output, {seen.what}", now)
+
+
+def _overhear(crowd: Sequence[Step], seen: SeenFailure) -> None:
+    for step in crowd:
+        overheard = step.signs.overheard
+        if has_room_for(seen.cause, overheard) and all(one.what != seen.what for one in overheard):
+            overheard.append(seen)
+
+
+def _is_fatal(seen: SeenFailure) -> bool:
+    return not seen.doubtful and (seen.lasting or seen.cause not in _OFTEN_SURVIVED)
+
+
+def explained_causes(steps: Sequence[Step]) -> frozenset[Cause]:
+    """The causes that a step which shared a stream is known, by output of its own, to have failed for."""
+    return frozenset(seen.cause for step in steps if step.transcript.shared for seen in step.signs.failures)
+
+
+def without_clearing(step: Step, verdict: Verdict, explained: frozenset[Cause]) -> Verdict:
+    """The step's verdict, unless that is a success and a failure in its shared output may be its own."""
+    fatal = [seen for seen in step.signs.overheard if _is_fatal(seen)]
+    if step.transcript.streams:  # what showed in another's own output would have shown in this one's too
+        fatal = [seen for seen in fatal if seen.cause not in explained]
+    suspicion = most_telling(fatal)
+    if verdict.outcome != "succeeded" or suspicion is None or not step.transcript.is_muddled:
+        return verdict
+    summary = f"It shared its output with another job, and one of them failed: {suspicion.what}."
+    return Verdict("unknown", summary, evidence=(suspicion.line,))
+
+
+def failure_among(steps: Sequence[Step], verdicts: Sequence[Verdict]) -> Verdict | None:
+    """The run's verdict for a failure in shared output that no step's own output accounts for."""
+    explained = explained_causes(steps)
+    unexplained = [
+        seen
+        for step, verdict in zip(steps, verdicts, strict=True)
+        for seen in step.signs.overheard
+        if seen.cause not in explained and (_is_fatal(seen) or verdict.outcome == "failed")
+    ]
+    if (first := most_telling(unexplained)) is None:
+        return None
+    suspects = {str(number): step for number, step in enumerate(steps, 1) if first in step.signs.overheard}
+    numbers = list(suspects)
+    advice = [first.advice, *advice_for(first.cause, suspects[numbers[-1]]), _TO_TELL_THEM_APART]
+    who = f"Steps {', '.join(numbers[:-1])} and {numbers[-1]}" if len(numbers) > 1 else "Several jobs"
+    return Verdict(
+        "failed",
+        f"{who} shared their output, and it shows a failure: {first.what}.",
+        first.cause,
+        "certain" if first.lasting and not first.doubtful else "likely",
+        evidence=(first.line,),
+        advice=tuple(filter(None, advice)),
+    )

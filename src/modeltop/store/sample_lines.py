@@ -1,0 +1,24 @@
+"""One sample as a line of samples.jsonl."""
+
+from modeltop.core import codec
+from modeltop.core.facts import FACTS, Sample
+
+_KINDS = {kind.__struct_config__.tag: kind for kind in FACTS}
+
+
+def to_line(sample: Sample) -> bytes:
+    """The fact's own fields, after its kind, its time and the log's length."""
+    fields = codec.to_plain(sample.fact)
+    return codec.to_json({"kind": fields["kind"], "t": sample.t, "log": sample.log, **fields}) + b"\n"
+
+
+def from_line(line: bytes) -> Sample | None:
+    """None for a kind that is not known. Raises ValueError for a damaged line."""
+    try:
+        fields = codec.parse_json(line.rpartition(b"\0")[2])  # a power cut may have left zeros before it
+        if (kind := _KINDS.get(fields["kind"])) is None:
+            return None
+        t, log = codec.from_plain(tuple[float, int], (fields["t"], fields["log"]))
+        return Sample(t, log, codec.from_plain(kind, fields))
+    except (KeyError, TypeError) as error:
+        raise ValueError(error) from None
