@@ -16,7 +16,7 @@ from textual.screen import Screen
 
 from modeltop.core.text import one_line
 from modeltop.tui import themes
-from modeltop.tui.driver import QuietDriver
+from modeltop.tui.textual_internals import QuietDriver
 from modeltop.widgets.drawing.palette import Palette
 from modeltop.widgets.drawing.pen import Pen
 

@@ -17,7 +17,7 @@ from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.source import Source
 from modeltop.tui.dashboard import Dashboard
-from modeltop.tui.question import Choice, Question
+from modeltop.tui.stop_question import Choice, Question
 from modeltop.widgets import layout
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.pen import Span
@@ -223,8 +223,8 @@ class RunPage(Dashboard):
         self.app.push_screen(LogPage(lambda: self.source, self.evidence, start_with))
 
     def action_help(self) -> None:
-        from modeltop.tui.help_text import HELP
         from modeltop.tui.text_page import TextPage
+        from modeltop.tui.texts import HELP
 
         self.app.push_screen(TextPage("Help", HELP))
 
