@@ -7,58 +7,69 @@ import select
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from textual.app import App
-from textual.binding import Binding, BindingType
+from textual import events
+from textual.filter import LineFilter
 from textual.screen import Screen
 
 from modeltop.core.text import one_line
 from modeltop.tui import themes
-from modeltop.tui.textual_internals import QuietDriver
+from modeltop.tui.ascii_filter import AsciiFilter
+from modeltop.tui.keys import APP_KEYS, bindings_of
+from modeltop.tui.textual_internals import QuietApp
 from modeltop.widgets.drawing.palette import Palette
 from modeltop.widgets.drawing.pen import Pen
 
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 
 
-class ModeltopApp(App[Any]):
-    """`ended_by` is the signal that closed it, and `failure` the fault, if either did."""
+class ModeltopApp(QuietApp):
+    """Shows `first_screen`. `ended_by` is the signal that closed it, if one did."""
 
     CSS_PATH = "app.tcss"
     TITLE = "modeltop"
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process", priority=True), ("t", "next_theme")]
+    BINDINGS = bindings_of(APP_KEYS)
 
     def __init__(self, first_screen: Callable[[], Screen[Any]], ascii_only: bool = False) -> None:
-        super().__init__(driver_class=QuietDriver)
+        self._has_colours = not os.environ.get("NO_COLOR")
+        # Without `ansi_color`, Textual would draw the terminal's own two colours as black on black.
+        super().__init__(ansi_color=None if self._has_colours else True)
+        self.animation_level = "none"
+        self._filters_of_ours = [AsciiFilter()] if ascii_only else []
         self._first_screen = first_screen
         self.pen = Pen(ascii_only)
         self.ended_by: int | None = None
-        self.failure: Exception | None = None
         self._title: str | None = None
         self._palettes: dict[str, Palette] = {}
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
         self.theme = themes.starting_theme(self.console.color_system)
+        # Where TEXTUAL_THEME names one of ours, Textual has looked for it before it was registered.
+        self.stylesheet.set_variables(self.get_css_variables())
 
     def get_default_screen(self) -> Screen[Any]:
         return self._first_screen()
 
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._filters_of_ours]
+
     @property
     def palette(self) -> Palette:
+        """The colours of the theme that is in use."""
         if self.theme not in self._palettes:
             theme = self.current_theme
             colours = None if theme.ansi else theme.to_color_system().generate()
-            self._palettes[self.theme] = Palette(colours, colours=not os.environ.get("NO_COLOR"))
+            self._palettes[self.theme] = Palette(colours, colours=self._has_colours)
         return self._palettes[self.theme]
 
     def action_next_theme(self) -> None:
-        if not os.environ.get("NO_COLOR"):
+        if self._has_colours:
             after = themes.CYCLE.index(self.theme) + 1 if self.theme in themes.CYCLE else 0
             self.theme = themes.CYCLE[after % len(themes.CYCLE)]
-            self.screen.post_message(self.screen.Redraw())  # type: ignore[attr-defined]
+            self.screen.post_message(events.ScreenResume())  # which draws a page again
 
     def on_mount(self) -> None:
         if self.is_headless:
@@ -74,40 +85,19 @@ class ModeltopApp(App[Any]):
         signal.alarm(3)  # in case the terminal has stopped reading
         self.exit()
 
-    def _handle_exception(self, error: Exception) -> None:
-        """The caller says what went wrong in one line, where Textual would print a traceback."""
-        self.failure = error
-        super()._handle_exception(error)
-        self._exit_renderables.clear()
-
-    def call_in(self, seconds: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
-        """Straight on the event loop: one of Textual's timers costs several times as much for each tick."""
-
-        def guarded() -> None:
-            try:
-                if self.is_running and not self._exit:
-                    callback()
-            except Exception as error:
-                self._handle_exception(error)
-
-        return asyncio.get_running_loop().call_later(seconds, guarded)
-
-    def _send(self, codes: str) -> None:
-        if self._driver and not self.is_headless:
-            self._driver.write(codes)
-
     def show_title(self, text: str) -> None:
+        """Sets the terminal's title, which `show` puts back."""
         if (title := self._harmless(text)) != self._title:
-            self._send(f"{_SAVE_TITLE if self._title is None else ''}\x1b]2;{title}\x07")
+            self.send_to_terminal(f"{_SAVE_TITLE if self._title is None else ''}\x1b]2;{title}\x07")
             self._title = title
 
     def announce(self, text: str) -> None:
-        """The bell, and a desktop notification in the two dialects that terminals know."""
+        """Rings the bell, and sends a desktop notification in the two dialects that terminals know."""
         text = self._harmless(text)
         codes = f"\x1b]9;modeltop: {text}\x07\x1b]777;notify;modeltop;{text}\x07"
         if "TMUX" in os.environ:
             codes = "\x1bPtmux;" + codes.replace("\x1b", "\x1b\x1b") + "\x1b\\"
-        self._send("\a" + codes)
+        self.send_to_terminal("\a" + codes)
 
     def _harmless(self, text: str) -> str:
         """tmux expands # in a title that it shows, and ; parts a notification's fields."""
@@ -124,7 +114,7 @@ class ModeltopApp(App[Any]):
 
 
 def _exit_on_hang_up() -> None:
-    """SIGHUP only reaches some of a terminal's processes."""
+    """Leaves when the terminal has gone. SIGHUP only reaches some of its processes."""
     waiter = select.poll()
     waiter.register(0, 0)
     if any(events & select.POLLHUP for _, events in waiter.poll()):

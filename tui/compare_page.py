@@ -1,28 +1,91 @@
-"""`compare` on a terminal."""
+"""`compare` on a terminal: the curves, over their table."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
-from textual.binding import BindingType
+from rich.cells import cell_len
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.widgets import DataTable
 
 from modeltop.core.snapshot import Scores
+from modeltop.reports.comparison import SPARE_COLUMNS, WORD_COLUMNS
+from modeltop.tui.keys import Key, bindings_of
 from modeltop.tui.page import Page
-from modeltop.widgets.banner import keys
-from modeltop.widgets.comparison import draw_comparison
+from modeltop.widgets.comparison import draw_curves, mark_of
+from modeltop.widgets.drawing.ink import DIM, TEXT, Ink
+
+_AROUND_THE_COLUMNS = 8  # the frame, the marks and a scrollbar
 
 
 class ComparePage(Page[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [("q,escape,ctrl+c", "app.quit"), ("d", "toggle_scale")]
+    """`table` has its headings first, and then a row for each of the `curves`."""
+
+    KEYS = (
+        Key("d", "show_difference", "d", "difference from the first"),
+        Key("d", "show_running", "d", "running PPL"),
+        Key("q,escape,ctrl+c", "app.quit", "q", "quit"),
+    )
+    BINDINGS = bindings_of(KEYS)
+    PARTS = ("curves",)
+    DEFAULT_CSS = """
+    ComparePage DataTable.frame { position: absolute; }
+    ComparePage DataTable > .datatable--header {
+        background: transparent; background-tint: transparent; text-style: none;
+    }
+    """
 
     def __init__(self, table: list[list[str]], curves: Sequence[Scores]) -> None:
         super().__init__()
-        self._table, self._curves, self._relative = table, curves, False
+        self._columns = {heading: cells for heading, *cells in zip(*table, strict=True)}
+        self._curves, self._relative = curves, False
+        self._table: DataTable[Text] = DataTable(cursor_type="none", classes="frame")
+        self._table.border_title = "Runs"
+
+    def compose(self) -> ComposeResult:
+        yield self._table
+        yield from super().compose()
 
     def draw(self, width: int, height: int) -> None:
-        lines = draw_comparison(self.pen, self._table, self._curves, width, height - 1, self._relative)
-        entries = [("d", "running PPL" if self._relative else "difference from the first"), ("q", "quit")]
-        self.put([*lines, keys(self.pen, entries, width)], width)
+        table_height = min(len(self._curves) + 3, max(height // 2, 6), height)  # a longer table scrolls
+        curves = draw_curves(self.pen, self._curves, width, height - table_height, self._relative)
+        self.put("curves", curves, width)
+        self._table.styles.offset, self._table.styles.height = (0, len(curves)), table_height
+        self._fill_table(self._columns_within(width - _AROUND_THE_COLUMNS))
 
-    def action_toggle_scale(self) -> None:
-        self._relative = not self._relative
+    def _columns_within(self, width: int) -> dict[str, list[str]]:
+        columns = dict(self._columns)
+        for spare in SPARE_COLUMNS:
+            if sum(self._width_of(name) + 2 for name in columns) > width:
+                columns.pop(spare, None)
+        return columns
+
+    def _width_of(self, column: str) -> int:
+        return max(cell_len(self.pen.plain(cell)) for cell in (column, *self._columns[column]))
+
+    def _fill_table(self, columns: dict[str, list[str]]) -> None:
+        self._table.clear(columns=True)
+        # Left to find the widths itself, the table keeps showing cells that were cut to their headings.
+        self._table.add_column("", width=3)
+        for name in columns:
+            self._table.add_column(self._cell(name, name, DIM), width=self._width_of(name))
+        for number in range(len(self._curves)):
+            mark, ink = mark_of(number)
+            cells = (self._cell(name, cells[number], TEXT) for name, cells in columns.items())
+            self._table.add_row(self.text((f" {mark} ", ink.badge)), *cells)
+
+    def _cell(self, column: str, content: str, ink: Ink) -> Text:
+        cell = self.text((content, ink))
+        cell.justify = "left" if column in WORD_COLUMNS else "right"
+        return cell
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """`d` goes to the chart that is not shown."""
+        return {"show_difference": not self._relative, "show_running": self._relative}.get(action, True)
+
+    def action_show_difference(self) -> None:
+        self._relative = True
+        self.redraw()
+
+    def action_show_running(self) -> None:
+        self._relative = False
         self.redraw()

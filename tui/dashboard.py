@@ -1,71 +1,75 @@
-"""Draws a run's screen: header, banner, the three panels, the log's tail and the keys."""
+"""Draws a run's screen: the header, the banner, the three panels and the log's tail.
 
-from collections.abc import Sequence
+It is redrawn every second, so it is drawn with a pen: Textual's own widgets cost several times the CPU.
+"""
 
 from modeltop.core.snapshot import Snapshot
 from modeltop.store.source import Source
 from modeltop.tui.log_rows import LogRows
 from modeltop.tui.page import Page
-from modeltop.widgets import banner, layout
-from modeltop.widgets.drawing.pen import Line, Span
+from modeltop.widgets import layout
+from modeltop.widgets.banner import draw_banner
+from modeltop.widgets.drawing.pen import Line
+from modeltop.widgets.header import draw_header
+from modeltop.widgets.layout import Part, Place
+from modeltop.widgets.log_tail import draw_log_tail
+from modeltop.widgets.panels import SLOTS, Slot, panels_of
 
 # Older llama.cpp builds print this for every tensor of every pass, at the level that gives load details.
 _FLOOD = b"collect_imatrix["
 
 
 class Dashboard(Page[None]):
-    PARTS = ("header", "banner", *layout.PANELS, "log", "keys")
+    """Shows `snapshot`. One panel may be `zoomed`, and `cursor` is the chunk that the user points at."""
+
+    PARTS = ("header", "banner", *SLOTS, "log")
 
     def __init__(self, source: Source) -> None:
         super().__init__()
         self.source = source
         self.snapshot: Snapshot = source.snapshot()
-        self.zoomed: str | None = None
+        self.zoomed: Slot | None = None
         self.cursor: int | None = None
-        self._drawn_from: dict[str, object] = {}
+        self._last_drawn: dict[Part, object] = {}
 
     @property
     def can_arm(self) -> bool:
+        """Whether the banner offers the guard."""
         return False
-
-    def key_help(self, width: int) -> tuple[Sequence[tuple[str, str]], Sequence[Span]]:
-        """The keys, and what stands before them."""
-        raise NotImplementedError
 
     @property
     def evidence(self) -> list[int]:
+        """Where the verdict's evidence lies in the log."""
         offsets = (one.offset for one in self.snapshot.step.verdict.evidence)
         return [self.source.log.shown_offset(offset) for offset in offsets if offset is not None]
 
     def draw(self, width: int, height: int) -> None:
         pen, snapshot = self.pen, self.snapshot
-        self.put([banner.header(pen, snapshot, self.source.title, width)], width, part="header")
-        notice = banner.banner(
-            pen, snapshot, width, 1 if self.zoomed else layout.banner_room(width, height), self.can_arm
-        )
-        self.put(notice, width, y=1, part="banner")
-        places = layout.arrange(width, 1 + len(notice), max(height - 2 - len(notice), 0), self.zoomed)
-        for name in (*layout.PANELS, "log"):
-            place = places.get(name)
-            shown = (
-                (self.source.log_end, snapshot.step.verdict) if name == "log" else layout.PANELS[name].inputs(snapshot)
-            )
-            inputs = (place, shown, self.cursor, self.app.theme)
-            if self._drawn_from.get(name) != inputs:
-                self._drawn_from[name] = inputs
-                x, y, wide, _ = place or (0, 0, 0, 0)
-                self.put(self._part(name, place) if place else [], wide, x, y, name)
-        entries, lead = self.key_help(width)
-        self.put([banner.keys(pen, entries, width, lead)], width, y=height - 1, part="keys")
+        self.put("header", [draw_header(pen, snapshot, self.source.title, width)], width)
+        banner_room = 1 if self.zoomed else layout.banner_room(width, height + 1)
+        banner = draw_banner(pen, snapshot, width, banner_room, self.can_arm)
+        self.put("banner", banner, width, y=1)
+        top = 1 + len(banner)
+        places = layout.arrange(width, top, max(height - top, 0), self.zoomed)
+        for slot, panel in panels_of(snapshot, self.cursor).items():
+            if place := self._place_to_draw(slot, places.get(slot), panel):
+                self.put(slot, panel.draw(pen, place.width, place.height), place.width, place.x, place.y)
+        evidence = self.evidence if snapshot.step.verdict.outcome == "failed" else []
+        tail = (self.source.log_end, evidence, snapshot.why_missing("log"))
+        if place := self._place_to_draw("log", places.get("log"), tail):
+            self.put("log", self._log_tail(place, *tail), place.width, place.x, place.y)
 
-    def _part(self, name: str, place: layout.Place) -> list[Line]:
-        if name != "log":
-            return layout.draw_panel(self.pen, name, self.snapshot, place.width, place.height, self.cursor)
-        end, failed = self.source.log_end, self.snapshot.step.verdict.outcome == "failed"
+    def _place_to_draw(self, part: Part, place: Place | None, content: object) -> Place | None:
+        """The part's place, unless it already shows this there. A part that has no place is hidden."""
+        wanted = (place, content, self.app.theme)
+        if self._last_drawn.get(part) == wanted:
+            return None
+        self._last_drawn[part] = wanted
+        if place is None:
+            self.put(part, [], 0)
+        return place
+
+    def _log_tail(self, place: Place, end: int, evidence: list[int], why_empty: str | None) -> list[Line]:
         rows = LogRows(self.source.log, end, place.width - 4, self.pen, _FLOOD).before(end, 0, place.height)
-        evidence = self.evidence if failed else []
-        tail = [
-            (row.text, row.end - row.start < 2000 and any(row.start <= offset < row.end for offset in evidence))
-            for row in rows
-        ]
-        return layout.draw_log_tail(self.pen, tail, place.width, place.height, self.snapshot.why_missing("log"))
+        tail = [(row.text, row.holds_any(evidence)) for row in rows]
+        return draw_log_tail(self.pen, tail, place.width, place.height, why_empty)

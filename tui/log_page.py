@@ -3,92 +3,91 @@
 import asyncio
 import re
 from collections.abc import Callable, Sequence
-from typing import ClassVar
 
-from textual import events
-from textual.binding import BindingType
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widgets import Input, Label
 
 from modeltop.core.units import percent, size
 from modeltop.store.source import Source
+from modeltop.tui.keys import Key, bindings_of
 from modeltop.tui.log_rows import SEARCH_BLOCK, LogRows, Row, search_block
 from modeltop.tui.page import Page
-from modeltop.widgets.banner import keys
+from modeltop.widgets.drawing.ink import ACCENT, BAD, DIM, RUN, TEXT, WARN
 from modeltop.widgets.drawing.pen import Line
 
-_KEYS = (
-    ("q", "back"),
-    ("/", "search"),
-    ("n N", "next, previous"),
-    ("e", "evidence"),
-    ("f", "follow"),
-    ("g G", "start, end"),
-)
+_LONGEST_SEARCH = 500
 
 
 class LogPage(Page[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        ("q,escape,l,ctrl+c", "dismiss"),
-        ("down,j", "move(1)"),
-        ("up,k", "move(-1)"),
-        ("pagedown,space", "page(1)"),
-        ("pageup,b", "page(-1)"),
-        ("home,g", "start"),
-        ("end,G,f", "follow"),
-        ("n", "find(False)"),
-        ("N", "find(True)"),
-        ("e", "evidence"),
-    ]
+    """Draws only the rows that show. Textual's own log widgets would hold every line in memory."""
 
-    def __init__(self, source: Callable[[], Source], evidence: Sequence[int], start_with: str | None = None) -> None:
+    KEYS = (
+        Key("slash", "search", "/", "search", priority=True),
+        Key("escape,ctrl+c", "close_search", priority=True),
+        Key("n", "find(False)", "n N", "next, previous"),
+        Key("N", "find(True)"),
+        Key("e", "evidence", "e", "evidence"),
+        Key("f,end,G", "follow", "f", "follow"),
+        Key("g,home", "start", "g G", "start, end"),
+        Key("down,j", "move(1)"),
+        Key("up,k", "move(-1)"),
+        Key("pagedown,space", "page(1)"),
+        Key("pageup,b", "page(-1)"),
+        Key("q,escape,l,ctrl+c", "dismiss", "q", "back"),
+    )
+    BINDINGS = bindings_of(KEYS)
+    PARTS = ("log",)
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    LogPage #search { dock: bottom; height: 1; display: none; }
+    LogPage #search Label { padding-left: 1; color: $warning; text-style: bold; }
+    LogPage #search Input { width: 1fr; background: $background; background-tint: transparent; text-style: bold; }
+    """
+
+    def __init__(self, source: Callable[[], Source], evidence: Sequence[int]) -> None:
         super().__init__()
-        self._source, self._evidence, self._start_with = source, sorted(set(evidence)), start_with
-        self._top: tuple[int, int] | None = None  # None while it follows the end
+        self._source, self._evidence = source, sorted(set(evidence))
+        self._top: tuple[int, int] | None = None  # the first row's `start` and `number`, or None to follow the end
         self._shown: list[Row] = []
-        self._typing: str | None = None
         self._needle, self._message = "", ""
         self._found: int | None = None
+        self._input = Input(compact=True, max_length=_LONGEST_SEARCH)
+        self._input.cursor_blink = False
+        self._search_line = Horizontal(Label("/"), self._input, id="search")
+
+    def compose(self) -> ComposeResult:
+        yield from super().compose()
+        yield self._search_line
 
     def on_mount(self) -> None:
         self.set_interval(0.5, self.redraw)
-        if self._start_with == "evidence":
-            self.action_evidence()
-        elif self._start_with == "search":
-            self.action_type()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """While a search is typed, the keys are the search line's."""
+        is_typing = self._search_line.display
+        return is_typing if action == "close_search" else not is_typing
 
     def _rows(self) -> LogRows:
         source = self._source()
         return LogRows(source.log, source.log_end, self.app.size.width - 2, self.pen)
 
     def draw(self, width: int, height: int) -> None:
-        pen, rows, end = self.pen, self._rows(), self._source().log_end
-        self._shown = rows.after(*self._top, height - 2) if self._top else []
-        if len(self._shown) < height - 2:
-            self._shown = rows.before(end, 0, height - 2)
-        where = "following" if self._top is None else percent(self._shown[-1].end / end) if self._shown and end else ""
-        top = pen.spread(
-            [(" Log ", "run#"), (f" {self._message}", "warn")], [(f"{size(end)} · {where} ", "dim")], width
-        )
-        body = [pen.fit(self._line(row), width) for row in self._shown] + [[]] * (height - 2 - len(self._shown))
-        if self._typing is None:
-            bottom = keys(pen, (*_KEYS[1:], _KEYS[0]), width)
-        else:
-            bottom = pen.fit(
-                [(" /", "accent!"), (self._typing[-(width - 4) // 2 :], "figure!"), ("█", "accent")], width
-            )
-        self.put([top, *body, bottom], width)
+        rows, end, count = self._rows(), self._source().log_end, height - 1
+        self._shown = rows.after(*self._top, count) if self._top else []
+        if len(self._shown) < count:
+            self._shown = rows.before(end, 0, count)
+        where = percent(self._shown[-1].end / end) if self._shown and end else ""
+        extent = f"{size(end)} · {where if self._top else 'following'} "
+        heading = self.pen.spread([(" Log ", RUN.badge), (f" {self._message}", WARN)], [(extent, DIM)], width)
+        self.put("log", [heading, *(self.pen.fit(self._line(row), width) for row in self._shown)], width)
 
     def _line(self, row: Row) -> Line:
-        evidence = any(row.start <= offset < row.end for offset in self._evidence) and row.end - row.start < 2000
-        role, text = "bad!" if evidence else "text", row.text.rstrip()
-        parts = (
-            re.split(f"({re.escape(self._needle)})", text, flags=re.I if self._needle.islower() else 0)
-            if self._needle
-            else [text]
-        )
-        return [
-            ("▶" if evidence else " ", "bad!"),
-            *((part, "accent#" if n % 2 else role) for n, part in enumerate(parts)),
-        ]
+        mark, ink = ("▶", BAD.bold) if row.holds_any(self._evidence) else (" ", TEXT)
+        parts = [row.text.rstrip()]
+        if self._needle:  # every second part is then a match
+            parts = re.split(f"({re.escape(self._needle)})", parts[0], flags=re.I if self._needle.islower() else 0)
+        return [(mark, BAD.bold), *((part, ACCENT.badge if n % 2 else ink) for n, part in enumerate(parts))]
 
     def action_move(self, count: int) -> None:
         if self._shown:
@@ -128,53 +127,53 @@ class LogPage(Page[None]):
     def action_evidence(self) -> None:
         if not self._evidence:
             self._message = "no line of the log is evidence"
-            return self.redraw()
+            self.redraw()
+            return
         after = [offset for offset in self._evidence if self._found is not None and offset > self._found]
         offset = (after or self._evidence)[0]
-        return self._go_to(offset, f"evidence {self._evidence.index(offset) + 1} of {len(self._evidence)}")
+        self._go_to(offset, f"evidence {self._evidence.index(offset) + 1} of {len(self._evidence)}")
 
-    def action_type(self) -> None:
-        self._typing = ""
+    def action_search(self) -> None:
+        self._input.value, self._search_line.display = "", True
+        self.set_focus(self._input)
         self.redraw()
 
-    def on_key(self, event: events.Key) -> None:
-        if self._typing is None:
-            if event.key == "slash":  # not a binding, which would act after the keys typed right behind it
-                self.action_type()
-            return
-        event.stop()
-        event.prevent_default()
-        if event.key == "enter":
-            self._needle, self._typing, self._found = self._typing or self._needle, None, None
-            self.action_find(backwards=self._top is None)
-        elif event.key in ("escape", "ctrl+c"):
-            self._typing = None
-        elif event.key in ("backspace", "ctrl+u"):
-            self._typing = self._typing[:-1] if event.key == "backspace" else ""
-        elif event.is_printable and event.character:
-            self._typing += event.character
+    def action_close_search(self) -> None:
+        self._search_line.display = False
+        self.set_focus(None)
         self.redraw()
 
-    def on_paste(self, event: events.Paste) -> None:
-        if self._typing is not None:
-            self._typing += "".join(filter(str.isprintable, event.text[:500]))
-            self.redraw()
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self._needle, self._found = event.value or self._needle, None
+        self.action_close_search()
+        self.action_find(backwards=self._top is None)
 
     def action_find(self, backwards: bool) -> None:
         if self._needle:
             self.run_worker(self._search(self._needle, backwards), exclusive=True)
 
     async def _search(self, needle: str, backwards: bool) -> None:
-        """A block at a time, so the keys still answer, and round from the other end."""
+        """Searches a block at a time, so that the keys still answer."""
         end = self._source().log_end
-        on_screen = end if self._top is None else self._top[0]
-        start = on_screen if self._found is None else self._found + (not backwards)
+        if self._found is None:
+            start = self._top[0] if self._top else end
+        else:
+            start = self._found if backwards else self._found + 1
         self._message = "searching…"
-        for low, high in ((0, start), (start, end))[:: 1 if backwards else -1]:
-            for at in range(low, high, SEARCH_BLOCK)[:: -1 if backwards else 1]:
-                found = search_block(self._source().log, needle, at, min(at + SEARCH_BLOCK, high), backwards)
-                if found is not None:
-                    return self._go_to(found, "")
-                await asyncio.sleep(0)
+        for low, high in _blocks_round_from(start, end, backwards):
+            if (found := search_block(self._source().log, needle, low, high, backwards)) is not None:
+                self._go_to(found, "")
+                return
+            await asyncio.sleep(0)
         self._message = "not found"
-        return self.redraw()
+        self.redraw()
+
+
+def _blocks_round_from(start: int, end: int, backwards: bool) -> list[tuple[int, int]]:
+    """The whole log in blocks: from `start` to one of its ends, and on from the other."""
+    blocks = [
+        (at, min(at + SEARCH_BLOCK, high))
+        for low, high in ((start, end), (0, start))
+        for at in range(low, high, SEARCH_BLOCK)
+    ]
+    return blocks[::-1] if backwards else blocks

@@ -1,5 +1,7 @@
 """Reads just the rows of a log that are on the screen. It needs no index, so a log's size costs nothing."""
 
+import io
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from modeltop.widgets.drawing.pen import Pen, wrapped
 
 # A longer line is taken in parts that end at multiples of this, so that they are the same from either direction.
 _PART = 2**14
+_LONGEST_MARKED = 2000
 SEARCH_BLOCK = 2**22
 
 
@@ -20,10 +23,15 @@ class Row(NamedTuple):
     end: int
     text: str
 
+    def holds_any(self, offsets: Iterable[int]) -> bool:
+        """Whether its line holds one of these offsets, and is short enough to be marked for it."""
+        return self.end - self.start < _LONGEST_MARKED and any(self.start <= offset < self.end for offset in offsets)
+
 
 class LogRows:
+    """The log up to `end`, wrapped to `width`. With `hide`, lines that hold it are left out, and blank ones too."""
+
     def __init__(self, log: LogFile, end: int, width: int, pen: Pen, hide: bytes | None = None) -> None:
-        """With `hide`, lines that hold it are left out, and blank ones too."""
         self._log, self._end, self._width, self._pen, self._hide = log, end, width, pen, hide
 
     def _lines_near(self, offset: int) -> list[tuple[int, bytes]]:
@@ -33,10 +41,8 @@ class LogRows:
         data = self._log.read_shown(start, max(min(part + 2 * _PART, self._end) - start, 0))
         first = self._boundary(data, part - start) if part else 0
         last = self._boundary(data, part + _PART - start)
-        lines = data[first:last].split(b"\n")
-        starts = accumulate((len(line) + 1 for line in lines), initial=start + first)
-        ends = [b"\n"] * (len(lines) - 1) + [b""]
-        return [(at, line + end) for at, line, end in zip(starts, lines, ends, strict=False) if line or end]
+        lines = io.BytesIO(data[first:last]).readlines()
+        return list(zip(accumulate(map(len, lines), initial=start + first), lines, strict=False))
 
     @staticmethod
     def _boundary(data: bytes, at: int) -> int:
@@ -55,7 +61,7 @@ class LogRows:
         return [Row(start, number, start + len(line), row) for number, row in enumerate(wrapped(text, self._width))]
 
     def after(self, offset: int, number: int, count: int) -> list[Row]:
-        """From row `number` of the line that holds `offset`."""
+        """`count` rows, from row `number` of the line that holds `offset`."""
         rows: list[Row] = []
         for part in range(offset // _PART, self._end // _PART + 1):
             for start, line in self._lines_near(part * _PART):
@@ -66,7 +72,7 @@ class LogRows:
         return rows
 
     def before(self, offset: int, number: int, count: int) -> list[Row]:
-        """Those before that row, or before the end where `offset` is the end."""
+        """The `count` rows before that row, or before the end where `offset` is the end."""
         rows: list[Row] = []
         last_part = min(offset // _PART + 1, self._end // _PART)
         for part in range(last_part, max(last_part - 8 - count // 4, -1), -1):
@@ -78,7 +84,7 @@ class LogRows:
         return rows
 
     def row_at(self, offset: int) -> Row | None:
-        """About where this byte is drawn."""
+        """The row in which this byte is drawn, or one near it."""
         rows = self.after(offset, 0, 1)
         if not rows or offset <= rows[0].start:
             return rows[0] if rows else None

@@ -1,14 +1,16 @@
-"""The base of every screen: it draws lines of cells, again whenever its size or theme changes."""
+"""The base of every full screen: it has a table of keys, and is drawn again whenever its size or theme changes."""
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.geometry import Region
-from textual.message import Message
 from textual.screen import Screen
 
+from modeltop.tui.keys import Key
 from modeltop.widgets.drawing.lines_widget import Drawn
-from modeltop.widgets.drawing.pen import Line, Pen
+from modeltop.widgets.drawing.pen import Line, Pen, Span
+from modeltop.widgets.key_hints import draw_key_hints
 
 if TYPE_CHECKING:
     from modeltop.tui.app import ModeltopApp
@@ -17,35 +19,59 @@ Result = TypeVar("Result")
 
 
 class Page(Screen[Result], Generic[Result]):
-    PARTS: tuple[str, ...] = ("page",)
-    app: "ModeltopApp"
+    """`PARTS` names what it draws with a pen, and `put`s in place. Textual's own widgets are added by `compose`."""
 
-    class Redraw(Message):
-        pass
+    KEYS: ClassVar[tuple[Key, ...]]
+    PARTS: ClassVar[tuple[str, ...]] = ()
+    app: "ModeltopApp"
 
     def __init__(self) -> None:
         super().__init__()
-        self.parts = {name: Drawn(name) for name in self.PARTS}
+        self._parts = {name: Drawn(name) for name in (*self.PARTS, "keys")}
 
     def compose(self) -> ComposeResult:
-        yield from self.parts.values()
+        """Its drawn parts."""
+        yield from self._parts.values()
 
     @property
     def pen(self) -> Pen:
+        """The pen that suits this terminal."""
         return self.app.pen
 
+    def text(self, *spans: Span) -> Text:
+        """These spans, for one of Textual's own widgets to show."""
+        return self.app.palette.text(self.pen.line(*spans))
+
     def draw(self, width: int, height: int) -> None:
+        """Brings everything above the bottom row up to date. `height` leaves that row out."""
         raise NotImplementedError
 
-    def put(self, lines: list[Line], width: int, x: int = 0, y: int = 0, part: str = "page") -> None:
-        self.parts[part].place(Region(x, y, width, len(lines)) if lines else None)
-        self.parts[part].show(lines, self.app.palette)
+    def is_hinted(self, action: str) -> bool:
+        """Whether the bottom row names this action's key now."""
+        return bool(self.check_action(action, ()))
+
+    def hints_lead(self, width: int) -> Line:
+        """What stands before the hints in the bottom row."""
+        return []
+
+    def put(self, part: str, lines: list[Line], width: int, x: int = 0, y: int = 0) -> None:
+        """Shows one of its `PARTS` there. With no lines, the part is hidden."""
+        self._parts[part].place(Region(x, y, width, len(lines)) if lines else None)
+        self._parts[part].show(lines, self.app.palette)
 
     def redraw(self) -> None:
-        width, height = self.app.size
-        self.draw(max(width, 8), max(height, 3))
+        """Brings the whole screen up to date."""
+        width, height = max(self.app.size.width, 8), max(self.app.size.height, 3)
+        self.draw(width, height - 1)
+        hints = [(key.label, key.hint) for key in self.KEYS if key.hint and self.is_hinted(key.action.split("(")[0])]
+        row = [draw_key_hints(self.pen, hints, width, self.hints_lead(width))] if hints else []
+        self.put("keys", row, width, y=height - 1)
 
     def on_mount(self) -> None:
         self.redraw()
 
-    on_resize = on_screen_resume = on_page_redraw = on_mount
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_screen_resume(self) -> None:
+        self.redraw()

@@ -2,93 +2,128 @@
 
 import time
 from collections.abc import Callable
-from typing import ClassVar
+from itertools import groupby
 
-from textual import events
-from textual.binding import BindingType
+from rich.cells import cell_len
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.widgets import OptionList
+from textual.widgets.option_list import Option
 
 from modeltop.core.units import clock, roughly
-from modeltop.store.picker_entries import Entry
+from modeltop.store.picker_entries import Entry, Group
+from modeltop.tui.keys import Key, bindings_of
 from modeltop.tui.page import Page
-from modeltop.widgets.banner import keys, outcome_badge
-from modeltop.widgets.drawing.pen import Line
+from modeltop.widgets.drawing.ink import ACCENT, DIM, LOAD, RUN, TEXT, WORK
+from modeltop.widgets.drawing.pen import Line, Span
+from modeltop.widgets.header import LOGO, outcome_badge
 
-_GROUPS = {
-    "live": ("Live runs", "run!"),
-    "process": ("Model processes, not recorded", "load!"),
-    "past": ("Past runs", "work!"),
+_HEADINGS: dict[Group, Span] = {
+    "live": ("Live runs", RUN.bold),
+    "process": ("Model processes, not recorded", LOAD.bold),
+    "past": ("Past runs", WORK.bold),
 }
-_NOTHING = (
-    "No runs yet, and no model process is running.",
-    "",
-    "modeltop run -- llama-imatrix -m MODEL.gguf -f TEXT",
-    "modeltop view LOG",
-    "modeltop demo",
+_NOTHING: tuple[Span, ...] = (
+    ("No runs yet, and no model process is running.", TEXT),
+    (" ", TEXT),
+    ("modeltop run -- llama-imatrix -m MODEL.gguf -f TEXT", ACCENT),
+    ("modeltop view LOG", ACCENT),
+    ("modeltop demo", ACCENT),
 )
+_LOOK_AGAIN_AFTER = 3
 
 
 class Picker(Page[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        ("q,escape,ctrl+c", "app.quit"),
-        ("down,j", "move(1)"),
-        ("up,k", "move(-1)"),
-        ("pagedown", "move(10)"),
-        ("pageup", "move(-10)"),
-        ("enter", "open"),
-    ]
+    """Lists what `find` gives, under headings, and closes the app with the entry that is chosen."""
+
+    KEYS = (
+        Key("enter", "open", "enter", "open"),
+        Key("enter", "attach", "enter", "attach"),
+        Key("j", "down", "↑ ↓", "choose"),
+        Key("k", "up"),
+        Key("q,escape,ctrl+c", "app.quit", "q", "quit"),
+    )
+    BINDINGS = bindings_of(KEYS)
+    DEFAULT_CSS = """
+    Picker OptionList { max-height: 100%; text-wrap: nowrap; text-overflow: clip; }
+    Picker OptionList:focus > .option-list--option-highlighted { background: transparent; text-style: none; }
+    Picker OptionList > .option-list--option-hover { background: transparent; }
+    """
 
     def __init__(self, find: Callable[[], list[Entry]], now: Callable[[], float] = time.time) -> None:
         super().__init__()
         self._find, self._now = find, now
-        self._entries, self._chosen = find(), 0
-        self._entry_on_row: dict[int, int] = {}
+        self._list = OptionList(classes="frame")
+        self._entries = {entry.key: entry for entry in find()}
+        self._chosen = next(iter(self._entries), None)
+        self._shown: list[tuple[Text, str | None]] = []
+
+    def compose(self) -> ComposeResult:
+        yield self._list
+        yield from super().compose()
 
     def on_mount(self) -> None:
-        self.set_interval(3, self._look_again)
+        self.set_interval(_LOOK_AGAIN_AFTER, self._look_again)
 
     def _look_again(self) -> None:
-        chosen = self._entries[self._chosen].key if self._entries else None
-        self._entries = self._find()
-        self._chosen = next((n for n, entry in enumerate(self._entries) if entry.key == chosen), 0)
+        self._entries = {entry.key: entry for entry in self._find()}
+        if self._chosen not in self._entries:
+            self._chosen = next(iter(self._entries), None)
         self.redraw()
-
-    def _row(self, entry: Entry, chosen: bool, width: int) -> Line:
-        pen, name_width = self.pen, min(max(width // 3, 14), 40)
-        badge = outcome_badge(entry.outcome) if entry.outcome else (f"pid {entry.key}", "dim")
-        took = clock(entry.seconds) if entry.seconds is not None else ""
-        ago = f"{roughly(self._now() - entry.started)} ago" if entry.started and entry.group == "past" else ""
-        name = pen.fit(
-            [("▶ " if chosen else "  ", "accent!"), (entry.name, "accent!" if chosen else "text")], name_width
-        )
-        left = [*name, (" ", "text"), *pen.fit([badge], 15), (entry.detail, "dim")]
-        return pen.spread(left, [(f"{took:>8}", "text"), (f"{ago:>13}", "dim")] if width >= 70 else [], width)
 
     def draw(self, width: int, height: int) -> None:
-        pen, rows = self.pen, list[tuple[int | None, Line]]()
-        for number, entry in enumerate(self._entries):
-            if not number or entry.group != self._entries[number - 1].group:
-                rows += [(None, [])] * bool(rows) + [(None, [_GROUPS[entry.group]])]
-            rows.append((number, self._row(entry, number == self._chosen, width - 4)))
-        rows = rows or [(None, [(text, "text" if not n else "accent")]) for n, text in enumerate(_NOTHING)]
-        at = next((n for n, (number, _) in enumerate(rows) if number == self._chosen), 0)
-        rows = rows[max(min(at - (height - 3) // 2, len(rows) - height + 3), 0) :]
-        self._entry_on_row = {y: number for y, (number, _) in enumerate(rows, 1) if number is not None}
-        box = pen.box([(" modeltop ", "run#")], [line for _, line in rows], width, height - 1)
-        attaches = self._entries and self._entries[self._chosen].group == "process"
-        self.put(
-            [*box, keys(pen, [("enter", "attach" if attaches else "open"), ("↑ ↓", "choose"), ("q", "quit")], width)],
-            width,
-        )
+        self._list.styles.height, self._list.border_title = height, self.text(LOGO)
+        rows = self._rows(width - 6)  # less the frame and a scrollbar
+        if [key for _, key in rows] != [key for _, key in self._shown]:
+            self._list.set_options(Option(text, id=key, disabled=key is None) for text, key in rows)
+            self._list.highlighted = self._list.get_option_index(self._chosen) if self._chosen else None
+        else:
+            for index, ((text, _), (before, _)) in enumerate(zip(rows, self._shown, strict=True)):
+                if text != before:
+                    self._list.replace_option_prompt_at_index(index, text)
+        self._shown = rows
 
-    def action_move(self, by: int) -> None:
-        self._chosen = max(min(self._chosen + by, len(self._entries) - 1), 0)
-        self.redraw()
+    def _rows(self, width: int) -> list[tuple[Text, str | None]]:
+        """Each with its entry's key, which a heading does not have."""
+        rows: list[tuple[Text, str | None]] = []
+        longest_name = max((cell_len(self.pen.plain(entry.name)) for entry in self._entries.values()), default=0)
+        name_width = min(longest_name + 3, max(width // 3, 14), 40)
+        for group, entries in groupby(self._entries.values(), key=lambda entry: entry.group):
+            if rows:
+                rows.append((self.text((" ", TEXT)), None))
+            rows.append((self.text(_HEADINGS[group]), None))
+            rows += [(self.text(*self._row(entry, name_width, width)), entry.key) for entry in entries]
+        return rows or [(self.text(span), None) for span in _NOTHING]
 
-    def action_open(self) -> None:
-        if self._entries:
-            self.app.exit(self._entries[self._chosen])
+    def _row(self, entry: Entry, name_width: int, width: int) -> Line:
+        pen = self.pen
+        name = (f"▶ {entry.name}", ACCENT.bold) if entry.key == self._chosen else (f"  {entry.name}", TEXT)
+        state = outcome_badge(entry.outcome) if entry.outcome else (f"pid {entry.key}", DIM)
+        took = clock(entry.seconds) if entry.seconds is not None else ""
+        ago = f"{roughly(self._now() - entry.started)} ago" if entry.started and entry.group == "past" else ""
+        left = [*pen.fit([name], name_width), (" ", TEXT), *pen.fit([state], 15), (entry.detail, DIM)]
+        return pen.spread(left, [(f"{took:>8}", TEXT), (f"{ago:>13}", DIM)] if width >= 70 else [], width)
 
-    def on_click(self, event: events.Click) -> None:
-        if (number := self._entry_on_row.get(event.screen_y)) is not None:
-            self._chosen = number
-            self.action_open()
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Enter attaches to a process, and opens a run."""
+        if self._chosen is None:
+            return action not in ("open", "attach", "down")
+        is_a_process = self._entries[self._chosen].group == "process"
+        return {"attach": is_a_process, "open": not is_a_process}.get(action, True)
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if event.option_id in self._entries:
+            self._chosen = event.option_id
+            self.redraw()
+            if self._chosen == next(iter(self._entries)):
+                self._list.scroll_home()  # to show its heading too
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        if event.option_id in self._entries:
+            self.app.exit(self._entries[event.option_id])
+
+    def action_down(self) -> None:
+        self._list.action_cursor_down()
+
+    def action_up(self) -> None:
+        self._list.action_cursor_up()

@@ -1,66 +1,50 @@
-"""A run's screen, and what its keys do."""
+"""A run's screen: it follows its source, and acts on the keys."""
 
 import time
 from asyncio import TimerHandle
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from textual import events
-from textual.binding import BindingType
 
 from modeltop.core.errors import UserError
 from modeltop.core.names import LIVE_OUTCOMES
-from modeltop.core.units import MIB, clock, count_of
+from modeltop.core.units import MIB, clock
 from modeltop.store import record
 from modeltop.store.log_source import LogSource
 from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.source import Source
+from modeltop.tui.announcer import Announcer
 from modeltop.tui.dashboard import Dashboard
-from modeltop.tui.stop_question import Choice, Question
-from modeltop.widgets import layout
+from modeltop.tui.keys import bindings_of
+from modeltop.tui.run_keys import RUN_KEYS
 from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.pen import Span
-from modeltop.widgets.panels.perplexity import point_at
+from modeltop.widgets.drawing.ink import ACCENT, BAD, TEXT
+from modeltop.widgets.drawing.pen import Line
+from modeltop.widgets.panels import SLOTS, Slot
 
-_BUDGET = 0.03  # of reading between two looks at the keys
+if TYPE_CHECKING:
+    from modeltop.tui.log_page import LogPage
+
+_BUDGET = 0.03  # seconds of reading between two looks at the keys
+_QUICK_POLL = 0.125
 
 
 class Leaving(NamedTuple):
+    """How the user left the screen."""
+
     interrupted: bool = False
     to_picker: bool = False
 
 
 class RunPage(Dashboard):
-    """It `owns` the job under `run`, where Ctrl-C concerns the job too."""
+    """It `owns` the job under `run`, where Ctrl-C concerns the job too.
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        ("q", "leave"),
-        ("ctrl+c", "interrupt"),
-        ("escape", "back"),
-        ("s", "stop"),
-        ("g", "arm"),
-        ("l", "log"),
-        ("slash", "log('search')"),
-        ("e", "log('evidence')"),
-        ("v", "verdict"),
-        ("question_mark,f1,h", "help"),
-        ("z", "zoom"),
-        *((str(number), f"zoom('{name}')") for number, name in enumerate(layout.PANELS, 1)),
-        ("c", "cursor"),
-        ("o", "outlier"),
-        ("left", "move(-1)"),
-        ("right", "move(1)"),
-        ("shift+left,pageup", "move(-1, True)"),
-        ("shift+right,pagedown", "move(1, True)"),
-        ("home", "move(-1000000000)"),
-        ("end", "move(1000000000)"),
-        ("space", "pause"),
-        ("plus,equals_sign", "speed(2)"),
-        ("minus", "speed(0.5)"),
-        ("left_square_bracket", "step(-1)"),
-        ("right_square_bracket", "step(1)"),
-    ]
+    The pages that it opens are imported when they are asked for, so that its first frame does not wait for them.
+    """
+
+    KEYS = RUN_KEYS
+    BINDINGS = bindings_of(KEYS)
 
     def __init__(
         self, source: Source, owns: bool = False, close_at_end: bool = False, from_picker: bool = False
@@ -69,8 +53,8 @@ class RunPage(Dashboard):
         self._owns, self._close_at_end, self._from_picker = owns, close_at_end, from_picker
         self._interrupted = False
         self._was_live = self.snapshot.live
-        self._announced: set[object] | None = None
-        self._drawn_state: object = None
+        self._announcer = Announcer(is_all_news=close_at_end)
+        self._drawn_revision: object = None
         self._drawn_at = 0.0
         self._trouble = ""
         self._next_poll: TimerHandle | None = None
@@ -79,91 +63,111 @@ class RunPage(Dashboard):
         self._poll()
 
     def _poll(self) -> None:
-        source = self.source
-        caught_up = source.poll(_BUDGET)
-        now = time.monotonic()
-        state = source.revision
-        ticking = self.snapshot.live or isinstance(source, Replay)
-        if (state != self._drawn_state and (caught_up or now - self._drawn_at > 0.3)) or (
-            ticking and now - self._drawn_at > 0.99
-        ):
-            self._drawn_state, self._drawn_at = state, now
-            self._update(caught_up)
+        caught_up = self.source.poll(_BUDGET)
+        if self._is_due(caught_up):
+            self._drawn_revision, self._drawn_at = self.source.revision, time.monotonic()
+            self._update()
+            if caught_up and not isinstance(self.source, Replay):
+                self._announce()
         if caught_up and self._close_at_end and not self.snapshot.live:
-            return self.app.exit(Leaving(self._interrupted))
-        return self._poll_in(self._pause() if caught_up else 0.002)
+            self.action_leave()
+        else:
+            self._poll_in(self._time_between_polls() if caught_up else 0.002)
 
-    def _pause(self) -> float:
+    def _is_due(self, caught_up: bool) -> bool:
+        """News is drawn at once, but less often while a long log is read. A clock that runs is drawn every second."""
+        waited = time.monotonic() - self._drawn_at
+        if self.source.revision != self._drawn_revision and (caught_up or waited > 0.3):
+            return True
+        return (self.snapshot.live or isinstance(self.source, Replay)) and waited > 0.99
+
+    def _time_between_polls(self) -> float:
         snapshot, step = self.snapshot, self.snapshot.step
-        changing = snapshot.live and (step.phase in ("starting", "loading") or snapshot.stopping)
-        if changing or isinstance(self.source, Replay):
-            return 0.125
+        is_changing = snapshot.live and (step.phase in ("starting", "loading") or snapshot.stopping)
+        if is_changing or isinstance(self.source, Replay):
+            return _QUICK_POLL
         # The recorder writes once a second, unless something is wrong.
-        steady = (step.seconds or 0) > 5 and not any(alert.active for alert in step.alerts)
-        return 1.0 if steady or not snapshot.live else 0.5
+        is_steady = (step.seconds or 0) > 5 and not any(alert.active for alert in step.alerts)
+        return 1.0 if is_steady or not snapshot.live else 0.5
 
     def _poll_in(self, seconds: float) -> None:
         if self._next_poll:
             self._next_poll.cancel()
         self._next_poll = self.app.call_in(seconds, self._poll)
 
-    def _update(self, announce: bool = False) -> None:
+    def _update(self) -> None:
         self.snapshot = self.source.snapshot()
         self.redraw()
-        if announce and not isinstance(self.source, Replay):
-            self._announce()
 
     def _announce(self) -> None:
-        step, name = self.snapshot.step, self.snapshot.run.name if self.snapshot.run else self.source.title
-        news: dict[object, str] = {(alert.seconds, alert.kind): alert.text for alert in step.alerts}
-        if step.verdict.outcome != "running" and self._was_live and self.source.step_number is None:
-            news[step.verdict.outcome] = f"{step.verdict.outcome}. {step.verdict.summary}"
-        if self._announced is None:  # what had happened before the screen opened is not news, but for a job of ours
-            self._announced = set() if self._close_at_end else set(news)
-        for key in [key for key in news if key not in self._announced][-2:]:
-            self.app.announce(f"{name}: {news[key]}")
-        self._announced |= news.keys()
-        standing = next((alert.kind for alert in reversed(step.alerts) if alert.active and self.snapshot.live), None)
-        state = step.phase if step.verdict.outcome == "running" else step.verdict.outcome
-        self.app.show_title(f"modeltop: {name} {f'! {standing}' if standing else state}")
+        name = self.snapshot.run.name if self.snapshot.run else self.source.title
+        tells_the_end = self._was_live and self.source.step_number is None
+        self._announcer.look_at(self.app, self.snapshot, name, tells_the_end)
 
     @property
     def _folder(self) -> str | None:
-        """The record's, where its job can be asked things."""
+        """The record's folder, where its job can be asked things."""
         source = self.source
         return source.folder if isinstance(source, RecordSource) and source.ours and self.snapshot.live else None
 
     @property
     def can_arm(self) -> bool:
         step = self.snapshot.step
-        short = any(alert.active and alert.kind in ("will_not_fit", "low_memory") for alert in step.alerts)
-        in_ram = all(step.forecast.pool != gpu.name for gpu in step.memory.gpus) or step.forecast.fits is not False
-        return short and in_ram and self._folder is not None and step.memory.guard is None
+        is_short = any(alert.active and alert.kind in ("will_not_fit", "low_memory") for alert in step.alerts)
+        is_short_on_a_gpu = step.forecast.fits is False and step.forecast.gpu is not None  # the guard watches RAM
+        return is_short and not is_short_on_a_gpu and self._folder is not None and step.memory.guard is None
 
-    def key_help(self, width: int) -> tuple[Sequence[tuple[str, str]], Sequence[Span]]:
-        source, snapshot = self.source, self.snapshot
-        entries = [("q", "leave running"), ("s", "stop job")] if self._folder else [("q", "quit")]
-        entries[1:1] = [("g", "guard")] * self.can_arm
-        lead: list[Span] = [(f" {self._trouble} ", "bad!")] if self._trouble else []
-        if isinstance(source, Replay):
-            entries = [("space", "play" if source.paused or source.at_end else "pause"), *entries]
-            place = f" {clock(source.position)} / {clock(source.length)} " + (
-                f"x{source.speed:g} " if source.speed != 1 else ""
-            )
-            bar = bars.progress(self.pen, source.position / (source.length or 1), width // 8, "accent", thick=False)
-            lead = [(" ‖" if source.paused else " ▶", "accent!"), (place, "text"), *(bar if width >= 80 else [])]
-        if self.cursor is not None:
-            entries += [("← →", "chunk"), ("o", "outlier")]
-        elif not self._folder and (not snapshot.live or isinstance(source, Replay)):
-            entries.append(("← →", "scrub"))
-        entries += [("l", "log"), ("z", "zoom")]
-        entries += [("v", "verdict")] * (snapshot.step.verdict.outcome not in LIVE_OUTCOMES)
-        entries += [("c", "cursor")] * bool(snapshot.step.ppl.length) + [("/", "search")]
-        entries += [("[ ]", "steps")] * (snapshot.step_count > 1)
-        return [*entries, ("?", "help")], lead
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Whether a key's action applies now."""
+        source = self.source
+        is_playing = isinstance(source, Replay) and not source.paused and not source.at_end
+        match action:
+            case "leave_running" | "stop":
+                return self._folder is not None
+            case "arm":
+                return self.can_arm
+            case "play":
+                return self._folder is None and not is_playing
+            case "pause":
+                return is_playing
+            case "scrub" | "scrub_by_share":
+                return self._folder is None and self.cursor is None
+            case "cursor" | "move_cursor" | "cursor_to_first" | "cursor_to_last":
+                return self.snapshot.step.ppl.length > 0
+            case "step":
+                return self.snapshot.step_count > 1
+        return True
+
+    def is_hinted(self, action: str) -> bool:
+        match action:
+            case "leave":
+                return self._folder is None
+            case "play" if not isinstance(self.source, Replay):
+                return False
+            case "scrub" if self.snapshot.live and not isinstance(self.source, Replay):
+                return False
+            case "move_cursor" | "outlier":
+                return self.cursor is not None
+            case "verdict":
+                return self.snapshot.step.verdict.outcome not in LIVE_OUTCOMES
+        return super().is_hinted(action)
+
+    def hints_lead(self, width: int) -> Line:
+        replay = self.source
+        if not isinstance(replay, Replay):
+            return [(f" {self._trouble} ", BAD.bold)] if self._trouble else []
+        speed = f"x{replay.speed:g} " if replay.speed != 1 else ""
+        place = f" {clock(replay.position)} / {clock(replay.length)} {speed}"
+        lead: Line = [(" ‖" if replay.paused else " ▶", ACCENT.bold), (place, TEXT)]
+        if width >= 80:
+            lead += bars.progress(self.pen, replay.position / (replay.length or 1), width // 8, ACCENT, thick=False)
+        return lead
 
     def action_leave(self) -> None:
         self.app.exit(Leaving(self._interrupted))
+
+    def action_leave_running(self) -> None:
+        self.action_leave()
 
     def action_back(self) -> None:
         if self.zoomed or self.cursor is not None:
@@ -173,36 +177,35 @@ class RunPage(Dashboard):
             self.app.exit(Leaving(to_picker=True))
 
     def action_interrupt(self) -> None:
-        if not (self._owns and self._folder):
-            return self.app.exit(Leaving(interrupted=True))
-        return self._ask_to_stop(Choice(("l", "q", "ctrl+c"), "leave it running", "leave"), interrupting=True)
+        if self._owns and self._folder:
+            self._ask_to_stop(interrupting=True)
+        else:
+            self.app.exit(Leaving(interrupted=True))
 
     def action_stop(self) -> None:
-        if self._folder:
-            self._ask_to_stop()
+        self._ask_to_stop(interrupting=False)
 
-    def _ask_to_stop(self, *more: Choice, interrupting: bool = False) -> None:
-        step = self.snapshot.step
-        choices = [Choice(("y", "s"), "stop the job now", "SIGTERM")]
-        detail = ""
-        if step.traits.can_stop_after_save:
-            choices.append(Choice(("a",), "stop after the next save", "after_save"))
-            if step.imatrix.unsaved is not None:
-                detail = f"{count_of(step.imatrix.unsaved, 'chunk')} since the last save would be lost."
-        if self.snapshot.stopping == "now":
-            choices.append(Choice(("k",), "kill it (SIGKILL)", "SIGKILL"))
+    def _ask_to_stop(self, interrupting: bool) -> None:
+        from modeltop.tui.stop_question import Answer, StopQuestion
 
-        def answered(answer: str | None) -> None:
+        def answered(answer: Answer | None) -> None:
             if answer and interrupting:
                 self._interrupted = self._close_at_end = True
             if answer == "leave":
                 self.action_leave()
             elif answer:
-                self._ask(f"stop-{answer}")
+                self._ask_recorder(f"stop-{answer}")
 
-        self.app.push_screen(Question("Stop the job?", detail, [*choices, *more]), answered)
+        self.app.push_screen(StopQuestion(self.snapshot, may_leave=interrupting), answered)
 
-    def _ask(self, request: str) -> None:
+    def action_arm(self) -> None:
+        host = self.snapshot.step.memory.host
+        if host and host.total and host.available:
+            usual_floor = max(host.total * 3 // 100, 100 * MIB)
+            # It must lie below what is left now, or to arm the guard would be to stop the job.
+            self._ask_recorder(f"guard-{min(usual_floor, host.available // 2)}")
+
+    def _ask_recorder(self, request: str) -> None:
         try:
             if folder := self._folder:
                 record.ask(folder, request)
@@ -211,16 +214,21 @@ class RunPage(Dashboard):
             self._trouble = str(error)
             self.redraw()
 
-    def action_arm(self) -> None:
-        host = self.snapshot.step.memory.host
-        if self.can_arm and host and host.total and host.available:
-            # Below what is left now, or arming it would be stopping the step.
-            self._ask(f"guard-{min(max(host.total * 3 // 100, 100 * MIB), host.available // 2)}")
-
-    def action_log(self, start_with: str | None = None) -> None:
+    def _log_page(self) -> "LogPage":
         from modeltop.tui.log_page import LogPage
 
-        self.app.push_screen(LogPage(lambda: self.source, self.evidence, start_with))
+        return LogPage(lambda: self.source, self.evidence)
+
+    def action_log(self) -> None:
+        self.app.push_screen(self._log_page())
+
+    async def action_evidence(self) -> None:
+        await self.app.push_screen(page := self._log_page())
+        page.action_evidence()
+
+    async def action_search(self) -> None:
+        await self.app.push_screen(page := self._log_page())
+        page.action_search()
 
     def action_help(self) -> None:
         from modeltop.tui.text_page import TextPage
@@ -230,65 +238,85 @@ class RunPage(Dashboard):
 
     def action_verdict(self) -> None:
         from modeltop.tui.text_page import TextPage
+        from modeltop.tui.texts import whole_verdict
 
-        step = self.snapshot.step
-        sections = [
-            (step.verdict.outcome.capitalize(), [("", step.verdict.summary)]),
-            ("Evidence", [("•", one.text) for one in step.verdict.evidence]),
-            ("What to try", [("→", advice) for advice in step.verdict.advice]),
-            ("Warnings", [("•", warning) for warning in step.warnings]),
-            ("Alerts", [(clock(alert.seconds) if alert.seconds else "•", alert.text) for alert in step.alerts]),
-        ]
-        self.app.push_screen(TextPage("Verdict", [section for section in sections if section[1]]))
+        self.app.push_screen(TextPage("Verdict", whole_verdict(self.snapshot.step)))
 
-    def action_zoom(self, name: str | None = None) -> None:
-        order = [None, *layout.PANELS, None]
-        self.zoomed = order[order.index(self.zoomed) + 1] if name is None else None if name == self.zoomed else name
+    def action_zoom(self, slot: Slot) -> None:
+        self.zoomed = None if slot == self.zoomed else slot
+        self.redraw()
+
+    def action_zoom_next(self) -> None:
+        order = [None, *SLOTS, None]
+        self.zoomed = order[order.index(self.zoomed) + 1]
         self.redraw()
 
     def on_click(self, event: events.Click) -> None:
         name = event.widget.name if event.widget else None
-        if name in layout.PANELS:
+        if name in SLOTS:
             self.action_zoom(name)
-        elif name in ("log", "banner"):
-            self.action_log() if name == "log" else self.action_verdict()
+        elif name == "log":
+            self.action_log()
+        elif name == "banner":
+            self.action_verdict()
+
+    @property
+    def _last_chunk(self) -> int:
+        last = self.snapshot.step.ppl.last
+        return last.chunk if last else 0
+
+    def _point_at(self, chunk: int) -> None:
+        self.cursor = self.snapshot.step.ppl.point_at(chunk).chunk
+        self.redraw()
 
     def action_cursor(self) -> None:
-        last = self.snapshot.step.ppl.last
-        self.cursor = last.chunk if last and self.cursor is None else None
+        self.cursor = self._last_chunk if self.cursor is None else None
         self.redraw()
+
+    def action_move_cursor(self, chunks: int) -> None:
+        self._point_at((self.cursor or self._last_chunk) + chunks)
+
+    def action_cursor_to_first(self) -> None:
+        self._point_at(0)
+
+    def action_cursor_to_last(self) -> None:
+        self._point_at(self._last_chunk)
 
     def action_outlier(self) -> None:
         if chunks := [point.chunk for point in self.snapshot.step.ppl.outliers]:
-            self.cursor = chunks[(chunks.index(self.cursor) + 1) % len(chunks) if self.cursor in chunks else 0]
-            self.redraw()
+            following = chunks.index(self.cursor) + 1 if self.cursor in chunks else 0
+            self._point_at(chunks[following % len(chunks)])
 
     def _replay(self) -> Replay | None:
-        if isinstance(self.source, RecordSource | LogSource) and not self._folder:
+        """The source as a replay. One that was none becomes one, which stands at its end."""
+        if isinstance(self.source, RecordSource | LogSource):
             self.source = Replay(self.source)
             self.source.seek(self.source.length)
-            self._poll_in(0.125)
+            self._poll_in(_QUICK_POLL)
         return self.source if isinstance(self.source, Replay) else None
 
-    def action_move(self, by: int, far: bool = False) -> None:
-        ppl = self.snapshot.step.ppl
-        if self.cursor is None and (replay := self._replay()):
-            replay.paused = True
-            replay.seek(replay.position + by * (replay.length / 20 if far else 1))
+    def _show_replay(self, position: float, paused: bool) -> None:
+        if replay := self._replay():
+            replay.paused = paused
+            replay.seek(position)
             replay.poll(_BUDGET)
-            self._drawn_state = None
+            self._drawn_revision = None
             self._update()
-        elif ppl.last:
-            self.cursor = point_at(ppl, (self.cursor or ppl.last.chunk) + by * (10 if far else 1)).chunk
-            self.redraw()
+
+    def action_scrub(self, seconds: float) -> None:
+        if replay := self._replay():
+            self._show_replay(replay.position + seconds, paused=True)
+
+    def action_scrub_by_share(self, share: float) -> None:
+        if replay := self._replay():
+            self.action_scrub(share * replay.length)
+
+    def action_play(self) -> None:
+        if replay := self._replay():
+            self._show_replay(0 if replay.at_end else replay.position, paused=False)
 
     def action_pause(self) -> None:
-        if replay := self._replay():
-            replay.paused = not replay.paused and not replay.at_end
-            if replay.at_end:
-                replay.seek(0)
-            replay.poll(_BUDGET)
-            self._update()
+        self.action_scrub(0)
 
     def action_speed(self, factor: float) -> None:
         if isinstance(self.source, Replay):
@@ -296,7 +324,7 @@ class RunPage(Dashboard):
             self.redraw()
 
     def action_step(self, by: int) -> None:
-        if self.snapshot.step_count > 1 and not isinstance(self.source, Replay):
-            number = max(self.snapshot.step_number + by, 1)
-            self.source.step_number, self.cursor = number if number < self.snapshot.step_count else None, None
-            self._update()
+        number = max(self.snapshot.step_number + by, 1)
+        self.source.step_number = number if number < self.snapshot.step_count else None
+        self.cursor = None
+        self._update()

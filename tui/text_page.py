@@ -1,52 +1,60 @@
 """A page of text that scrolls: the help, and the whole verdict."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
-from textual.binding import BindingType
+from rich.table import Table
+from textual.app import ComposeResult
+from textual.containers import VerticalScroll
+from textual.widgets import Static
 
+from modeltop.tui.keys import Key, bindings_of
 from modeltop.tui.page import Page
-from modeltop.widgets.banner import keys
-from modeltop.widgets.drawing.pen import Line
+from modeltop.widgets.drawing.ink import ACCENT, RUN, TEXT
 
-Section = tuple[str, Sequence[tuple[str, str]]]
+Section = tuple[str, Sequence[tuple[str, str]]]  # a heading, over terms and what they mean
 
 
 class TextPage(Page[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        ("q,escape,question_mark,v,ctrl+c", "dismiss"),
-        ("down,j", "move(1)"),
-        ("up,k", "move(-1)"),
-        ("pagedown,space", "page(1)"),
-        ("pageup", "page(-1)"),
-    ]
+    """Shows `sections` in a frame whose title is `heading`."""
+
+    KEYS = (
+        Key("down,j", "scroll(1)", "↑ ↓", "scroll"),
+        Key("up,k", "scroll(-1)"),
+        Key("space", "next_page"),
+        Key("q,escape,question_mark,v,ctrl+c", "dismiss", "q", "back"),
+    )
+    BINDINGS = bindings_of(KEYS)
+    DEFAULT_CSS = """
+    TextPage Static { max-width: 120; padding-right: 1; }
+    TextPage .terms { margin-bottom: 1; }
+    """
 
     def __init__(self, heading: str, sections: Sequence[Section]) -> None:
         super().__init__()
-        self._heading, self._sections, self._top = heading, sections, 0
+        self._frame = VerticalScroll(classes="frame")
+        self._frame.border_title = heading
+        self._sections = [(section, Static(), Static(classes="terms")) for section in sections]
+
+    def compose(self) -> ComposeResult:
+        with self._frame:
+            for _, heading, terms in self._sections:
+                yield heading
+                yield terms
+        yield from super().compose()
 
     def draw(self, width: int, height: int) -> None:
-        pen, rows = self.pen, list[Line]()
-        for title, entries in self._sections:
-            rows += [[]] * bool(rows) + pen.wrap(title, "run!", width - 4)
-            indent = min(max((len(pen.plain(term)) for term, _ in entries), default=0) + 2, width // 3)
+        self._frame.styles.height = height
+        for (title, entries), heading, terms in self._sections:
+            table = Table.grid(padding=(0, 2))
+            table.add_column(no_wrap=True, max_width=width // 3)
+            table.add_column(overflow="fold")
             for term, meaning in entries:
-                lines = pen.wrap(meaning, "text", min(width - 4, 120) - indent)
-                rows += [pen.fit([("" if n else term, "accent")], indent) + line for n, line in enumerate(lines)]
-        self._top = max(min(self._top, len(rows) - height + 3), 0)
-        more = "more below" if self._top + height - 3 < len(rows) else ""
-        box = pen.box([(self._heading, "text!")], rows[self._top :], width, height - 1, note=more)
-        self.put([*box, keys(pen, [("↑ ↓", "scroll"), ("q", "back")], width)], width)
+                table.add_row(self.text((term, ACCENT)), self.text((meaning, TEXT)))
+            heading.update(self.text((title, RUN.bold)))
+            terms.update(table)
 
-    def action_move(self, rows: int) -> None:
-        self._top += rows
-        self.redraw()
+    def action_scroll(self, rows: int) -> None:
+        self._frame.scroll_relative(y=rows)
 
-    def action_page(self, direction: int) -> None:
-        self.action_move(direction * max(self.app.size.height - 4, 1))
-
-    def on_mouse_scroll_down(self) -> None:
-        self.action_move(3)
-
-    def on_mouse_scroll_up(self) -> None:
-        self.action_move(-3)
+    def action_next_page(self) -> None:
+        self._frame.scroll_page_down()

@@ -1,23 +1,13 @@
-"""What `?` shows."""
+"""What the text pages say: the help, and a step's whole verdict."""
 
+from modeltop.core.snapshot import StepSnapshot
+from modeltop.core.units import clock
+from modeltop.tui.keys import APP_KEYS, help_of
+from modeltop.tui.run_keys import RUN_KEYS
 from modeltop.tui.text_page import Section
 
 HELP: tuple[Section, ...] = (
-    ("Keys", (
-        ("q", "Leave. The job and its recording go on, and `modeltop view last` comes back."),
-        ("s", "Stop the job, after asking. For an imatrix it says what would be lost, and can wait for the next save."),
-        ("ctrl-c", "In `run`: stop the job or leave it, and end the shell's loop. Elsewhere: leave."),
-        ("g", "At an alert on memory: arm the guard, which stops the job when about 3% is left."),
-        ("l  /  e", "The whole log; search it; go to the verdict's evidence."),
-        ("v", "The whole verdict, with its evidence, advice and every alert."),
-        ("z  1 2 3", "Zoom each panel in turn, or one of them. A click does the same, and esc goes back."),
-        ("c", "The chunk cursor. ← and → move it, shift by ten, and o goes to the next outlier."),
-        ("space", "Play or pause a past run. ← and → move by a second, shift by a twentieth, home and end fully."),
-        ("+ -", "Play faster or slower."),
-        ("[ ]", "The step before or after, where a script ran several jobs."),
-        ("t", "Dark, light, or the terminal's own colours."),
-        ("ctrl-z", "Suspend the screen. The job goes on."),
-    )),
+    ("Keys", help_of((*RUN_KEYS, *APP_KEYS))),
     ("Where the numbers come from", (
         ("this run", "The resident memory of the job's whole process tree, mapped weights included, which are then not "
                      "counted as cache. On a GB10, NVML's figure for its processes is added."),
@@ -35,3 +25,16 @@ HELP: tuple[Section, ...] = (
         ("≈  ?", "An estimate, and a figure that is not known."),
     )),
 )  # fmt: skip
+
+
+def whole_verdict(step: StepSnapshot) -> list[Section]:
+    """The verdict, with all its evidence and advice, and every warning and alert."""
+    verdict = step.verdict
+    sections: list[Section] = [
+        (verdict.outcome.capitalize(), [("", verdict.summary)]),
+        ("Evidence", [("•", one.text) for one in verdict.evidence]),
+        ("What to try", [("→", advice) for advice in verdict.advice]),
+        ("Warnings", [("•", warning) for warning in step.warnings]),
+        ("Alerts", [(clock(alert.seconds) if alert.seconds else "•", alert.text) for alert in step.alerts]),
+    ]
+    return [(heading, entries) for heading, entries in sections if entries]

@@ -1,5 +1,6 @@
-"""Textual's terminal driver, less the ten wake-ups a second with which it waits for a key."""
+"""All that rests on Textual's private names. Look here first when a new version of Textual breaks the screen."""
 
+import asyncio
 import codecs
 import contextlib
 import os
@@ -8,11 +9,13 @@ import signal
 import termios
 import threading
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from textual import constants
 from textual._xterm_parser import XTermParser
+from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
 
 _TICK = 0.05
@@ -31,12 +34,14 @@ class _WakingEvent(threading.Event):
 
 
 class QuietDriver(LinuxDriver):
+    """Textual's terminal driver, less the ten wake-ups a second with which it waits for a key."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.exit_event, self._woken = _WakingEvent(), _wake_pipe()[0]
 
     def resume_application_mode(self) -> None:
-        """SIGCONT may follow a SIGSTOP, which suspended nothing. Textual would then start a second input thread."""
+        """Takes the terminal back. After a SIGSTOP, which suspended nothing, Textual would start a second thread."""
         if self._key_thread and self._key_thread.is_alive():
             with contextlib.suppress(OSError):
                 if os.tcgetpgrp(self.fileno) != os.getpgrp():  # `bg`: the terminal is not ours to change
@@ -49,6 +54,7 @@ class QuietDriver(LinuxDriver):
         return super().resume_application_mode()
 
     def run_input_thread(self) -> None:
+        """Passes keys on to the app, and sleeps until there is one."""
         parser, decoder = XTermParser(), codecs.getincrementaldecoder("utf-8")("replace")
         ticks_left = 0  # only a timeout tells a lone Escape from the start of a sequence
         while not self.exit_event.is_set():
@@ -60,3 +66,33 @@ class QuietDriver(LinuxDriver):
             for message in (*(parser.feed(text) if text else ()), *parser.tick()):
                 self.process_message(message)
         time.sleep(_LAST_REPORTS)
+
+
+class QuietApp(App[Any]):
+    """An app that wakes only when it must, and keeps a fault in `failure` where Textual would print a traceback."""
+
+    def __init__(self, ansi_color: bool | None = None) -> None:
+        super().__init__(driver_class=QuietDriver, ansi_color=ansi_color)
+        self.failure: Exception | None = None
+
+    def _handle_exception(self, error: Exception) -> None:
+        self.failure = error
+        super()._handle_exception(error)
+        self._exit_renderables.clear()
+
+    def call_in(self, seconds: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
+        """Sets a timer on the event loop itself. One of Textual's costs several times as much for each tick."""
+
+        def guarded() -> None:
+            try:
+                if self.is_running and not self._exit:
+                    callback()
+            except Exception as error:
+                self._handle_exception(error)
+
+        return asyncio.get_running_loop().call_later(seconds, guarded)
+
+    def send_to_terminal(self, codes: str) -> None:
+        """Writes escape codes between two frames."""
+        if self._driver and not self.is_headless:
+            self._driver.write(codes)

@@ -16,6 +16,7 @@ CYCLE = (DARK.name, LIGHT.name, "ansi-dark")
 
 
 def starting_theme(colour_system: str | None) -> str:
+    """The theme that the user chose, or else the one that suits the terminal's colours."""
     chosen = os.environ.get("TEXTUAL_THEME", "")
     light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
     if os.environ.get("NO_COLOR"):

@@ -1,105 +1,79 @@
-"""The header, the banner for an alert or the verdict, and the key help."""
+"""The box above the panels: the alerts and warnings of a live run, or the verdict of one that has ended."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from modeltop.core.names import LIVE_OUTCOMES
+from modeltop.core.names import LIVE_OUTCOMES, AlertKind
 from modeltop.core.snapshot import Snapshot, Verdict
-from modeltop.core.text import file_name, one_line
-from modeltop.core.units import clock
-from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack, width_of
+from modeltop.core.text import one_line
+from modeltop.widgets.drawing.ink import ACCENT, BAD, DIM, FIGURE, TEXT, WARN, Ink
+from modeltop.widgets.drawing.pen import Line, Pen, Span
+from modeltop.widgets.drawing.stack import Stack
+from modeltop.widgets.header import outcome_badge
 
-_OUTCOMES = {
-    "running": ("●", "run"),
-    "ready": ("●", "good"),
-    "succeeded": ("✔", "good"),
-    "failed": ("✘", "bad"),
-    "interrupted": ("■", "warn"),
-}
-_STOPPING = {None: None, "now": "stopping", "after_save": "stopping after the next save"}
-_GRAVE_ALERTS = ("will_not_fit", "non_finite", "save_failed", "low_memory")
+_GRAVE_ALERTS: tuple[AlertKind, ...] = ("will_not_fit", "non_finite", "save_failed", "low_memory")
+_LEAST_FOR_A_FRAME = 3
 
 
-def outcome_badge(outcome: str, word: str | None = None) -> Span:
-    glyph, role = _OUTCOMES.get(outcome, ("?", "warn"))
-    return f"{glyph} {word or outcome}", f"{role}!"
+class _Notice(NamedTuple):
+    text: str
+    ink: Ink = WARN
 
 
-def header(pen: Pen, snapshot: Snapshot, title: str, width: int) -> Line:
-    step, run = snapshot.step, snapshot.run
-    outcome = step.verdict.outcome
-    state = outcome_badge(outcome, _STOPPING.get(snapshot.stopping) or (step.phase if outcome == "running" else None))
-    time: Span | None = (f"  {clock(step.seconds)}", "figure!") if step.seconds is not None else None
-    left_over = step.progress.eta if step.load.eta is None else step.load.eta
-    eta: Line = [(" · ETA ", "dim"), (clock(left_over), "figure!")] if left_over is not None else []
-    right = pen.choose(width - 24, [state, time, *eta, (" ", "text")], [state, time, (" ", "text")])
-    model = step.model.name or (step.model.path and file_name(step.model.path))
-    names = [
-        (run.label if run else None, "warn!"),
-        (step.program or " ".join(filter(None, (step.engine, step.task))) or (run.name if run else ""), "figure!"),
-        (model, "text"),
-        (f"step {snapshot.step_number} of {snapshot.step_count}" if run and snapshot.step_count > 1 else None, "text"),
-        (f"pid {step.pid}" if step.pid and not (run and run.label) else title, "dim"),
-    ]
-    left: Line = [(" modeltop ", "run#")] if width >= 60 else []
-    for text, role in names:
-        joint = (" · " if len(left) > (width >= 60) else " ", "faint")
-        part = pen.line(joint, (one_line(text or "", 80), role))
-        if text and (width_of(left + part + right) < width or len(left) < 2):
-            left += part
-    return pen.spread(left, right, width)
-
-
-def _verdict_banner(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
-    text, role = outcome_badge(verdict.outcome)
-    if verdict.cause:
-        text += f": {'probably ' * (verdict.certainty == 'likely')}{verdict.cause.replace('_', ' ')}"
-    if most < 3:
-        return [pen.fit([(f" {text} ", role.replace("!", "#")), (f" {verdict.summary}", "text")], width)]
-    stack = Stack()
-    stack.add(0, *pen.wrap(verdict.summary, "figure!", width - 4, min(most - 2, 4)))
-    evidence = [one.text for one in verdict.evidence] if verdict.outcome != "succeeded" else []
-    for marker, tone, entries, first_rank in (("• ", "dim", evidence, 2), ("→ ", "text", verdict.advice, 1)):
-        for number, entry in enumerate(entries):
-            lines = pen.wrap(one_line(entry, 4000), tone, width - 7, 1 if tone == "dim" or most < 9 else 3)
-            lead = pen.plain(marker)
-            stack.add(
-                first_rank + 2 * number,
-                *([(" " * len(lead) if n else lead, role), *line] for n, line in enumerate(lines)),
-            )
-    rows = stack.within(most - 2)
-    return pen.box([(text, role)], rows, width, len(rows) + 2, role.rstrip("!"))
-
-
-def banner(pen: Pen, snapshot: Snapshot, width: int, most: int, can_arm: bool = False) -> list[Line]:
+def draw_banner(pen: Pen, snapshot: Snapshot, width: int, most: int, can_arm: bool = False) -> list[Line]:
+    """Takes `most` rows or fewer, and none where there is nothing to say. With `can_arm` it offers the guard."""
     step = snapshot.step
     if step.verdict.outcome not in LIVE_OUTCOMES:
-        return _verdict_banner(pen, step.verdict, width, most)
-    standing = [alert for alert in reversed(step.alerts) if alert.active]
-    latest = {"will_not_fit": step.forecast.refusal} if step.forecast.fits is False else {}
-    notices = [
-        (latest.get(alert.kind, alert.text), "bad" if alert.kind in _GRAVE_ALERTS else "warn") for alert in standing
-    ]
-    notices += [(text, "warn") for text in snapshot.gaps[-1:]]
-    if not (latest or step.ppl.length or step.progress.done or step.phase == "serving"):
-        notices += [(text, "warn") for text in step.warnings]
-    if not notices:
+        return _verdict(pen, step.verdict, width, most)
+    if not (notices := _notices(snapshot)):
         return []
-    role = "bad" if any(tone == "bad" for _, tone in notices) else "warn"
-    notices.sort(key=lambda notice: notice[1] != "bad")
-    if most < 3:
-        return [pen.fit([(" ! ", f"{role}#"), (f" {notices[0][0]}", f"{role}!")], width)]
-    rows = [line for text, tone in notices for line in pen.wrap(text[:1].upper() + text[1:], f"{tone}!", width - 4, 3)]
+    gravest = notices[0]
+    if most < _LEAST_FOR_A_FRAME:
+        return [pen.fit([(" ! ", gravest.ink.badge), (f" {gravest.text}", gravest.ink.bold)], width)]
+    rows = [row for text, ink in notices for row in pen.wrap(text[:1].upper() + text[1:], ink.bold, width - 4, 3)]
     if can_arm:
-        offer = pen.line(("g", "accent!"), (" arms the guard, which stops the job before memory runs out", "text"))
+        offer = pen.line(("g", ACCENT.bold), (" arms the guard, which stops the job before memory runs out", TEXT))
         rows = [*rows[: max(most - 3, 1)], offer]
-    return pen.box([("▲ alert" if standing else "▲ warning", f"{role}!")], rows, width, min(len(rows) + 2, most), role)
+    title = "▲ alert" if any(alert.active for alert in step.alerts) else "▲ warning"
+    return pen.box([(title, gravest.ink.bold)], rows, width, min(len(rows) + 2, most), gravest.ink)
 
 
-def keys(pen: Pen, entries: Sequence[tuple[str, str]], width: int, lead: Sequence[Span] = ()) -> Line:
-    """The last entry is always shown, and as many of the others as fit."""
-    items = [pen.line((f" {key}", "accent!"), (f" {meaning} ", "dim")) for key, meaning in entries]
-    line = pen.line(*lead)
-    for item in items[:-1]:
-        if width_of(line + item + items[-1]) <= width:
-            line += item
-    return pen.fit(line + items[-1], width)
+def _notices(snapshot: Snapshot) -> list[_Notice]:
+    """The grave ones come first, and among equals the newest."""
+    step, notices = snapshot.step, []
+    will_not_fit = step.forecast.fits is False
+    for alert in reversed(step.alerts):
+        if alert.active:
+            # The forecast has moved on since its alert was raised.
+            text = step.forecast.refusal if will_not_fit and alert.kind == "will_not_fit" else alert.text
+            notices.append(_Notice(text, BAD if alert.kind in _GRAVE_ALERTS else WARN))
+    notices += map(_Notice, snapshot.gaps[-1:])
+    has_begun_its_work = step.ppl.length or step.progress.done or step.phase == "serving"
+    if not will_not_fit and not has_begun_its_work:
+        notices += map(_Notice, step.warnings)
+    return sorted(notices, key=lambda notice: notice.ink != BAD)
+
+
+def _verdict(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
+    title, ink = outcome_badge(verdict.outcome)
+    if verdict.cause:
+        hedge = "probably " if verdict.certainty == "likely" else ""
+        title += f": {hedge}{verdict.cause.replace('_', ' ')}"
+    if most < _LEAST_FOR_A_FRAME:
+        return [pen.fit([(f" {title} ", ink.badge), (f" {verdict.summary}", TEXT)], width)]
+    stack = Stack()
+    stack.add(0, *pen.wrap(verdict.summary, FIGURE, width - 4, min(most - 2, 4)))
+    # Where rows are short, advice and evidence take turns, and advice goes first.
+    if verdict.outcome != "succeeded":
+        for number, evidence in enumerate(verdict.evidence):
+            stack.add(2 + 2 * number, *_bulleted(pen, ("• ", ink), (evidence.text, DIM), width, most=1))
+    for number, advice in enumerate(verdict.advice):
+        stack.add(1 + 2 * number, *_bulleted(pen, ("→ ", ink), (advice, TEXT), width, most=1 if most < 9 else 3))
+    rows = stack.within(most - 2)
+    return pen.box([(title, ink)], rows, width, len(rows) + 2, Ink(ink.colour))
+
+
+def _bulleted(pen: Pen, bullet: Span, entry: Span, width: int, most: int) -> list[Line]:
+    (mark, mark_ink), (text, ink) = bullet, entry
+    mark = pen.plain(mark)
+    first, *rest = pen.wrap(one_line(text, 4000), ink, width - 7, most)
+    return [[(mark, mark_ink), *first], *([(" " * len(mark), mark_ink), *row] for row in rest)]

@@ -1,76 +1,48 @@
-"""Several runs' curves on one chart, over their table."""
+"""Several runs' curves on one chart."""
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
-
 from modeltop.core.snapshot import Scores
-from modeltop.widgets.drawing.canvas import Series
+from modeltop.widgets.drawing.canvas import Points, Series
 from modeltop.widgets.drawing.chart import chart
-from modeltop.widgets.drawing.pen import Line, Pen
-from modeltop.widgets.panels.perplexity import point_at
+from modeltop.widgets.drawing.ink import BAD, DIM, GOOD, LOAD, RUN, WARN, WORK
+from modeltop.widgets.drawing.pen import Line, Pen, Span
 
-_ROLES = ("run", "warn", "work", "good", "bad", "load")
+_INKS = (RUN, WARN, WORK, GOOD, BAD, LOAD)
 _MARKS = "123456789abcdefghijklmnopqrstuvwxyz"
-# The order in which columns go when the pane is narrow.
-_SPARE = ("time", "peak memory", "same top", "BPW", "size", "note", "KLD", "paired ΔPPL")
+_LEAST_HEIGHT = 4
+
+
+def mark_of(number: int) -> Span:
+    """The character and colour that tell a curve from the others, so that colour is not the only way."""
+    return _MARKS[number % len(_MARKS)], _INKS[number % len(_INKS)]
+
+
+def draw_curves(pen: Pen, curves: Sequence[Scores], width: int, height: int, relative: bool) -> list[Line]:
+    """Each curve's running PPL or, where it is `relative`, how far that lies above the first curve's."""
+    if height < _LEAST_HEIGHT:
+        return []
+    end = max((curve.last.chunk for curve in curves if curve.last), default=1)
+    body = chart(pen, _series(curves, relative), end, width - 4, height - 2, log=not relative)
+    body = body or [[("None of these has a PPL stream.", DIM)]]
+    title = "PPL above the first run's, in percent" if relative else "Running PPL"
+    return pen.box([(title, WORK.bold)], body, width, height, WORK.shaded(0), note="by chunk")
 
 
 def _series(curves: Sequence[Scores], relative: bool) -> tuple[Series, ...]:
-    base = next((curve for curve in curves if curve.length), None)
-    lines, ends = [], []
+    base = next((curve for curve in curves if curve.length), None) if relative else None
+    lines, labels = [], []
     for number, curve in enumerate(curves):
-        points = [(band.last.chunk, band.last.running) for band in curve.bands if band.last.running]
-        if relative and base:
-            pairs = ((x, y, point_at(base, x)) for x, y in points)
-            points = [(x, (y / other.running - 1) * 100) for x, y, other in pairs if other.chunk == x and other.running]
-        role, mark = _ROLES[number % len(_ROLES)], _MARKS[number % len(_MARKS)]
-        lines.append(Series(tuple(points), role, ascii_glyph=mark))
-        # Its number, so that colour is not the only way to tell a curve.
-        at = len(points) * (number + 1) // (len(curves) + 1)
-        ends.append(Series(tuple(points[at : at + 1]), role + "#", mark=mark))
-    return (*lines, *ends)
+        points, (mark, ink) = _points(curve, base), mark_of(number)
+        lines.append(Series(points, ink, ascii_glyph=mark))
+        at = len(points) * (number + 1) // (len(curves) + 1)  # spread out, since the curves may lie on each other
+        labels.append(Series(points[at : at + 1], ink.badge, mark=mark))
+    return (*lines, *labels)
 
 
-def _table(pen: Pen, table: list[list[str]], width: int) -> list[Line]:
-    columns = [[pen.plain(cell) for cell in column] for column in zip(*table, strict=True)]
-    for spare in _SPARE:
-        if sum(max(map(cell_len, column)) + 2 for column in columns) + 2 > width:
-            columns = [column for column in columns if column[0] != pen.plain(spare)]
-    rows = []
-    for number in range(len(table)):
-        mark = (
-            (f" {_MARKS[(number - 1) % len(_MARKS)]} ", _ROLES[(number - 1) % len(_ROLES)] + "#")
-            if number
-            else ("   ", "dim")
-        )
-        line = [mark, (" ", "text")]
-        for column in columns:
-            gap = " " * (max(map(cell_len, column)) - cell_len(column[number]))
-            text = column[number] + gap if column[0] in ("run", "note") else gap + column[number]
-            line += [(text, "text" if number else "dim"), ("  ", "text")]
-        rows.append(line[:-1])
-    return rows
-
-
-def draw_comparison(
-    pen: Pen, table: list[list[str]], curves: Sequence[Scores], width: int, height: int, relative: bool
-) -> list[Line]:
-    rows = _table(pen, table, width - 4)
-    lower = pen.box([("Runs", "text!")], rows, width, min(len(rows) + 2, height))
-    if (tall := height - len(lower)) < 4:
-        return lower + [[]] * tall
-    end = max((curve.last.chunk for curve in curves if curve.last), default=1)
-    body = chart(pen, _series(curves, relative), end, width - 4, tall - 2, log=not relative)
-    title = "PPL above the first run's, in percent" if relative else "Running PPL"
-    return (
-        pen.box(
-            [(title, "work!")],
-            body or [[("None of these has a PPL stream.", "dim")]],
-            width,
-            tall,
-            "work@0",
-            "by chunk",
-        )
-        + lower
-    )
+def _points(curve: Scores, base: Scores | None) -> Points:
+    points = [(band.last.chunk, band.last.running) for band in curve.bands if band.last.running]
+    if base is None:
+        return tuple(points)
+    pairs = ((chunk, ppl, base.point_at(chunk)) for chunk, ppl in points)
+    return tuple((x, (ppl / other.running - 1) * 100) for x, ppl, other in pairs if other.chunk == x and other.running)

@@ -207,6 +207,11 @@ def test_every_terminal(tmux, variables, options, check):
     tmux.open(f"modeltop view {options} {LOGS / 'imatrix-nseq4.pipe.log'}", **{"COLORTERM": ""} | variables)
     tmux.shows("271.8038", "help")
     assert check(tmux.screen("-e"))
+    tmux.press("?")
+    tmux.shows("Keys", "back")
+    assert check(
+        tmux.screen("-e").replace("\x1b[33m", "\x1b[35m")
+    )  # the help has yellow, where the panels have magenta
 
 
 def test_view_follows_a_growing_log_and_stdin(modeltop, tmux):

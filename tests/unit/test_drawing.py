@@ -2,15 +2,18 @@
 
 import os
 import re
+import tempfile
 from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modeltop.analysis.compare import compare
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.units import GIB
+from modeltop.reports import comparison
 from modeltop.store.log_source import LogSource
 from modeltop.store.logfile import LogFile
 from modeltop.store.picker_entries import Entry
@@ -18,13 +21,20 @@ from modeltop.store.record_source import RecordSource
 from modeltop.store.source import Source
 from modeltop.tui import run_page
 from modeltop.tui.app import ModeltopApp
+from modeltop.tui.compare_page import ComparePage
+from modeltop.tui.log_page import LogPage
 from modeltop.tui.log_rows import LogRows
 from modeltop.tui.picker import Picker
 from modeltop.tui.run_page import RunPage
-from modeltop.widgets import banner, layout
+from modeltop.tui.text_page import TextPage
+from modeltop.widgets import layout
+from modeltop.widgets.banner import draw_banner
 from modeltop.widgets.drawing import canvas
 from modeltop.widgets.drawing.chart import chart
+from modeltop.widgets.drawing.ink import SCATTER, TEXT, WORK
 from modeltop.widgets.drawing.pen import Pen, width_of
+from modeltop.widgets.header import draw_header
+from modeltop.widgets.panels import SLOTS, panels_of
 from simulation import Simulation, card, founding_load
 from support import LOGS, ROOT
 
@@ -49,10 +59,14 @@ class Still(Source):
         return self.analysis.position
 
 
+def log_file(content):
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        return LogFile(os.dup(file.fileno()))
+
+
 def simulated(run):
-    descriptor = os.memfd_create("log")
-    os.write(descriptor, run.log)
-    return Still(run.analysis, run.run, LogFile(descriptor))
+    return Still(run.analysis, run.run, log_file(run.log))
 
 
 def demo_at(seconds):
@@ -99,31 +113,84 @@ def test_snapshot(snap_compare, monkeypatch, state, size):
     assert snap_compare(app, terminal_size=tuple(map(int, re.findall(r"\d+", size))))
 
 
+ENTRIES = [
+    Entry("live", "a", "one", "chunk 8/42", "running", 61),
+    Entry("process", "77", "two", "llama-server -m [b]two.gguf", seconds=5),
+    Entry("past", "b", "three", "Killed by SIGKILL.", "failed", 394, started=0.5),
+]
+
+
+def comparing():
+    rows = compare([(name, bare(f"{name}.pipe.log").snapshot().step) for name in ("perplexity", "kld")])
+    return ComparePage(comparison.cells(rows), [row.step.ppl for row in rows])
+
+
+PAGES = {
+    "picker": (lambda: Picker(lambda: ENTRIES, now=lambda: 7200), ["down"]),
+    "compare": (comparing, []),
+    "help": (lambda: RunPage(killed()), ["?"]),
+    "verdict": (lambda: RunPage(killed()), ["v"]),
+    "search": (lambda: RunPage(killed()), ["/", *"CUDA", "enter", "/", *"typed"]),
+}
+
+
+@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("look", ["modeltop", "modeltop-light-ascii"])
+def test_page(snap_compare, monkeypatch, page, look):
+    monkeypatch.setenv("TEXTUAL_THEME", look.removesuffix("-ascii"))
+    first_screen, keys = PAGES[page]
+    assert snap_compare(ModeltopApp(first_screen, ascii_only="ascii" in look), press=keys, terminal_size=(80, 16))
+
+
+def test_every_key_has_an_action():
+    for page in (RunPage, LogPage, TextPage, ComparePage):
+        actions = {key.action.split("(")[0] for key in page.KEYS} - {"app.quit"}
+        assert [action for action in actions if not hasattr(page, f"action_{action}")] == []
+
+
+def test_a_panel_is_drawn_again_when_only_the_phase_changes():
+    run = Simulation()
+    page = RunPage(simulated(run))
+
+    async def script(pilot):
+        await pilot.pause()
+        screens = [pilot.app.export_screenshot()]
+        run.say("ds4: CUDA preparing model tensor mappings\n")
+        page.snapshot = run.snapshot
+        page.redraw()
+        await pilot.pause()
+        pilot.app.exit([*screens, pilot.app.export_screenshot()])
+
+    before, after = ModeltopApp(lambda: page).run(headless=True, auto_pilot=script, size=(200, 30))
+    assert "to&#160;be&#160;opened" in before and "nothing&#160;yet" not in before
+    assert "nothing&#160;yet" in after and "to&#160;be&#160;opened" not in after
+
+
 @settings(max_examples=400)
 @given(
     st.sampled_from(range(len(SNAPSHOTS))),
     st.integers(8, 260),
     st.integers(3, 80),
     st.booleans(),
-    st.sampled_from([None, *layout.PANELS]),
+    st.sampled_from([None, *SLOTS]),
 )
 def test_every_part_fills_its_place_exactly_at_any_size(which, width, height, ascii_only, zoomed):
     pen, snapshot = Pen(ascii_only), SNAPSHOTS[which]
-    notice = banner.banner(pen, snapshot, width, layout.banner_room(width, height), can_arm=True)
-    lines = [(line, width) for line in (banner.header(pen, snapshot, "", width), *notice)]
+    notice = draw_banner(pen, snapshot, width, layout.banner_room(width, height), can_arm=True)
+    lines = [(line, width) for line in (draw_header(pen, snapshot, "", width), *notice)]
     places = layout.arrange(width, 0, max(height - 2 - len(notice), 0), zoomed)
-    for name in places.keys() & layout.PANELS:
-        drawn = layout.draw_panel(
-            pen, name, snapshot, places[name].width, places[name].height, cursor=2 if height % 2 else None
+    for name in places.keys() & set(SLOTS):
+        drawn = panels_of(snapshot, cursor=2 if height % 2 else None)[name].draw(
+            pen, places[name].width, places[name].height
         )
         assert len(drawn) <= max(places[name].height, 1)
         lines += [(line, places[name].width) for line in drawn]
     assert all(width_of(line) == wanted for line, wanted in lines)
     assert not ascii_only or all(text.isascii() for line, _ in lines for text, _ in line)
     if width >= 40 and height >= 8 and not zoomed:
-        assert places.keys() >= layout.PANELS.keys()
+        assert places.keys() >= set(SLOTS)
     if width >= 80 and height >= 24 and not zoomed:
-        assert len({places[name].y for name in layout.PANELS}) == 1
+        assert len({places[name].y for name in SLOTS}) == 1
 
 
 @given(st.integers(1, 80), st.sampled_from([
@@ -131,7 +198,7 @@ def test_every_part_fills_its_place_exactly_at_any_size(which, width, height, as
     "DS4_CUDA_WEIGHT_ARENA_CHUNK_MB=256: or 1792 MiB", "DeepSeek-V4-Flash-284B-IQ2_M.gguf 92.51 GiB", "모델 12345 개",
 ]))  # fmt: skip
 def test_no_figure_is_cut_into_another(width, text):
-    shown = "".join(part for part, _ in Pen().fit([(text, "text")], width))
+    shown = "".join(part for part, _ in Pen().fit([(text, TEXT)], width))
     figures = re.findall(r"\d+(?:\.\d+)?", shown)
     assert figures == re.findall(r"\d+(?:\.\d+)?", text)[: len(figures)] and not re.search(r"\d…", shown)
 
@@ -140,7 +207,7 @@ def test_no_figure_is_cut_into_another(width, text):
 @given(st.lists(st.sampled_from([0, 5, 90, 20_000, 40_000]), min_size=1, max_size=12), st.integers(1, 60))
 def test_the_logs_rows_are_the_same_forwards_and_backwards(lengths, count):
     text = "\n".join("".join(f"{line}.{n}," for n in range(length // 6)) for line, length in enumerate(lengths)) + "end"
-    log = simulated(type("Run", (), {"log": text.encode(), "analysis": None, "run": None})).log
+    log = log_file(text.encode())
     rows = LogRows(log, len(text), 70, Pen())
     every = rows.after(0, 0, 10**6)
     assert "".join(row.text for row in every) == text.replace("\n", "")
@@ -173,12 +240,7 @@ def test_the_will_not_fit_banner_offers_a_key_that_arms_the_guard(monkeypatch):
 
 
 def test_the_picker_gives_the_chosen_process():
-    entries = [
-        Entry("live", "a", "one", "", "running"),
-        Entry("process", "77", "two", ""),
-        Entry("past", "b", "three", "", "failed"),
-    ]
-    assert press(ModeltopApp(lambda: Picker(lambda: entries)), "down", "enter") == entries[1]
+    assert press(ModeltopApp(lambda: Picker(lambda: ENTRIES)), "down", "enter") == ENTRIES[1]
 
 
 @pytest.mark.parametrize("state", STATES)
@@ -191,7 +253,7 @@ def test_no_key_breaks_the_screen(state):
 @given(st.lists(st.none() | st.floats(0.1, 1e4), max_size=90), st.booleans(), st.none() | st.integers(1, 90))
 def test_a_chart_drawn_in_two_parts_is_the_one_drawn_whole(values, log, cursor):
     points = tuple(enumerate(values, 1))
-    series = (canvas.Series(points[::-1], "own", scattered=True), canvas.Series(points, "work"))
+    series = (canvas.Series(points[::-1], SCATTER, scattered=True), canvas.Series(points, WORK))
     in_parts = chart(Pen(), series, 90, 50, 14, log, cursor)
     with mock.patch.object(canvas, "_SETTLED_STEP", 1000):
         assert chart(Pen(), series, 90, 50, 14, log, cursor) == in_parts
@@ -203,7 +265,7 @@ def test_a_cards_forecast_is_not_drawn_on_its_twin():
     for step in range(1, 12):
         run.cached(step)
         run.memory(gpus=[card(2, 1), card(1 + step * 1.3, step * 1.3)])
-    rows = ["".join(text for text, _ in line) for line in layout.draw_panel(Pen(), "memory", run.snapshot, 40, 30)]
+    rows = ["".join(text for text, _ in line) for line in panels_of(run.snapshot)["memory"].draw(Pen(), 40, 30)]
     bars = [rows[number + 1] for number, row in enumerate(rows) if "RTX 4090" in row]
     assert run.step.forecast.fits is False and [("▒" in bar, "▶" in bar) for bar in bars] == [
         (False, False),

@@ -5,6 +5,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from modeltop.widgets.drawing.ink import (
+    ACCENT,
+    SCATTER,
+    Ink,
+)
 from modeltop.widgets.drawing.pen import Line, Pen, Span
 
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
@@ -15,22 +20,22 @@ _Layer = dict[int, dict[int, int]]  # by row and column, a cell's dots
 
 
 class Series(NamedTuple):
-    """Joined by lines, unless it is `scattered`. With a `mark`, each point is that one glyph."""
+    """Points that are joined by lines, unless they are `scattered`. With a `mark`, each is that one glyph."""
 
     points: Points
-    role: str
+    ink: Ink
     scattered: bool = False
     mark: str | None = None
     ascii_glyph: str = "*"
 
     @property
     def settled(self) -> Points:
-        """The last two points may still move."""
+        """The points that are plotted once and kept. The last two may still move."""
         return self.points[: max(len(self.points) - 2, 0) // _SETTLED_STEP * _SETTLED_STEP]
 
 
 class Grid(NamedTuple):
-    """x runs from 1 to `x_end`, and y from `low` to `high`."""
+    """The cells of a chart. x runs from 1 to `x_end`, and y from `low` to `high`."""
 
     columns: int
     rows: int
@@ -40,6 +45,7 @@ class Grid(NamedTuple):
     log: bool
 
     def dots(self, points: list[tuple[float, float]]) -> list[tuple[int, int]]:
+        """Where these points lie, in braille dots from the top left."""
         place = math.log if self.log else float
         bottom, lowest, rightmost = place(self.low), self.rows * 4 - 1, self.columns * 2 - 1
         across, up = rightmost / max(self.x_end - 1, 1), lowest / (place(self.high) - bottom)
@@ -70,7 +76,7 @@ def extremes(series: tuple[Series, ...], log: bool) -> list[float]:
 
 
 def plot(pen: Pen, series: tuple[Series, ...], grid: Grid, cursor: float | None) -> list[Line]:
-    """Later series are drawn over earlier ones."""
+    """The grid's rows, with later series drawn over earlier ones."""
     settled = tuple(one._replace(points=one.settled) for one in series)
     column = None if cursor is None else grid.dots([(cursor, grid.low)])[0][0] // 2
     layers, ends, kept_rows = _settled(pen, settled, grid, column)
@@ -92,7 +98,7 @@ def plot(pen: Pen, series: tuple[Series, ...], grid: Grid, cursor: float | None)
 def _settled(
     pen: Pen, series: tuple[Series, ...], grid: Grid, cursor: int | None
 ) -> tuple[list[_Layer], list[Points], list[Line]]:
-    """With each series' last point, which the line goes on from."""
+    """The layers and rows of the settled points, with each series' last one, which its line goes on from."""
     layers = [_layer(one, one.points, grid) for one in series]
     ends: list[Points] = [() if one.scattered else tuple(_plottable(one.points, grid.log)[-1:]) for one in series]
     rows = [_row(pen, series, [layer.get(y, {}) for layer in layers], grid.columns, cursor) for y in range(grid.rows)]
@@ -117,17 +123,22 @@ def _joined(dots: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _row(pen: Pen, series: tuple[Series, ...], layers: list[dict[int, int]], columns: int, cursor: int | None) -> Line:
-    cells: dict[int, Span] = {} if cursor is None else {cursor: (pen.plain("┊"), "accent")}
+    cells: dict[int, Span] = {} if cursor is None else {cursor: (pen.plain("┊"), ACCENT)}
     for one, layer in zip(series, layers, strict=True):
         fixed = pen.plain(one.mark) if one.mark else one.ascii_glyph if pen.ascii else None
         for column, bits in layer.items():
-            cells[column] = (fixed or chr(0x2800 + bits), one.role)
-    # Most of a row is blank, and blanks join the span beside them.
-    spans, text, role, reached = [], "", "own", 0
+            cells[column] = (fixed or chr(0x2800 + bits), one.ink)
+    # Most of a row is blank, and blanks join the span after them, unless it is a badge, which would colour them.
+    spans, text, ink, reached = [], "", SCATTER, 0
     for column in sorted(cells):
         glyph, wanted = cells[column]
-        if wanted != role and text:
-            spans.append((text, role))
+        blanks, reached = " " * (column - reached), column + 1
+        if wanted.emphasis == "badge":
+            spans += [(text + blanks, ink), (glyph, wanted)]
             text = ""
-        text, role, reached = text + " " * (column - reached) + glyph, wanted, column + 1
-    return [*spans, (text + " " * (columns - reached), role)]
+        elif wanted == ink or not text:
+            text, ink = text + blanks + glyph, wanted
+        else:
+            spans.append((text, ink))
+            text, ink = blanks + glyph, wanted
+    return [*spans, (text + " " * (columns - reached), ink)]

@@ -7,6 +7,10 @@ from functools import lru_cache
 
 from modeltop.widgets.drawing import canvas
 from modeltop.widgets.drawing.canvas import Series
+from modeltop.widgets.drawing.ink import (
+    DIM,
+    FAINT,
+)
 from modeltop.widgets.drawing.pen import Line, Pen
 
 
@@ -35,7 +39,7 @@ class _Scale:
 
 
 def round_up(value: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
+    """Rounds up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(step * power for step in (1, 2, 5, 10) if step * power >= value * (1 - 1e-9))
 
@@ -52,7 +56,7 @@ def _scale_for(values: Sequence[float], log: bool) -> _Scale:
 def chart(
     pen: Pen, series: tuple[Series, ...], x_end: float, width: int, height: int, log: bool, cursor: float | None = None
 ) -> list[Line]:
-    """Later series are drawn over earlier ones. x runs from 1 to `x_end`."""
+    """The chart's rows, or none where it has no room or nothing to show. x runs from 1 to `x_end`."""
     if height < 2 or width < 12 or not (values := canvas.extremes(series, log)):
         return []
     rows = height - 2 if height >= 7 else height - 1 if height >= 4 else height
@@ -63,9 +67,9 @@ def chart(
     if (columns := width - margin - 1) < 4:
         return []
     grid = canvas.Grid(columns, rows, x_end, scale.low, scale.high, log)
-    tick, rule = pen.line(("┤", "faint"), ("│", "faint"))
+    tick, rule = pen.line(("┤", FAINT), ("│", FAINT))
     lines = [
-        [(labels.get(n, "").rjust(margin), "dim"), tick if n in labels else rule, *row]
+        [(labels.get(n, "").rjust(margin), DIM), tick if n in labels else rule, *row]
         for n, row in enumerate(canvas.plot(pen, series, grid, cursor))
     ]
     return lines + _x_axis(pen, x_end, margin, columns)[-(height - rows) :] if height > rows else lines
@@ -81,4 +85,4 @@ def _x_axis(pen: Pen, x_end: float, margin: int, columns: int) -> list[Line]:
         if start >= 0 and not "".join(text[max(start - 2, 0) : start + len(label) + 2]).strip():
             rule[at], text[start : start + len(label)] = "┬", label
     indent = " " * margin
-    return [pen.line((f"{indent}└{''.join(rule)}", "faint")), pen.line((f"{indent} {''.join(text)}", "dim"))]
+    return [pen.line((f"{indent}└{''.join(rule)}", FAINT)), pen.line((f"{indent} {''.join(text)}", DIM))]

@@ -5,11 +5,16 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
+from modeltop.widgets.drawing.ink import (
+    TEXT,
+)
 from modeltop.widgets.drawing.palette import Palette
 from modeltop.widgets.drawing.pen import Line, width_of
 
 
 class Drawn(Widget):
+    """Shows lines that were laid out by a pen, at a place that its screen gives it."""
+
     DEFAULT_CSS = "Drawn { position: absolute; width: 0; height: 0; }"
     ALLOW_SELECT = False
 
@@ -21,12 +26,14 @@ class Drawn(Widget):
         self._place: Region | None = None
 
     def place(self, region: Region | None) -> None:
+        """Moves it there, or hides it."""
         if region != self._place or (region is None and self.display):
             self._place, self.display, self._strips = region, region is not None, {}
             if region is not None:
                 self.styles.offset, self.styles.width, self.styles.height = region.offset, region.width, region.height
 
     def show(self, lines: list[Line], palette: Palette) -> None:
+        """Shows these lines from now on."""
         before, self.lines = self.lines, lines
         if palette is not self._palette or len(before) != len(lines):
             self._palette, self._strips = palette, {}
@@ -39,15 +46,16 @@ class Drawn(Widget):
             self.refresh(*changed)
 
     def render_line(self, y: int) -> Strip:
+        """One row, as Textual asks for it."""
         if (strip := self._strips.get(y)) is None:
             palette, line = self._palette, self.lines[y] if y < len(self.lines) else []
-            segments = [Segment(text, palette[role]) for text, role in line]
+            segments = [Segment(text, palette[ink]) for text, ink in line]
             width = self._place.width if self._place else 0
-            strip = self._strips[y] = Strip(segments).adjust_cell_length(width, palette["text"])
+            strip = self._strips[y] = Strip(segments).adjust_cell_length(width, palette[TEXT])
         return strip
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """No border, padding or tint is ever set, so Textual's pass over the styles is skipped."""
+        """The rows within `crop`. It skips Textual's pass over the styles, since no border or tint is ever set."""
         strips = [self._strips.get(y) or self.render_line(y) for y in crop.line_range]
         whole = self._place is not None and (crop.x, crop.width) == (0, self._place.width)
         return strips if whole else [strip.crop(crop.x, crop.right) for strip in strips]

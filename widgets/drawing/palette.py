@@ -1,53 +1,66 @@
-"""The colour of each role, under any Textual theme, or in the terminal's own sixteen."""
+"""The real colour of each ink, under any Textual theme, or in the terminal's own sixteen."""
 
 from collections.abc import Mapping
 
 from rich.style import Style
+from rich.text import Text
 
-from modeltop.widgets.drawing.bars import SHADES
+from modeltop.widgets.drawing.ink import SHADES, Colour, Ink
+from modeltop.widgets.drawing.pen import Line
 
-_THEME_COLOURS = {
-    "run": "primary",
-    "load": "secondary",
-    "work": "accent",
-    "good": "success",
-    "warn": "warning",
-    "bad": "error",
+# For each colour, its name in a Textual theme and among the terminal's sixteen.
+_HUES: dict[Colour, tuple[str, str]] = {
+    "run": ("primary", "blue"),
+    "load": ("secondary", "cyan"),
+    "work": ("accent", "magenta"),
+    "scatter": ("accent", "magenta"),
+    "good": ("success", "green"),
+    "warn": ("warning", "yellow"),
+    "bad": ("error", "red"),
 }
-_ANSI_COLOURS = {"run": "blue", "load": "cyan", "work": "magenta", "good": "green", "warn": "yellow", "bad": "red"}
-_GREYS = {"text": 0.88, "dim": 0.6, "others": 0.62, "cache": 0.6, "faint": 0.28, "border": 0.26}
+# How far each grey lies from the background towards the foreground.
+_GREYS: dict[Colour, float] = {
+    "figure": 1.0, "text": 0.88, "dim": 0.6, "others": 0.62, "cache": 0.6, "faint": 0.28, "border": 0.26,
+}  # fmt: skip
+_DIM_AMONG_SIXTEEN: tuple[Colour, ...] = ("scatter", "dim", "faint", "border", "cache")
+_FAINTEST_SHADE = 0.42
+_LEAST_CONTRAST = 0.33
 
 
-class Palette(dict[str, Style]):
-    """A role is a colour's name, then `@n` for a shade of it, `!` for bold or `#` for a badge."""
+class Palette(dict[Ink, Style]):
+    """Gives each ink's style. With no `theme` it uses the terminal's own colours, or with no `colours` none at all."""
 
     def __init__(self, theme: Mapping[str, str] | None = None, colours: bool = True) -> None:
         self._theme, self._colours = theme, colours
 
-    def __missing__(self, role: str) -> Style:
-        name, _, shade = role.rstrip("!#").partition("@")
-        name, shade = {"accent": ("warn", ""), "own": ("work", "2")}.get(name, (name, shade))
-        style = self._themed(name, shade) if self._theme else self._ansi(name, role)
-        if role.endswith(("!", "#")):
-            style += Style(bold=True, reverse=role.endswith("#") or None)
-        self[role] = style
+    def __missing__(self, ink: Ink) -> Style:
+        style = _themed(ink, self._theme) if self._theme else self._among_sixteen(ink)
+        if ink.emphasis:
+            style += Style(bold=True, reverse=ink.emphasis == "badge" or None)
+        self[ink] = style
         return style
 
-    def _ansi(self, name: str, role: str) -> Style:
-        colour = _ANSI_COLOURS.get(name) if self._colours else None
-        return Style(color=colour, dim=role == "own" or name in ("dim", "faint", "border", "cache") or None)
+    def text(self, line: Line) -> Text:
+        """The line as Rich's text, which Textual's own widgets show without reading markup in it."""
+        return Text.assemble(*((text, self[ink]) for text, ink in line))
 
-    def _themed(self, name: str, shade: str) -> Style:
-        from textual.color import Color
+    def _among_sixteen(self, ink: Ink) -> Style:
+        colour = _HUES[ink.colour][1] if self._colours and ink.colour in _HUES else None
+        return Style(color=colour, dim=ink.colour in _DIM_AMONG_SIXTEEN or None)
 
-        assert self._theme
-        background = Color.parse(self._theme["background"])
-        colour = Color.parse(self._theme[_THEME_COLOURS.get(name, "foreground")])
-        if name in _THEME_COLOURS:
-            # Some themes' colours are meant as fills, and are too close to the background for text.
-            if abs(colour.brightness - background.brightness) < 0.33:
-                colour = colour.blend(background.get_contrast_text(1), 0.3)
-            strength = 0.42 + 0.58 * int(shade) / (SHADES - 1) if shade else 1.0
-        else:
-            strength = 1.0 if name == "figure" else _GREYS[name] + (0.1 if background.brightness > 0.5 else 0)
-        return Style(color=background.blend(colour, strength, 1).rich_color, bgcolor=background.rich_color)
+
+def _themed(ink: Ink, theme: Mapping[str, str]) -> Style:
+    from textual.color import Color  # the panels that are left in the scrollback need no Textual
+
+    background = Color.parse(theme["background"])
+    if ink.colour in _HUES:
+        colour = Color.parse(theme[_HUES[ink.colour][0]])
+        # Some themes' colours are meant as fills, and are too close to the background for text.
+        if abs(colour.brightness - background.brightness) < _LEAST_CONTRAST:
+            colour = colour.blend(background.get_contrast_text(1), 0.3)
+        strength = 1.0 if ink.shade is None else _FAINTEST_SHADE + (1 - _FAINTEST_SHADE) * ink.shade / (SHADES - 1)
+    else:
+        colour = Color.parse(theme["foreground"])
+        is_light = background.brightness > 0.5
+        strength = min(_GREYS[ink.colour] + (0.1 if is_light else 0), 1.0)
+    return Style(color=background.blend(colour, strength, 1).rich_color, bgcolor=background.rich_color)

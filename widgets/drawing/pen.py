@@ -1,4 +1,4 @@
-"""Lays text out in cells. A line is a list of (text, role), and a role is only given a colour at the very end.
+"""Lays text out in cells. A line is a list of spans, and a span is some text with its ink.
 
 Nothing here reads markup, so text from a log stays text.
 """
@@ -12,7 +12,9 @@ from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells
 
-Span = tuple[str, str]
+from modeltop.widgets.drawing.ink import BORDER, DIM, FAINT, TEXT, Ink
+
+Span = tuple[str, Ink]
 Line = list[Span]
 
 _ASCII = str.maketrans({
@@ -27,39 +29,44 @@ _WORDS = re.compile(r"[^\s,]*,\s*|[^\s,]+\s*|\s+")
 
 
 def width_of(line: Iterable[Span]) -> int:
+    """How many cells these spans take."""
     return sum(map(_cells, map(itemgetter(0), line)))
 
 
 def runs(cells: Iterable[Span]) -> Line:
-    """Joins neighbours of one role, which keeps the terminal's traffic low."""
-    return [("".join(map(itemgetter(0), group)), role) for role, group in groupby(cells, itemgetter(1))]
+    """Joins neighbours that have the same ink, which keeps the terminal's traffic low."""
+    return [("".join(map(itemgetter(0), group)), ink) for ink, group in groupby(cells, itemgetter(1))]
 
 
 @dataclass(frozen=True)
 class Pen:
+    """Makes lines, in ASCII alone where the terminal needs that."""
+
     ascii: bool = False
 
     def plain(self, text: str) -> str:
+        """The text, in the characters that this terminal has."""
         if not self.ascii or text.isascii():
             return text
         return text.translate(_ASCII).encode("ascii", "replace").decode()
 
     def line(self, *spans: Span | None) -> Line:
+        """These spans as a line, less those that are empty or None."""
         return [(self.plain(span[0]), span[1]) for span in spans if span and span[0]]
 
     def fit(self, line: Sequence[Span | None], width: int) -> Line:
-        """Exactly `width` cells. What does not fit goes word by word, so no figure is cut into another."""
+        """Pads or cuts to exactly `width` cells. It cuts word by word, so that no figure is cut into another."""
         kept: Line = []
         room = max(width, 0)
-        for text, role in self.line(*line) if self.ascii else filter(None, line):
+        for text, ink in self.line(*line) if self.ascii else filter(None, line):
             if (needed := _cells(text)) > room:
                 text = self._shortened(text, room)
-                kept.append((text, role))
+                kept.append((text, ink))
                 room -= cell_len(text)
                 break
-            kept.append((text, role))
+            kept.append((text, ink))
             room -= needed
-        return [*kept, (" " * room, "text")] if room else kept
+        return [*kept, (" " * room, TEXT)] if room else kept
 
     def _shortened(self, text: str, room: int) -> str:
         ellipsis = self.plain("…")
@@ -74,46 +81,47 @@ class Pen:
         return head + ellipsis if head.strip(" ·.") else ""
 
     def choose(self, width: int, *choices: Sequence[Span | None]) -> Line:
-        """The first that fits, else the last."""
+        """The first of these lines that fits, else the last."""
         lines = [self.line(*choice) for choice in choices]
         return next((line for line in lines if width_of(line) <= width), lines[-1])
 
     def spread(self, left: Sequence[Span | None], right: Sequence[Span | None], width: int) -> Line:
-        """The right side is whole or absent, and the left gives way to it down to a few cells."""
+        """Puts two parts at the two ends. The right is whole or absent, and the left gives way to it."""
         ending = self.line(*right)
         room = width - width_of(ending) - 1
         if not ending or room < min(width_of(self.line(*left)), 6):
             return self.fit(left, width)
-        return [*self.fit(left, room), (" ", "text"), *ending]
+        return [*self.fit(left, room), (" ", TEXT), *ending]
 
     def pair(self, left: Sequence[Span | None], right: Sequence[Span | None], width: int) -> Line:
         """As `spread`, but the left side is never shortened for the right."""
         fits = width_of(self.line(*left, *right)) < width
         return self.spread(left, right if fits else (), width)
 
-    def wrap(self, text: str, role: str, width: int, most: int = 1000) -> list[Line]:
+    def wrap(self, text: str, ink: Ink, width: int, most: int = 1000) -> list[Line]:
+        """Sets a sentence in `most` rows or fewer."""
         rows = wrapped(self.plain(text), width)
         if len(rows) > most > 0:
             rows[most - 1 :] = [" ".join(row.rstrip() for row in rows[most - 1 : most + 1])]
-        return [self.fit([(row.rstrip(), role)], width) for row in rows[:most]]
+        return [self.fit([(row.rstrip(), ink)], width) for row in rows[:most]]
 
     def flow(self, items: Iterable[Sequence[Span | None]], width: int, gap: str = "  ") -> list[Line]:
-        """As many whole items on each line as fit."""
+        """Sets items in rows, with as many whole ones on each as fit."""
         rows: list[Line] = []
         for item in filter(None, (self.line(*item) for item in items)):
             if rows and width_of(rows[-1]) + len(gap) + width_of(item) <= width:
-                rows[-1] += [(self.plain(gap), "faint"), *item]
+                rows[-1] += [(self.plain(gap), FAINT), *item]
             else:
                 rows.append(item)
         return rows
 
     def box(
-        self, title: Sequence[Span], body: Sequence[Line], width: int, height: int, edge: str = "border", note: str = ""
+        self, title: Sequence[Span], body: Sequence[Line], width: int, height: int, edge: Ink = BORDER, note: str = ""
     ) -> list[Line]:
-        """`body` has `width - 4` cells to a line. `note` goes on the right of the top edge."""
-        name = self.fit([(" ", "text"), *title, (" ", "text")], min(width_of(self.line(*title)) + 2, width - 4))
+        """Draws a frame round `body`, which has `width - 4` cells to a line. `note` goes on the top edge's right."""
+        name = self.fit([(" ", TEXT), *title, (" ", TEXT)], min(width_of(self.line(*title)) + 2, width - 4))
         room = width - 3 - width_of(name)
-        aside = self.line((f" {note} ", "dim"), ("─", edge)) if note else []
+        aside = self.line((f" {note} ", DIM), ("─", edge)) if note else []
         aside = aside if width_of(aside) < room else []
         top = self.line(("╭─", edge), *name, ("─" * (room - width_of(aside)), edge), *aside, ("╮", edge))
         left, right = self.line(("│ ", edge), (" │", edge))
@@ -122,7 +130,7 @@ class Pen:
 
 
 def wrapped(text: str, width: int) -> list[str]:
-    """Breaks after spaces and commas, so that a PPL token stays whole. Every character is kept."""
+    """Cuts text into rows after spaces and commas, so that a PPL token stays whole. Every character is kept."""
     width = max(width, 2)
     if cell_len(text) <= width:
         return [text]
@@ -137,23 +145,3 @@ def wrapped(text: str, width: int) -> list[str]:
         rows[-1:] = [rows[-1], *pieces] if rows[-1] else pieces
         used = cell_len(rows[-1])
     return rows
-
-
-class Stack:
-    """Rows, each with a rank. Where there are too many, the highest ranks go first."""
-
-    def __init__(self) -> None:
-        self._rows: list[tuple[int, Line]] = []
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def add(self, rank: int, *lines: Line) -> None:
-        self._rows += [(rank, line) for line in lines]
-
-    def within(self, height: int) -> list[Line]:
-        ranked = sorted(range(len(self._rows)), key=lambda n: self._rows[n][0])
-        return [self._rows[n][1] for n in sorted(ranked[: max(height, 0)])]
-
-    def count(self, up_to_rank: int) -> int:
-        return sum(rank <= up_to_rank for rank, _ in self._rows)

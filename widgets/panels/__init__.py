@@ -1,1 +1,32 @@
 """The three panels: memory, load, and one for each kind of work."""
+
+from typing import Literal, get_args
+
+from modeltop.core.names import PanelKind
+from modeltop.core.snapshot import Snapshot
+from modeltop.widgets.panels.base import Panel
+from modeltop.widgets.panels.divergence import DivergencePanel
+from modeltop.widgets.panels.load import LoadPanel
+from modeltop.widgets.panels.memory import MemoryPanel
+from modeltop.widgets.panels.perplexity import PerplexityPanel
+from modeltop.widgets.panels.quantize import QuantizePanel
+from modeltop.widgets.panels.tokens import TokensPanel
+
+Slot = Literal["memory", "load", "work"]
+SLOTS: tuple[Slot, ...] = get_args(Slot)
+
+WORK_PANELS: dict[PanelKind, type[Panel]] = {
+    "perplexity": PerplexityPanel,
+    "divergence": DivergencePanel,
+    "quantize": QuantizePanel,
+    "tokens": TokensPanel,
+}
+
+
+def panels_of(snapshot: Snapshot, cursor: int | None = None) -> dict[Slot, Panel]:
+    """The three panels of this moment. `cursor` is the chunk that the user points at."""
+    return {
+        "memory": MemoryPanel.of(snapshot, cursor),
+        "load": LoadPanel.of(snapshot, cursor),
+        "work": WORK_PANELS[snapshot.step.traits.panel].of(snapshot, cursor),
+    }

@@ -1,232 +1,220 @@
 """The Memory panel: a bar for each pool, the forecast, and the history of headroom."""
 
 import re
+from dataclasses import dataclass
 
-from modeltop.core.snapshot import Forecast, Memory, Pool, Snapshot, StepSnapshot
+from modeltop.core.snapshot import Forecast, Memory, Pool, Snapshot
 from modeltop.core.units import MIB, percent, size, size_of
 from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.pen import Line, Pen, Span, Stack
+from modeltop.widgets.drawing.ink import BAD, CACHE, DIM, FIGURE, GOOD, OTHERS, RUN, TEXT, WARN, Ink
+from modeltop.widgets.drawing.pen import Line, Pen, width_of
+from modeltop.widgets.drawing.stack import Stack
+from modeltop.widgets.panels import pools
+from modeltop.widgets.panels.base import Panel
+from modeltop.widgets.panels.pools import labelled
 
-_ROOMY_GPUS = 2
-
-
-def title(snapshot: Snapshot) -> Span:
-    return "Memory", "run!"
-
-
-def inputs(snapshot: Snapshot) -> object:
-    step = snapshot.step
-    return (
-        step.memory,
-        step.forecast,
-        step.load.buffers,
-        step.memory.from_log and step.load.done,
-        snapshot.unmeasured,
-        snapshot.live,
-    )
+_ROOMY_GPUS = 2  # more than these may get only a row each
 
 
-def _short_name(pool: Pool) -> str:
-    name = re.sub(r"^NVIDIA (GeForce )?", "", pool.name)
-    return {"unified memory": "Unified", "cgroup memory": "cgroup limit"}.get(name, name)
+@dataclass(frozen=True)
+class MemoryPanel(Panel):
+    """A bare log shows no use, only `buffers` and how much it says was `loaded`."""
 
+    title = "Memory"
+    ink = RUN
 
-def _used(pool: Pool) -> int | None:
-    return None if pool.others is None else pool.others + (pool.run or 0)
+    memory: Memory
+    forecast: Forecast
+    live: bool
+    buffers: tuple[tuple[str, str, int], ...]
+    loaded: int
+    why_no_host: str
+    why_no_share: str | None
+    why_no_gpu: str | None
 
-
-def _bar(pen: Pen, pool: Pool, forecast: Forecast, width: int) -> Line:
-    if not pool.total or pool.others is None:
-        return pen.line(("·" * width, "faint"))
-    to_come = 0
-    if forecast.pool == pool.name and forecast.needed and forecast.available and not forecast.includes_context:
-        to_come = max(forecast.needed - (forecast.available - (pool.available or 0)), 0)
-    overflows = forecast.pool == pool.name and forecast.fits is False
-    role = "bad" if overflows else "warn" if forecast.fits is None else "run@3"
-    parts = [
-        (pool.run or 0, "█", "run"),
-        (pool.others, "▓", "others"),
-        (to_come, "▒", role),
-        (pool.cache - to_come, "░", "cache"),
-    ]
-    return bars.stacked(pen, parts, pool.total, width - overflows) + pen.line(("▶", "bad!") if overflows else None)
-
-
-def _heading(pen: Pen, pool: Pool, width: int, estimated: bool = False) -> Line:
-    amount = ("≈ " if estimated else "") + size_of(_used(pool), pool.total) if pool.total else "size unknown"
-    name = _short_name(pool)
-    if pool.run is not None and width >= len(name) + len(amount) + 24:
-        return pen.spread(
-            [(name, "figure!"), ("  this run ", "dim"), (size(pool.run), "text")], [(amount, "text")], width
+    @classmethod
+    def of(cls, snapshot: Snapshot, cursor: int | None) -> Panel:
+        step = snapshot.step
+        return cls(
+            step.memory,
+            step.forecast,
+            snapshot.live,
+            step.load.buffers,
+            loaded=(step.load.done or 0) if step.memory.from_log else 0,
+            why_no_host=_why_no_host(snapshot),
+            why_no_share=snapshot.why_missing("share"),
+            why_no_gpu=snapshot.why_missing("gpu"),
         )
-    if len(name) + len(amount) >= width:
-        amount = amount.replace(" / ", "/").replace("≈ ", "≈")
-    return pen.spread([(name, "figure!")], [(amount, "text")], width)
 
-
-def _sensors(gpu: Pool) -> list[list[Span | None]]:
-    readings = ((gpu.utilization, "{}%", " busy"), (gpu.watts, "{} W", ""), (gpu.celsius, "{}°C", ""))
-    return [[(form.format(value), "text"), (unit, "dim")] for value, form, unit in readings if value is not None]
-
-
-def _labelled(label: str, amount: int | None) -> list[Span | None]:
-    return [(f"{label} ", "dim"), (size(amount), "text")]
-
-
-def _legend(pen: Pen, pool: Pool, width: int, tall: bool) -> list[Line]:
-    entries = [("this run", pool.run, ("█", "run")), ("others", pool.others, ("▓", "others"))]
-    entries += [("cache", pool.cache, ("░", "cache")), ("free", pool.free, ("·", "dim"))]
-    if not tall:
-        return pen.flow(
-            [[(f"{glyph} ", role), (label.removeprefix("this "), "dim")] for label, _, (glyph, role) in entries[:3]],
-            width,
-            " ",
-        )[:1]
-    return [
-        pen.spread([(f"{glyph} ", role), (label, "dim")], [(size(amount), "text")], width)
-        for label, amount, (glyph, role) in entries
-    ]
-
-
-def _host_from_log(pen: Pen, stack: Stack, step: StepSnapshot, host: Pool, width: int) -> None:
-    """A `free` table from before the job, and on unified memory what the log says was loaded on top of it."""
-    stack.add(0, _heading(pen, host, width, step.memory.estimated))
-    if host.others is None or not host.total:
-        return stack.add(2, *pen.wrap("a log does not show its use", "dim", width))
-    loaded = (step.load.done or 0) if host.unified else 0
-    parts = [(host.others, "▓", "others"), (loaded, "▒", "run"), (host.cache - loaded, "░", "cache")]
-    stack.add(0, bars.stacked(pen, parts, host.total, width))
-    stack.add(1, pen.spread([("available", "dim")], [(size(host.available), "text")], width))
-    stack.add(2, *pen.wrap("before the job, by `free`", "dim", width))
-    if loaded:
-        stack.add(1, pen.spread([("▒ ", "run"), ("loaded since", "dim")], [(size(loaded), "text")], width))
-    return None
-
-
-def _host(pen: Pen, stack: Stack, snapshot: Snapshot, host: Pool, width: int, tall: bool) -> None:
-    memory, forecast = snapshot.step.memory, snapshot.step.forecast
-    stack.add(0, _heading(pen, host, width), _bar(pen, host, forecast, width))
-    if host.run is None:
-        why = snapshot.why_missing("share") or snapshot.why_missing("gpu") or "it has no process"
-        stack.add(2, *pen.wrap(f"this run's share is unknown: {why}", "dim", width, 4))
-    elif tall:
-        used = percent((_used(host) or 0) / (host.total or 1))
-        peak = pen.choose(width - 9, _labelled("this run's peak", host.peak), _labelled("peak", host.peak))
-        stack.add(3, pen.spread([(f"{used} used", "dim")], peak, width))
-    else:
-        stack.add(2, *pen.flow([_labelled("run", host.run), _labelled("peak", host.peak)], width))
-    stack.add(4, *_legend(pen, host, width, tall))
-    if memory.swap_total:
-        swap = Pool("Swap", memory.swap_total, None, memory.swap_used)
-        stack.add(5, _heading(pen, swap, width), _bar(pen, swap, Forecast(), width))
-    if (memory.swap_rate or 0) > MIB:
-        stack.add(2, pen.line((f"swapping {size(memory.swap_rate)}/s", "warn")))
-    if (memory.pressure or 0) >= 1:
-        stack.add(3, pen.line((f"pressure {memory.pressure:.0f}%", "warn")))
-
-
-def _logged_buffers(step: StepSnapshot, number: int) -> list[list[Span | None]]:
-    amounts = [amount for device, _, amount in step.load.buffers if re.fullmatch(rf"[A-Za-z]+{number}", device)]
-    return [_labelled("buffers", sum(amounts))] if amounts else []
-
-
-def _gpus(pen: Pen, stack: Stack, snapshot: Snapshot, width: int, height: int) -> None:
-    gpus, tightest = snapshot.step.memory.gpus, snapshot.step.forecast
-    compact = len(gpus) > max(_ROOMY_GPUS, (height - 10) // 4)
-    for number, gpu in enumerate(gpus):
-        forecast = tightest if tightest.gpu in (None, number) else Forecast()
-        if not compact or not number:
-            stack.add(7, [])
-        if compact and not number:
-            names = {_short_name(one) for one in gpus}
-            heading = pen.pair([(f"{len(gpus)} GPUs", "figure!")], [(", ".join(sorted(names)), "dim")], width)
-            stack.add(1 if height > len(gpus) + 3 else 2, heading)
-        if gpu.unified:
-            limit = f"limit {size(gpu.limit)}" if gpu.limit else "shares this memory"
-            stack.add(2, pen.pair([(_short_name(gpu), "figure!")], [(limit, "dim")], width))
-            in_use = [_labelled("in use", _used(gpu))] if gpu.others is not None else []
-            stack.add(4, *pen.flow(in_use + _sensors(gpu), width))
-        elif compact:
-            amount = size_of(_used(gpu), gpu.total) if gpu.total else "unknown"
-            amount, room = (amount, width - 17) if width >= 30 else (amount.replace(" / ", "/"), width - 15)
-            label = f"{number:<{len(str(len(gpus) - 1))}} "
-            bar = _bar(pen, gpu, forecast, max(room - len(label), 0))
-            stack.add(1, pen.spread([(label, "figure!"), *bar], [(amount, "text")], width))
+    def body(self, pen: Pen, width: int, height: int) -> list[Line]:
+        memory, stack = self.memory, Stack()
+        if memory.host is None:
+            stack.add(0, *pen.wrap(self.why_no_host, DIM, width))
+        elif memory.from_log:
+            self._add_logged_host(pen, stack, memory.host, width)
         else:
-            stack.add(1, _heading(pen, gpu, width), *([_bar(pen, gpu, forecast, width)] if gpu.total else []))
-            share = [_labelled("run", gpu.run)] if gpu.others is not None else _logged_buffers(snapshot.step, number)
-            stack.add(4, *pen.flow(share + ([_labelled("peak", gpu.peak)] if gpu.peak else []) + _sensors(gpu), width))
-    if why := snapshot.why_missing("gpu"):
-        stack.add(3, *pen.wrap(f"GPU: {why}", "dim", width, 3))
+            self._add_host(pen, stack, memory.host, width, tall=height >= 12 + 3 * min(len(memory.gpus), 3))
+            self._add_swap(pen, stack, width)
+        self._add_gpus(pen, stack, width, height)
+        self._add_forecast(pen, stack, width)
+        if not (memory.host and memory.headroom) or height <= stack.count(up_to_rank=1):
+            return stack.within(height)
+        rows = stack.within(height - 1)
+        if height - len(rows) > 3:
+            rows.append([])
+        return rows + self._histories(pen, memory.host, width, height - len(rows))
+
+    def brief(self, pen: Pen, width: int) -> Line:
+        measured = [pool for pool in (self.memory.host, *self.memory.gpus) if pool and pool.fullness is not None]
+        if not measured:
+            return pen.line(("not measured", DIM))
+        host, *gpus = measured
+        assert host.total
+        amount: Line = [(" " + size_of(host.used, host.total), TEXT)]
+        fullest = max((gpu.fullness or 0 for gpu in gpus if not gpu.unified), default=None)
+        if fullest is not None and width >= 29:
+            amount.append((f" GPU {percent(fullest)}", TEXT))
+        return pools.bar(pen, host, self.forecast, max(width - width_of(amount), 1)) + amount
+
+    def _add_logged_host(self, pen: Pen, stack: Stack, host: Pool, width: int) -> None:
+        """A `free` table from before the job, and on unified memory what the log says was loaded on top of it."""
+        stack.add(0, pools.heading(pen, host, width, self.memory.estimated))
+        if host.others is None or not host.total:
+            stack.add(2, *pen.wrap("a log does not show its use", DIM, width))
+            return
+        loaded = self.loaded if host.unified else 0
+        parts = [(host.others, "▓", OTHERS), (loaded, "▒", RUN), (host.cache - loaded, "░", CACHE)]
+        stack.add(0, bars.stacked(pen, parts, host.total, width))
+        stack.add(1, pen.spread([("available", DIM)], [(size(host.available), TEXT)], width))
+        stack.add(2, *pen.wrap("before the job, by `free`", DIM, width))
+        if loaded:
+            stack.add(1, pen.spread([("▒ ", RUN), ("loaded since", DIM)], [(size(loaded), TEXT)], width))
+
+    def _add_host(self, pen: Pen, stack: Stack, host: Pool, width: int, tall: bool) -> None:
+        stack.add(0, pools.heading(pen, host, width), pools.bar(pen, host, self.forecast, width))
+        if host.run is None:
+            why = self.why_no_share or self.why_no_gpu or "it has no process"
+            stack.add(2, *pen.wrap(f"this run's share is unknown: {why}", DIM, width, 4))
+        elif tall:
+            peak = pen.choose(width - 9, labelled("this run's peak", host.peak), labelled("peak", host.peak))
+            stack.add(3, pen.spread([(f"{percent(host.fullness or 0)} used", DIM)], peak, width))
+        else:
+            stack.add(2, *pen.flow([labelled("run", host.run), labelled("peak", host.peak)], width))
+        if tall:
+            stack.add(4, *pools.legend(pen, host, width))
+        else:
+            stack.add(4, pools.short_legend(pen, width))
+
+    def _add_swap(self, pen: Pen, stack: Stack, width: int) -> None:
+        memory = self.memory
+        if memory.swap_total:
+            swap = Pool("Swap", memory.swap_total, others=memory.swap_used)
+            stack.add(5, pools.heading(pen, swap, width), pools.bar(pen, swap, Forecast(), width))
+        if (memory.swap_rate or 0) > MIB:
+            stack.add(2, pen.line((f"swapping {size(memory.swap_rate)}/s", WARN)))
+        if (memory.pressure or 0) >= 1:
+            stack.add(3, pen.line((f"pressure {memory.pressure:.0f}%", WARN)))
+
+    def _add_gpus(self, pen: Pen, stack: Stack, width: int, height: int) -> None:
+        gpus = self.memory.gpus
+        one_row_each = len(gpus) > max(_ROOMY_GPUS, (height - 10) // 4)
+        if one_row_each:
+            names = ", ".join(sorted({pools.short_name(gpu) for gpu in gpus}))
+            stack.add_blank(7)
+            heading = pen.pair([(f"{len(gpus)} GPUs", FIGURE)], [(names, DIM)], width)
+            stack.add(1 if height > len(gpus) + 3 else 2, heading)
+        for number, gpu in enumerate(gpus):
+            if not one_row_each:
+                stack.add_blank(7)
+            if gpu.unified:
+                _add_unified_gpu(pen, stack, gpu, width)
+            elif one_row_each:
+                stack.add(1, self._gpu_row(pen, number, width))
+            else:
+                self._add_gpu(pen, stack, number, width)
+        if self.why_no_gpu:
+            stack.add(3, *pen.wrap(f"GPU: {self.why_no_gpu}", DIM, width, 3))
+
+    def _gpu_bar(self, pen: Pen, number: int, width: int) -> Line:
+        forecast = self.forecast if self.forecast.gpu in (None, number) else Forecast()
+        return pools.bar(pen, self.memory.gpus[number], forecast, width)
+
+    def _gpu_row(self, pen: Pen, number: int, width: int) -> Line:
+        gpu = self.memory.gpus[number]
+        amount, room = size_of(gpu.used, gpu.total) if gpu.total else "unknown", width - 17
+        if width < 30:
+            amount, room = amount.replace(" / ", "/"), width - 15
+        digits = len(str(len(self.memory.gpus) - 1))
+        label = f"{number:<{digits}} "
+        bar = self._gpu_bar(pen, number, max(room - len(label), 0))
+        return pen.spread([(label, FIGURE), *bar], [(amount, TEXT)], width)
+
+    def _add_gpu(self, pen: Pen, stack: Stack, number: int, width: int) -> None:
+        gpu = self.memory.gpus[number]
+        stack.add(1, pools.heading(pen, gpu, width))
+        if gpu.total:
+            stack.add(1, self._gpu_bar(pen, number, width))
+        logged = [amount for device, _, amount in self.buffers if re.fullmatch(rf"[A-Za-z]+{number}", device)]
+        figures = []
+        if gpu.others is not None:
+            figures.append(labelled("run", gpu.run))
+        elif logged:
+            figures.append(labelled("buffers", sum(logged)))
+        if gpu.peak:
+            figures.append(labelled("peak", gpu.peak))
+        stack.add(4, *pen.flow(figures + pools.sensors(gpu), width))
+
+    def _add_forecast(self, pen: Pen, stack: Stack, width: int) -> None:
+        forecast, guard = self.forecast, self.memory.guard
+        if forecast.text:
+            stack.add_blank(7)
+            stack.add(1, *pen.wrap(f"▒ {forecast.text}", _forecast_ink(forecast), width, 4))
+            if forecast.needed and not forecast.includes_context:
+                stack.add(3, pen.choose(width, [("context buffers come on top", DIM)], [("context comes on top", DIM)]))
+        if guard and self.live:
+            stack.add(2, pen.pair([("guard", WARN)], [(f"stops at {size(guard)}", TEXT)], width))
+
+    def _histories(self, pen: Pen, host: Pool, width: int, height: int) -> list[Line]:
+        """The headroom over time, and above it the run's share where there is room for both."""
+        rows: list[Line] = []
+        if height >= 8 and self.memory.shares and host.peak:
+            rows.append(pen.spread([("this run", DIM)], [(size(host.run), RUN.bold)], width))
+            rows += bars.area(pen, self.memory.shares, host.peak * 1.3, width, (height - 1) // 2, RUN)
+        return rows + self._headroom(pen, host, width, height - len(rows))
+
+    def _headroom(self, pen: Pen, host: Pool, width: int, height: int) -> list[Line]:
+        assert host.total and host.available is not None
+        ink, history = _headroom_ink(host.available / host.total), self.memory.headroom
+        now = [(size(host.available), ink.bold)]
+        if height == 1:
+            spark = bars.area(pen, history, host.total, max(width - 19, 0), 1, ink, merge=min)[0]
+            return [pen.spread([("headroom ", DIM), *spark], now, width)]
+        label = ("headroom", DIM)
+        heading = pen.choose(width - 10, [label, (f"  least {size(self.memory.min_available)}", DIM)], [label])
+        chart = bars.area(pen, history, host.total, width, height - 1, ink, merge=min)
+        return [pen.spread(heading, now, width), *chart]
 
 
-def _forecast(pen: Pen, stack: Stack, snapshot: Snapshot, width: int) -> None:
-    forecast, guard = snapshot.step.forecast, snapshot.step.memory.guard
-    if forecast.text:
-        role = "bad" if forecast.fits is False else "good" if forecast.fits and not forecast.slow else "warn"
-        stack.add(7, [])
-        stack.add(1, *pen.wrap(f"▒ {forecast.text}", role, width, 4))
-        if forecast.needed and not forecast.includes_context:
-            stack.add(3, pen.choose(width, [("context buffers come on top", "dim")], [("context comes on top", "dim")]))
-    if guard and snapshot.live:
-        stack.add(2, pen.pair([("guard", "warn")], [(f"stops at {size(guard)}", "text")], width))
+def _add_unified_gpu(pen: Pen, stack: Stack, gpu: Pool, width: int) -> None:
+    limit = f"limit {size(gpu.limit)}" if gpu.limit else "shares this memory"
+    stack.add(2, pen.pair([(pools.short_name(gpu), FIGURE)], [(limit, DIM)], width))
+    in_use = labelled("in use", gpu.used) if gpu.used is not None else []
+    stack.add(4, *pen.flow([in_use, *pools.sensors(gpu)], width))
 
 
-def _headroom(pen: Pen, memory: Memory, host: Pool, width: int, height: int) -> list[Line]:
-    assert host.total and host.available is not None
-    role = "bad" if host.available < host.total / 20 else "warn" if host.available < host.total / 7 else "good"
-    now = [(size(host.available), role + "!")]
-    if height == 1:
-        spark = bars.area(pen, memory.headroom, host.total, max(width - 19, 0), 1, role, min)[0]
-        return [pen.spread([("headroom ", "dim"), *spark], now, width)]
-    heading = pen.choose(
-        width,
-        [("headroom", "dim"), (f"  least {size(memory.min_available)}", "dim"), (" " * 10, "dim")],
-        [("headroom", "dim")],
-    )
-    return [
-        pen.spread(heading[:2], now, width),
-        *bars.area(pen, memory.headroom, host.total, width, height - 1, role, min),
-    ]
+def _forecast_ink(forecast: Forecast) -> Ink:
+    if forecast.fits is False:
+        return BAD
+    return GOOD if forecast.fits and not forecast.slow else WARN
 
 
-def body(pen: Pen, snapshot: Snapshot, width: int, height: int, cursor: int | None = None) -> list[Line]:
-    memory, stack = snapshot.step.memory, Stack()
-    if memory.host and memory.from_log:
-        _host_from_log(pen, stack, snapshot.step, memory.host, width)
-    elif memory.host:
-        _host(pen, stack, snapshot, memory.host, width, tall=height >= 12 + 3 * min(len(memory.gpus), 3))
-    else:
-        why = (
-            ("Not measured yet." if snapshot.live else "It ended before it could be measured.")
-            if snapshot.run
-            else "A log does not show memory: `modeltop run` and `attach` measure it."
-        )
-        stack.add(0, *pen.wrap(why, "dim", width))
-    _gpus(pen, stack, snapshot, width, height)
-    _forecast(pen, stack, snapshot, width)
-    if not (memory.host and memory.headroom) or height <= stack.count(up_to_rank=1):
-        return stack.within(height)
-    rows = stack.within(height - 1)
-    if (left := height - len(rows)) > 3:
-        rows, left = [*rows, []], left - 1
-    if left >= 8 and memory.shares and memory.host.peak:
-        half = (left + 1) // 2
-        rows.append(pen.spread([("this run", "dim")], [(size(memory.host.run), "run!")], width))
-        rows += bars.area(pen, memory.shares, memory.host.peak * 1.3, width, half - 1, "run")
-        left -= half
-    return rows + _headroom(pen, memory, memory.host, width, left)
+def _headroom_ink(share_left: float) -> Ink:
+    if share_left < 1 / 20:
+        return BAD
+    return WARN if share_left < 1 / 7 else GOOD
 
 
-def brief(pen: Pen, snapshot: Snapshot, width: int) -> Line:
-    step = snapshot.step
-    pools = [pool for pool in (step.memory.host, *step.memory.gpus) if pool and pool.total and pool.others is not None]
-    if not pools:
-        return pen.line(("not measured", "dim"))
-    host, *gpus = pools
-    assert host.total
-    amount: Line = [(" " + size_of(_used(host), host.total), "text")]
-    fullest = max(((_used(gpu) or 0) / (gpu.total or 1) for gpu in gpus if not gpu.unified), default=None)
-    if fullest is not None and width >= 29:
-        amount.append((f" GPU {percent(fullest)}", "text"))
-    return _bar(pen, host, step.forecast, max(width - sum(len(text) for text, _ in amount), 1)) + amount
+def _why_no_host(snapshot: Snapshot) -> str:
+    if snapshot.run is None:
+        return "A log does not show memory: `modeltop run` and `attach` measure it."
+    return "Not measured yet." if snapshot.live else "It ended before it could be measured."

@@ -1,5 +1,6 @@
 """A run at one moment: all that a screen or a report may show. None means unknown."""
 
+import bisect
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -37,6 +38,16 @@ class Pool(NamedTuple):
     utilization: int | None = None
     watts: int | None = None
     celsius: int | None = None
+
+    @property
+    def used(self) -> int | None:
+        """What the run and the others hold together."""
+        return None if self.others is None else self.others + (self.run or 0)
+
+    @property
+    def fullness(self) -> float | None:
+        """The share of it that is used."""
+        return self.used / self.total if self.used is not None and self.total else None
 
 
 class Memory(NamedTuple):
@@ -136,6 +147,11 @@ class Scores(NamedTuple):
     def last(self) -> Point | None:
         """The newest chunk."""
         return self.store[self.length - 1] if self.length else None
+
+    def point_at(self, chunk: int) -> Point:
+        """The first point at or after this chunk, or else the last. There must be one."""
+        index = bisect.bisect_left(self.store, chunk, hi=self.length, key=lambda point: point.chunk)
+        return self.store[min(index, self.length - 1)]
 
 
 class Saves(NamedTuple):

@@ -10,6 +10,8 @@ from modeltop.core.text import one_line
 from modeltop.core.units import duration, size
 
 _HEADINGS = ("run", "size", "BPW", "PPL", "paired ΔPPL", "KLD", "same top", "peak memory", "time", "note")
+WORD_COLUMNS = ("run", "note")  # the others hold figures, and are set to the right
+SPARE_COLUMNS = ("time", "peak memory", "same top", "BPW", "size", "note", "KLD", "paired ΔPPL")  # the first goes first
 _CSV_HEADINGS = (
     "run", "size_bytes", "bits_per_weight", "ppl", "ppl_error", "paired_ppl_difference", "paired_error", "kld",
     "same_top_percent", "peak_memory_bytes", "seconds", "note",
@@ -49,7 +51,7 @@ def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
 
 def markdown(rows: Sequence[ComparedStep]) -> str:
     heading, *body = [[re.sub(r"([\\`*\[\]<>|&!]|(?<!\w)_|_(?!\w))", r"\\\1", c) for c in row] for row in cells(rows)]
-    rule = ["---" if title in ("run", "note") else "---:" for title in heading]
+    rule = ["---" if title in WORD_COLUMNS else "---:" for title in heading]
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))
 
 

@@ -2,24 +2,26 @@
 
 import os
 import shlex
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from modeltop.analysis.snapshots import default_name
+from modeltop.core.names import Outcome
 from modeltop.core.text import mask_command, one_line
 from modeltop.probes import discover, process
 from modeltop.store import home, listing, record
 
+Group = Literal["live", "process", "past"]
 _MOST_PAST = 200
 
 
 class Entry(NamedTuple):
-    """`group` is live, process or past. `key` is a run's id or a pid."""
+    """A run or a process. `key` is the run's id, or the pid."""
 
-    group: str
+    group: Group
     key: str
     name: str
     detail: str
-    outcome: str | None = None
+    outcome: Outcome | None = None
     seconds: float | None = None
     started: float | None = None
 

@@ -47,13 +47,14 @@ def _print_panels(snapshot: Snapshot) -> None:
     from rich.console import Console
     from rich.segment import Segment, Segments
 
+    from modeltop.widgets.drawing.ink import TEXT
     from modeltop.widgets.drawing.palette import Palette
     from modeltop.widgets.drawing.pen import Pen
     from modeltop.widgets.layout import final_panels
 
     palette, width = Palette(), min(shutil.get_terminal_size().columns, 160)
     lines = final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8))
-    segments = [Segment(text, palette[role]) for line in lines for text, role in (*line, ("\n", "text"))]
+    segments = [Segment(text, palette[ink]) for line in lines for text, ink in (*line, ("\n", TEXT))]
     Console(width=width).print(Segments(segments), end="", crop=False)
 
 

@@ -1,0 +1,52 @@
+"""What text is drawn with. An ink names a colour by its use, and the palette gives it a real one at the very end."""
+
+from typing import Literal, NamedTuple
+
+SHADES = 12
+Colour = Literal[
+    "figure", "text", "dim", "faint", "border", "others", "cache",
+    "run", "load", "work", "scatter", "good", "warn", "bad",
+]  # fmt: skip
+
+
+class Ink(NamedTuple):
+    """A colour at full strength, or at a `shade` from 0, the faintest, to `SHADES - 1`."""
+
+    colour: Colour
+    shade: int | None = None
+    emphasis: Literal["bold", "badge"] | None = None
+
+    @property
+    def bold(self) -> "Ink":
+        """The same colour, in bold."""
+        return Ink(self.colour, self.shade, "bold")
+
+    @property
+    def badge(self) -> "Ink":
+        """The same colour, as the ground behind bold text."""
+        return Ink(self.colour, self.shade, "badge")
+
+    def shaded(self, shade: int) -> "Ink":
+        """The same colour at this shade, with no emphasis."""
+        return Ink(self.colour, shade)
+
+
+# Greys, from the brightest.
+FIGURE = Ink("figure").bold
+TEXT = Ink("text")
+OTHERS = Ink("others")
+CACHE = Ink("cache")
+DIM = Ink("dim")
+FAINT = Ink("faint")
+BORDER = Ink("border")
+
+# A colour for each of the three panels.
+RUN = Ink("run")
+LOAD = Ink("load")
+WORK = Ink("work")
+SCATTER = Ink("scatter", shade=2)  # the dots behind a curve
+
+GOOD = Ink("good")
+WARN = Ink("warn")
+BAD = Ink("bad")
+ACCENT = WARN  # keys, cursors and search hits

@@ -1,0 +1,62 @@
+"""The top row of a run's screen: what runs, how it stands, and for how long."""
+
+from modeltop.core.names import Outcome
+from modeltop.core.snapshot import Snapshot
+from modeltop.core.text import file_name, one_line
+from modeltop.core.units import clock
+from modeltop.widgets.drawing.ink import BAD, DIM, FAINT, FIGURE, GOOD, RUN, TEXT, WARN, Ink
+from modeltop.widgets.drawing.pen import Line, Pen, Span, width_of
+
+LOGO: Span = (" modeltop ", RUN.badge)
+_OUTCOMES: dict[Outcome, tuple[str, Ink]] = {
+    "running": ("●", RUN),
+    "ready": ("●", GOOD),
+    "succeeded": ("✔", GOOD),
+    "failed": ("✘", BAD),
+    "interrupted": ("■", WARN),
+}
+_STOPPING = {"now": "stopping", "after_save": "stopping after the next save"}
+_LEAST_FOR_THE_LOGO = 60
+
+
+def outcome_badge(outcome: Outcome, word: str | None = None) -> Span:
+    """The outcome's glyph and colour, with its name or another word."""
+    glyph, ink = _OUTCOMES.get(outcome, ("?", WARN))
+    return f"{glyph} {word or outcome}", ink.bold
+
+
+def draw_header(pen: Pen, snapshot: Snapshot, title: str, width: int) -> Line:
+    """`title` names a log, which has no process. Names that have no room are left out, but never the first."""
+    right = _state(pen, snapshot, width - 24)
+    left: Line = [LOGO] if width >= _LEAST_FOR_THE_LOGO else []
+    for number, (text, ink) in enumerate(_names(snapshot, title)):
+        name = pen.line((" · " if number else " ", FAINT), (one_line(text, 80), ink))
+        if number == 0 or width_of(left + name + right) < width:
+            left += name
+    return pen.spread(left, right, width)
+
+
+def _state(pen: Pen, snapshot: Snapshot, room: int) -> Line:
+    step = snapshot.step
+    word = step.phase if step.verdict.outcome == "running" else None
+    state = [outcome_badge(step.verdict.outcome, _STOPPING[snapshot.stopping] if snapshot.stopping else word)]
+    if step.seconds is not None:
+        state.append((f"  {clock(step.seconds)}", FIGURE))
+    seconds_left = step.progress.eta if step.load.eta is None else step.load.eta
+    eta: Line = [(" · ETA ", DIM), (clock(seconds_left), FIGURE)] if seconds_left is not None else []
+    return pen.choose(room, [*state, *eta, (" ", TEXT)], [*state, (" ", TEXT)])
+
+
+def _names(snapshot: Snapshot, title: str) -> list[Span]:
+    step, run = snapshot.step, snapshot.run
+    label = run.label if run else None
+    program = step.program or " ".join(filter(None, (step.engine, step.task))) or (run.name if run else None)
+    has_several_steps = run is not None and snapshot.step_count > 1
+    names = [
+        (label, WARN.bold),
+        (program, FIGURE),
+        (step.model.name or file_name(step.model.path or ""), TEXT),
+        (f"step {snapshot.step_number} of {snapshot.step_count}" if has_several_steps else None, TEXT),
+        (f"pid {step.pid}" if step.pid and not label else title, DIM),
+    ]
+    return [(text, ink) for text, ink in names if text]

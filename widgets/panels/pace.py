@@ -1,0 +1,43 @@
+"""How far the work is and how fast it goes, as each work panel shows it."""
+
+from modeltop.core.snapshot import Pace
+from modeltop.core.units import clock
+from modeltop.widgets.drawing import bars
+from modeltop.widgets.drawing.ink import DIM, TEXT, WORK
+from modeltop.widgets.drawing.pen import Line, Pen, width_of
+
+_LEAST_BAR = 12
+
+
+def as_shown(pace: Pace) -> Pace:
+    """The pace with its ETA in whole seconds, so that no panel is drawn again for a change that does not show."""
+    return pace if pace.eta is None else pace._replace(eta=int(pace.eta))
+
+
+def counter(pace: Pace) -> str:
+    """Such as "chunk 8 / 42" or "12 / 291 tensors". It is empty where nothing is counted."""
+    if pace.done is None:
+        return f"{pace.total} {pace.unit}" if pace.total else ""
+    count = f"{pace.done} / {pace.total}" if pace.total else str(pace.done)
+    return f"chunk {count}" if pace.unit == "chunks" else f"{count} {pace.unit}"
+
+
+def short_counter(pace: Pace) -> str:
+    """Such as "8/42"."""
+    return counter(pace).removeprefix("chunk ").replace(" / ", "/")
+
+
+def pace_rows(pen: Pen, pace: Pace, width: int) -> list[Line]:
+    """A bar with the speed and the ETA beside it, or no row where the total is unknown."""
+    if pace.fraction is None:
+        return []
+    speed = f" {_speed(pace.seconds_each)} " if pace.seconds_each else ""
+    eta = f" ETA {clock(pace.eta)}" if pace.eta is not None else ""
+    words = pen.choose(width - _LEAST_BAR, [(speed, DIM), (eta, TEXT)], [(eta or " ", TEXT)], [])
+    return [bars.progress(pen, pace.fraction, width - width_of(words), WORK, thick=False) + words]
+
+
+def _speed(seconds_each: float) -> str:
+    if seconds_each < 0.1:
+        return f"{1 / seconds_each:.0f} a second"
+    return f"{seconds_each:.3g} s each" if seconds_each >= 1 else f"{seconds_each:.2g} s each"

@@ -1,0 +1,147 @@
+"""What the panels of scored chunks share: a headline, the pace, charts, and a few rows beneath them."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from modeltop.core.snapshot import Pace, Point, Saves, Scores, Snapshot
+from modeltop.core.units import clock
+from modeltop.widgets.drawing.canvas import Points
+from modeltop.widgets.drawing.chart import round_up
+from modeltop.widgets.drawing.ink import ACCENT, BAD, DIM, TEXT, WORK
+from modeltop.widgets.drawing.pen import Line, Pen, width_of
+from modeltop.widgets.drawing.stack import Stack
+from modeltop.widgets.panels.base import Panel
+from modeltop.widgets.panels.pace import as_shown, counter, pace_rows, short_counter
+
+LEAST_CHART = 4
+
+
+@dataclass(frozen=True)
+class ScoresPanel(Panel):
+    """A stream of scored chunks. `cursor` is the one that the user points at."""
+
+    ink = WORK
+
+    scores: Scores
+    pace: Pace
+    saves: Saves
+    live: bool
+    cursor: int | None
+    why_nothing: str
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, cursor: int | None) -> Panel:
+        step = snapshot.step
+        return cls(step.ppl, as_shown(step.progress), step.imatrix, snapshot.live, cursor, _why_nothing(snapshot))
+
+    @abstractmethod
+    def charts(self, pen: Pen, width: int, height: int) -> list[Line]:
+        """The stream, which has at least one chunk."""
+
+    @abstractmethod
+    def add_latest(self, pen: Pen, stack: Stack, last: Point, width: int) -> None:
+        """Adds the figures that stand beneath the charts while there is no cursor."""
+
+    def headline(self) -> Line:
+        """The one figure that matters most."""
+        scores = self.scores
+        if scores.final is not None:
+            error = f" ± {scores.error:g}" if scores.error is not None else ""
+            return [(ppl_text(scores.final), WORK.bold), (error, TEXT)]
+        if scores.last is None:
+            return []
+        return [(ppl_text(scores.last.running), BAD.bold if scores.last.running is None else WORK.bold)]
+
+    def footer(self, pen: Pen, width: int) -> Stack:
+        """The rows beneath the charts."""
+        scores, stack = self.scores, Stack()
+        if scores.first_nan is not None:
+            stack.add(0, pen.line((f"✘ NaN since chunk {scores.first_nan}", BAD.bold)))
+        if self.cursor is not None and scores.length:
+            stack.add(0, *pen.flow(_figures_at(scores.point_at(self.cursor)), width))
+        elif scores.last:
+            self.add_latest(pen, stack, scores.last, width)
+        return stack
+
+    @property
+    def axis_end(self) -> float:
+        """The last chunk of the charts' axis, which grows in round steps up to the whole run."""
+        reached = max(self.scores.last.chunk if self.scores.last else 1, 2)
+        return max(min(round_up(max(reached, 10)), self.pace.total or float("inf")), reached)
+
+    def body(self, pen: Pen, width: int, height: int) -> list[Line]:
+        top, footer = self._heading(pen, width), self.footer(pen, width)
+        if height >= 6 + LEAST_CHART or not self.scores.length:
+            top += pace_rows(pen, self.pace, width)
+        if not self.scores.length:
+            why = pen.wrap(self.why_nothing, DIM, width) if self.scores.final is None else []
+            gap: list[Line] = [[]] if top else []
+            return (top + gap + why + footer.within(height))[:height]
+        room = height - len(top)
+        bottom = footer.within(max(min(room - LEAST_CHART, room // 3), min(footer.count(up_to_rank=0), room)))
+        middle = self.charts(pen, width, room - len(bottom))
+        return top + middle + bottom if middle else top + footer.within(room)
+
+    def _heading(self, pen: Pen, width: int) -> list[Line]:
+        headline, count = pen.line(*self.headline()), counter(self.pace)
+        if not headline:
+            return [pen.line((count, TEXT))] if count else []
+        room = width - width_of(headline) - 1
+        return [pen.pair(headline, pen.choose(room, [(count, TEXT)], [(short_counter(self.pace), TEXT)]), width)]
+
+    def brief(self, pen: Pen, width: int) -> Line:
+        if not (headline := self.headline()):
+            count = counter(self.pace)
+            return pen.line((count, TEXT) if count else (self.why_nothing, DIM))
+        counted = [*headline, (f" {short_counter(self.pace)}", TEXT)]
+        eta = f" ETA {clock(self.pace.eta)}" if self.pace.eta is not None else ""
+        return pen.choose(width, [*counted, (eta, DIM)], counted, headline)
+
+
+class Columns:
+    """A stream's bands, turned into columns. A loop over them would make a frame cost more as the run goes on."""
+
+    def __init__(self, scores: Scores) -> None:
+        lasts, self.lows, self.highs = zip(*scores.bands, strict=True)
+        self._chunks, self.running, _, _, self.kld, self.same_top = zip(*lasts, strict=True)
+
+    def points(self, values: tuple[float | None, ...]) -> Points:
+        """One of the columns, with each value's chunk."""
+        return tuple(zip(self._chunks, values, strict=True))
+
+
+def ppl_text(value: float | None) -> str:
+    """A PPL, as llama.cpp rounds it."""
+    if value is None:
+        return "NaN"
+    return f"{value:.4f}" if value < 1e7 else f"{value:.3e}"
+
+
+def own_ppl(point: Point) -> Line:
+    """The PPL of this chunk alone, where it is known."""
+    label = "this chunk " if point.window == 1 else f"last {point.window} chunks "
+    return [(label, DIM), (f"{point.own:.4g}", TEXT)] if point.own else []
+
+
+def _figures_at(point: Point) -> list[Line]:
+    return [
+        [(f"┊ chunk {point.chunk}", ACCENT.bold)],
+        [("running ", DIM), (ppl_text(point.running), TEXT)],
+        own_ppl(point),
+        [("KLD ", DIM), (f"{point.kld:.5f}", TEXT)] if point.kld is not None else [],
+    ]
+
+
+def _why_nothing(snapshot: Snapshot) -> str:
+    step = snapshot.step
+    if why := snapshot.why_missing("log"):
+        return f"No PPL stream: {why}"
+    if step.traits.scores_silently:
+        return f"{step.engine} prints no running PPL."
+    if not snapshot.live or step.verdict.outcome != "running":
+        return "No PPL was printed." if step.phase in ("done", "computing") else "No PPL: it ended before any work."
+    if step.task is None:
+        return "No PPL yet: the stream comes from llama-imatrix and llama-perplexity."
+    if step.phase == "computing":
+        return "No PPL is printed with these options." if step.progress.done != 0 else "Working on the first chunk."
+    return "The stream starts after the load."

@@ -1,0 +1,57 @@
+"""The work panel of a server, a text generation or a benchmark."""
+
+from dataclasses import dataclass
+
+from modeltop.core.snapshot import Snapshot, StepSnapshot, Throughput
+from modeltop.widgets.drawing import bars
+from modeltop.widgets.drawing.ink import DIM, GOOD, TEXT, WARN, WORK
+from modeltop.widgets.drawing.pen import Line, Pen, Span
+from modeltop.widgets.drawing.stack import Stack
+from modeltop.widgets.panels.base import Panel
+from modeltop.widgets.panels.pace import counter
+
+
+@dataclass(frozen=True)
+class TokensPanel(Panel):
+    """Tokens a second, now and over time."""
+
+    title = "Tokens"
+    ink = WORK
+
+    speed: Throughput
+    state: Span
+    count: str
+    activity: str
+    why_no_speed: str
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, cursor: int | None) -> Panel:
+        step, why = snapshot.step, snapshot.why_missing("log")
+        why_no_speed = f"no speed: {why}" if why else "no tokens timed yet"
+        return cls(step.throughput, _state(step), counter(step.progress), step.traits.activity, why_no_speed)
+
+    def body(self, pen: Pen, width: int, height: int) -> list[Line]:
+        speed, stack = self.speed, Stack()
+        stack.add(0, pen.pair([self.state], [(speed.address or self.count, DIM)], width))
+        for label, rate in (("generation", speed.generation), ("prompt", speed.prompt)):
+            if rate:
+                stack.add(1, pen.spread([(label, DIM)], [(f"{rate:.1f}", WORK.bold), (" tokens/s", DIM)], width))
+        if not (speed.generation or speed.prompt):
+            stack.add(1, *pen.wrap(self.why_no_speed, DIM, width))
+        stack.add(3, *pen.wrap(f"no PPL: this is {self.activity}", DIM, width))
+        rows = stack.within(height)
+        if len(speed.history) > 1 and (left := height - len(rows) - 1) > 0:
+            rows += [[], *bars.area(pen, speed.history, max(speed.history), width, left, WORK)]
+        return rows
+
+    def brief(self, pen: Pen, width: int) -> Line:
+        rate = self.speed.generation
+        return pen.line(self.state, (f" {rate:.1f} tokens/s" if rate else "", TEXT))
+
+
+def _state(step: StepSnapshot) -> Span:
+    if step.verdict.outcome == "ready":
+        return "● ready", GOOD.bold
+    if step.verdict.outcome != "running":
+        return step.verdict.outcome, DIM
+    return ("not ready", WARN) if step.traits.serves else (step.phase, TEXT)
