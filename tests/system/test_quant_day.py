@@ -293,3 +293,14 @@ def test_compare_pairs_runs_on_the_same_chunks(modeltop, llama):
 def test_compare_takes_bare_logs(modeltop):
     table = modeltop("compare", LOGS / "perplexity.pipe.log", LOGS / "kld.pipe.log", LOGS / "quantize.pipe.log").stdout
     assert re.search(r"15\.6921 .* \+0\.7844 ± 0\.\d+ +0\.039114 +88\.89%", table) and "6.17" in table
+
+
+def test_check_looks_where_env_starts_the_job(modeltop, replayed):
+    job = ["bin/llama-perplexity", "-m", "tiny.gguf", "-f", "text.txt", "-c", "128"]
+    (replayed / "sub").mkdir()
+    assert modeltop("check", "--", "env", "-C", "/", "true").returncode == 0
+    assert modeltop("check", "--", "env", "-C", "sub", "env", "--chdir=..", *job).returncode == 0
+    assert "tiny.gguf does not exist" in modeltop("check", "--", "env", "-C", "sub", f"../{job[0]}", *job[1:]).stdout
+    assert "the folder none does not exist" in modeltop("check", "--", "env", "-C", "none", "true").stdout
+    assert modeltop("check", "--", "env", "PATH=bin", "llama-perplexity", *job[1:]).returncode == 0
+    assert "true is not a command" in modeltop("check", "--", "env", "PATH=bin", "true").stdout

@@ -13,7 +13,7 @@ from modeltop.cli.shared.terminal import say
 from modeltop.core.facts import Finding, MemoryRead
 from modeltop.core.text import mask_secrets, one_line
 from modeltop.core.units import size
-from modeltop.core.wrappers import unwrap
+from modeltop.core.wrappers import Launch, see_through
 from modeltop.engines import identify, kept_variables
 from modeltop.fit.room import Room
 from modeltop.preflight.inputs import Preflight
@@ -33,8 +33,8 @@ def command(job: tuple[str, ...], as_json: bool) -> int:
       modeltop check -- llama-quantize model.gguf out.gguf IQ2_XS
     """
     checked = preflight(job)
-    if shutil.which(program := unwrap(job)[0]) is None:
-        checked.findings.insert(0, Finding(f"{program} is not a command that can be run", "missing_file"))
+    if why := _why_it_cannot_start(see_through(job, os.environ)):
+        checked.findings.insert(0, Finding(why, "missing_file"))
     elif checked.invocation.engine is None:
         name = checked.invocation.line.program
         checked.warn(f"{name} is not a model program that modeltop knows, so little was checked")
@@ -45,8 +45,20 @@ def command(job: tuple[str, ...], as_json: bool) -> int:
 
 def preflight(job: Sequence[str]) -> Preflight:
     """Checks a command against its files, and against this machine's memory as it is now."""
-    invocation = identify(unwrap(job), kept_variables(os.environ))
-    return Preflight(invocation, lambda path: path, _room() if invocation.engine else None).run()
+    launch = see_through(job, os.environ)
+    invocation = identify(launch.command, kept_variables(launch.environment))
+    room = _room() if invocation.engine else None
+    return Preflight(invocation, lambda path: os.path.join(launch.folder, path), room).run()
+
+
+def _why_it_cannot_start(launch: Launch) -> str | None:
+    if launch.folder and not os.path.isdir(launch.folder):
+        return f"the folder {launch.folder} does not exist"
+    program = launch.command[0]
+    search_path = os.pathsep.join(os.path.join(launch.folder, one) for one in os.get_exec_path(launch.environment))
+    if shutil.which(os.path.join(launch.folder, program) if os.sep in program else program, path=search_path) is None:
+        return f"{program} is not a command that can be run"
+    return None
 
 
 def _room() -> Room | None:

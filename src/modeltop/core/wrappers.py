@@ -1,37 +1,85 @@
 """The programs that only run other programs: shells, `env`, `timeout`, container clients and their like."""
 
-import re
-from collections.abc import Sequence
+import getopt
+import posixpath
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from modeltop.core.text import file_name
 from modeltop.core.units import parse_duration
 
-# For each wrapper that can be seen through, the flags whose value is the next word.
-_VALUE_FLAGS = {
-    "env": {"-u", "--unset"},
-    "nice": {"-n", "--adjustment"},
-    "nohup": set(),
-    "numactl": {"-N", "-m", "-C", "-i", "-p"},
-    "stdbuf": {"-i", "-o", "-e"},
-    "time": {"-f", "-o"},
-    "timeout": {"-s", "--signal", "-k", "--kill-after"},
-}
+# The wrappers that can be seen through, each with its short and its long options, as getopt takes them.
+_OPTIONS = {
+    "env": ("i0vu:C:S:a:P:", "ignore-environment null debug unset= chdir= split-string= argv0= block-signal "
+            "default-signal ignore-signal list-signal-handling"),
+    "nice": ("n:0123456789", "adjustment="),
+    "nohup": ("", ""),
+    "numactl": ("ablN:m:C:c:i:p:P:w:", "all balancing localalloc cpunodebind= membind= physcpubind= cpubind= "
+                "interleave= preferred= preferred-many= weighted-interleave="),
+    "stdbuf": ("i:o:e:", "input= output= error="),
+    "time": ("ahlpqvf:o:", "append portability quiet verbose format= output="),
+    "timeout": ("fpvs:k:", "foreground preserve-status verbose signal= kill-after="),
+}  # fmt: skip
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "busybox", "make"}
 _LAUNCHERS = {"sudo", "doas", "su", "runuser", "setsid", "script", "xargs", "flock", "taskset", "ionice", "ssh", "srun"}
 _CONTAINER_CLIENTS = {"docker", "podman", "nerdctl", "docker-compose"}
 _CONTAINER_VERBS = {"run", "exec", "start", "up"}
 
 
+class Launch(NamedTuple):
+    """A command, with the variables that it gets and the folder that it starts in, which is "" for the current one."""
+
+    command: tuple[str, ...]
+    environment: dict[str, str]
+    folder: str = ""
+
+
+def see_through(command: Sequence[str], environment: Mapping[str, str]) -> Launch:
+    """What `env`, `timeout`, `nice` and their like will start. It stops at a wrapper whose options it does not know."""
+    launch = Launch(tuple(command), dict(environment))
+    while launch.command and (wrapper := file_name(launch.command[0])) in _OPTIONS:
+        try:
+            options, words = _split_options(wrapper, launch.command[1:])
+            inner = _started_by_env(launch, options, words) if wrapper == "env" else launch._replace(command=words)
+        except (getopt.GetoptError, ValueError):
+            break
+        if wrapper == "timeout":
+            inner = inner._replace(command=words[1:])  # the first is its limit
+        if not inner.command:
+            break
+        launch = inner
+    return launch
+
+
 def unwrap(command: Sequence[str]) -> tuple[str, ...]:
     """The command behind `env`, `timeout`, `nice` and their like."""
-    words = list(command)
-    while words and (wrapper := file_name(words[0])) in _VALUE_FLAGS:
-        del words[0]
-        while words and (words[0].startswith("-") or re.match(r"\w+=", words[0])):
-            del words[: 2 if words[0] in _VALUE_FLAGS[wrapper] else 1]
-        if wrapper == "timeout":
-            del words[:1]
-    return tuple(words or command)
+    return see_through(command, {}).command
+
+
+def _split_options(wrapper: str, arguments: Sequence[str]) -> tuple[list[tuple[str, str]], tuple[str, ...]]:
+    short, long = _OPTIONS[wrapper]
+    options, words = getopt.getopt(list(arguments), short, long.split())
+    return options, tuple(words)
+
+
+def _started_by_env(outer: Launch, options: list[tuple[str, str]], words: tuple[str, ...]) -> Launch:
+    environment, folder = dict(outer.environment), outer.folder
+    for option, value in options:
+        if option in ("-i", "--ignore-environment"):
+            environment.clear()
+        elif option in ("-u", "--unset"):
+            environment.pop(value, None)
+        elif option in ("-C", "--chdir"):
+            folder = posixpath.join(outer.folder, value)
+        elif option in ("-S", "--split-string"):
+            return Launch(("env", *shlex.split(value), *words), environment, folder)
+    if words[:1] == ("-",):  # an old way to write -i
+        environment, words = {}, words[1:]
+    while words and "=" in words[0]:
+        name, _, value = words[0].partition("=")
+        environment[name], words = value, words[1:]
+    return Launch(words, environment, folder)
 
 
 def is_wrapper(command: Sequence[str]) -> bool:
@@ -40,7 +88,7 @@ def is_wrapper(command: Sequence[str]) -> bool:
     return (
         name in _SHELLS
         or name.endswith(".sh")
-        or name in _VALUE_FLAGS
+        or name in _OPTIONS
         or name in _LAUNCHERS
         or is_container_client(command)
     )
@@ -50,12 +98,10 @@ def timeout_of(command: Sequence[str]) -> float | None:
     """The limit, where this is coreutils' `timeout`."""
     if not command or file_name(command[0]) not in ("timeout", "gtimeout"):
         return None
-    words = list(command[1:])
-    while words and words[0].startswith("-"):
-        del words[: 2 if words[0] in _VALUE_FLAGS["timeout"] else 1]
     try:
+        _, words = _split_options("timeout", command[1:])
         return parse_duration(words[0]) or None
-    except (ValueError, IndexError):
+    except (getopt.GetoptError, ValueError, IndexError):
         return None
 
 
