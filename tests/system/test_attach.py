@@ -161,3 +161,15 @@ def test_a_servers_runners_are_followed_with_its_log_piped_to_the_screen(modelto
     tmux.shows("Stop the job?")
     tmux.press("y")
     tmux.shows("SUCCEEDED", "status=0")
+
+
+def test_a_hook_joins_a_run_that_is_recorded_already(modeltop):
+    first, second = ("cat >>first.txt", "cat >>second.txt")
+    run = modeltop.detached("sh", "-c", UNTIL_GO, options=["--on-event", first])
+    pid = modeltop.samples("run")[0]["pid"]
+    assert [attached(modeltop, pid, "--on-event", hook) for hook in (second, second, first)] == [run] * 3
+    assert "--max-log is ignored" in modeltop("attach", "--detach", pid, "--max-log", "2M").stderr
+    modeltop.go()
+    modeltop("wait", run)
+    for told in (modeltop.folder / "first.txt", modeltop.folder / "second.txt"):
+        assert until(lambda told=told: told.exists() and told.read_text()).count('"event": "ended"') == 1

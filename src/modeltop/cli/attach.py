@@ -52,9 +52,11 @@ def attach(target: str, log: str | None, options: recording.Options) -> int:
 
 def _join(folder: str, log: str | None, options: recording.Options) -> None:
     """Passes on to a live run the options that can still take effect, and names those that cannot."""
-    given = {"--log": log, "--name": options.name}
+    given = {"--log": log, "--name": options.name, "--max-log": options.max_log != recording.Options.max_log}
     ignored = "".join(f"; {flag} is ignored" for flag, value in given.items() if value)
     terminal.note(f"it is recorded already, as {os.path.basename(folder)}{ignored}")
+    if options.on_event:
+        record.add_hook(folder, options.on_event)
     if options.floor:
         record.ask(folder, f"guard-{parse_size(options.floor, HostProbe().read().total)}")
 

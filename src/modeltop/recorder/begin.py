@@ -36,7 +36,7 @@ def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list
         max_log=orders.max_log,
     )  # fmt: skip
     # Before the job starts, so that a full disk is an error and not an unrecorded job.
-    home.replace_file(os.path.join(folder, home.HOOK), os.fsencode(orders.on_event or " "))
+    record.add_hook(folder, orders.on_event)
     os.close(home.private(os.path.join(folder, home.OUTPUT), os.O_WRONLY | os.O_CREAT))
     recorder = _launch(folder, lock, run, orders) if orders.command else _attach(folder, lock, run, orders)
     recorder.copier.never_follow = tuple(orders.viewer_output)

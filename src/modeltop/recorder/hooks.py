@@ -1,6 +1,7 @@
 """Runs --on-event's command. It gets the event on standard input, and nothing waits for it."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from typing import IO
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.tree import HOOK_VARIABLE
 from modeltop.reports import as_json
-from modeltop.store import home
+from modeltop.store import home, record
 
 _MOST_AT_ONCE = 16
 
@@ -19,15 +20,13 @@ class Hooks:
 
     def __init__(self, journal: Journal, helpers: set[int]) -> None:
         self._journal, self._helpers = journal, helpers
-        self._command = ""
-        with contextlib.suppress(OSError), open(os.path.join(journal.folder, home.HOOK), "rb") as file:
-            self._command = os.fsdecode(file.read()).strip()
+        self._commands = record.hooks_of(journal.folder)
         self._alerts = {step.number: step.alerts.count for step in journal.analysis.steps}
         self._ready = {step.number for step in journal.analysis.steps if step.was_ready}
         self._running: list[subprocess.Popen[bytes]] = []
 
     def announce(self) -> bool:
-        """Whether anything had happened."""
+        """Calls the hooks for each event since the last call, and says whether there was one."""
         analysis = self._journal.analysis
         events: list[str] = []
         for step in analysis.steps[-8:]:
@@ -39,12 +38,15 @@ class Hooks:
                 events.append("ready")
         if analysis.ended and analysis.ended.how != "detached":
             events.append("ended")
-        for event in events if self._command else ():
+        if events:
+            # `attach` may have added one since. Those already known stay, in case the folder has been removed.
+            self._commands = list(dict.fromkeys([*self._commands, *record.hooks_of(self._journal.folder)]))
+        for event, command in itertools.product(events, self._commands):
             with contextlib.suppress(OSError):
-                self._fire(event)
+                self._fire(event, command)
         return bool(events)
 
-    def _fire(self, event: str) -> None:
+    def _fire(self, event: str, command: str) -> None:
         self._running = [hook for hook in self._running if hook.pid in self._helpers]
         if len(self._running) >= _MOST_AT_ONCE and event != "ended":
             return
@@ -56,7 +58,7 @@ class Hooks:
             )
             message.seek(0)
             hook = subprocess.Popen(
-                ["/bin/sh", "-c", self._command], stdin=message, stdout=output, stderr=output, cwd=folder,
+                ["/bin/sh", "-c", command], stdin=message, stdout=output, stderr=output, cwd=folder,
                 env=os.environ | {HOOK_VARIABLE: journal.run.id}, start_new_session=True,
             )  # fmt: skip
         self._running.append(hook)

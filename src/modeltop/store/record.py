@@ -80,6 +80,21 @@ def ask(folder: str, request: str) -> None:
             process.send_signal(int(pid), float(birth), signal.SIGUSR1)
 
 
+def add_hook(folder: str, command: str | None) -> None:
+    """Adds a command to those that the run's recorder calls at each event, unless it is there already."""
+    commands = dict.fromkeys([*hooks_of(folder), command or ""])
+    home.replace_file(os.path.join(folder, home.HOOK), os.fsencode("\0".join(commands)) or b" ")
+
+
+def hooks_of(folder: str) -> list[str]:
+    """The commands of --on-event."""
+    try:
+        with open(os.path.join(folder, home.HOOK), "rb") as file:
+            return [command for command in os.fsdecode(file.read()).split("\0") if command.strip()]
+    except OSError:
+        return []
+
+
 def sign_lock(lock: int) -> None:
     own = process.stat(os.getpid())
     with contextlib.suppress(OSError):
