@@ -240,3 +240,11 @@ class Tmux:
 
     def viewer(self):
         return until(lambda: psutil.Process(int(self.value("pane_pid"))).children())[0]
+
+
+def tree(root, files):
+    """Writes these files, by path and text, under a folder."""
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return str(root)

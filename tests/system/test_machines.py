@@ -1,17 +1,13 @@
-"""GPUs, cgroups and systemd. The real pynvml runs over a stand-in library; the rest reads files in the real formats."""
+"""NVIDIA GPUs, systemd and the guard. The real pynvml runs over a stand-in library."""
 
 import os
 import sys
 
 import pytest
 
-from modeltop.core.units import GIB, MIB
-from modeltop.probes import systemd
-from modeltop.probes.gpus.amd import Amd
-from modeltop.probes.gpus.apple import Apple
-from modeltop.probes.host import HostProbe
+from modeltop.core.units import GIB
 from modeltop.probes.system import shares_pids_with_kernel
-from support import UNTIL_GO, ending, until
+from support import UNTIL_GO, ending, tree, until
 
 
 def on_gpu(modeltop, nvml, amount=5 * GIB, **variables):
@@ -88,93 +84,6 @@ def test_a_hung_driver_does_not_stop_the_sampling(modeltop, nvml):
 def test_doctor_names_the_gpu_or_says_why_there_is_none(modeltop, nvml):
     assert "NVIDIA GB10: unified with RAM" in modeltop("doctor", env=nvml | {"NVML_CARDS": "gb10"}).stdout
     assert "GPU" in modeltop("doctor").stdout
-
-
-def tree(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{text}\n")
-    return str(root)
-
-
-def amd_machine(root, vram, gtt):
-    device = "sys/devices/0000:c5:00.0"
-    fdinfo = "drm-driver:\tamdgpu\ndrm-client-id:\t{}\ndrm-pdev:\t0000:c5:00.0\n{}"
-    tree(root, {
-        f"{device}/mem_info_vram_total": vram, f"{device}/mem_info_vram_used": 300 * MIB, f"{device}/gpu_busy_percent": 88,
-        f"{device}/mem_info_gtt_total": gtt, f"{device}/mem_info_gtt_used": 9 * GIB,
-        f"{device}/hwmon/hwmon3/power1_average": 95_000_000, f"{device}/hwmon/hwmon3/temp1_input": 61_000,
-        "proc/7/fdinfo/4": fdinfo.format(12, "drm-memory-vram:\t102400 KiB\ndrm-memory-gtt: \t4194304 KiB"),
-        "proc/7/fdinfo/5": fdinfo.format(12, "drm-memory-vram:\t102400 KiB\ndrm-memory-gtt: \t4194304 KiB"),
-        "proc/7/fdinfo/6": fdinfo.format(13, "drm-resident-vram:\t100 MiB\ndrm-resident-gtt:\t2048 MiB"),
-    })  # fmt: skip
-    for folder in ("sys/class/drm/card1", "sys/class/drm/card1-DP-1", "proc/7/fd"):
-        (root / folder).mkdir(parents=True)
-    (root / "sys/class/drm/card1/device").symlink_to(root / device)
-    for number in "456":
-        (root / "proc/7/fd" / number).symlink_to("/dev/dri/renderD128")
-    return Amd(str(root))
-
-
-def test_an_amd_card(tmp_path):
-    machine = amd_machine(tmp_path, 24 * GIB, 32 * GIB)
-    (gpu,) = machine.read({7}, 64 * GIB)
-    assert (gpu.unified, gpu.total, gpu.used, gpu.run) == (False, 24 * GIB, 300 * MIB, 200 * MIB)
-    assert (gpu.utilization, gpu.watts, gpu.celsius) == (88, 95, 61) and machine.read({8}, 64 * GIB)[0].run is None
-
-
-def test_strix_halos_gtt_is_part_of_ram(tmp_path):
-    (gpu,) = amd_machine(tmp_path, 512 * MIB, 120 * GIB).read({7}, 124 * GIB)
-    assert (gpu.unified, gpu.total, gpu.limit, gpu.used, gpu.run) == (True, None, 120 * GIB, 9 * GIB, 6 * GIB)
-
-
-IOREG = """+-o AGXAcceleratorG15X  <class AGXAcceleratorG15X, id 0x1000004c2, registered, matched, active>
-    {
-      "PerformanceStatistics" = {"In use system memory (driver)"=0,"Alloc system memory"=151000000000,"Device Utilization %"=73,"In use system memory"=86000000000}
-      "model" = "Apple M3 Max"
-    }
-"""
-
-
-@pytest.mark.parametrize(("setting", "limit"), [("120000\n", 120000 * MIB), ("0\n", int(128 * GIB * 0.84))])
-def test_apple_silicon(setting, limit):
-    (gpu,) = Apple(lambda *command: IOREG if command[0] == "ioreg" else setting).read({7}, 128 * GIB)
-    assert (gpu.name, gpu.unified, gpu.used, gpu.utilization, gpu.limit) == (
-        "Apple M3 Max",
-        True,
-        86 * 10**9,
-        73,
-        limit,
-    )
-
-
-MEMINFO = {"proc/meminfo": "MemTotal: 67108864 kB\nMemFree: 1048576 kB\nMemAvailable: 50331648 kB\nCached: 9 kB\nSwapTotal: 2048 kB\nSwapFree: 1024 kB",
-           "proc/vmstat": "pswpin 1\npswpout 2", "proc/pressure/memory": "some avg10=12.50 avg60=0.00"}  # fmt: skip
-CGROUPS = {
-    2: {"proc/7/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/memory.max": "max", "sys/fs/cgroup/a/memory.max": 8 * GIB,
-        "sys/fs/cgroup/a/memory.current": 6 * GIB, "sys/fs/cgroup/a/memory.stat": f"anon 1\ninactive_file {GIB}\nactive_file {2 * GIB}"},
-    1: {"proc/7/cgroup": "4:memory:/docker/abc\n0::/", "sys/fs/cgroup/memory/memory.limit_in_bytes": 8 * GIB,
-        "sys/fs/cgroup/memory/memory.usage_in_bytes": 6 * GIB, "sys/fs/cgroup/memory/memory.stat": f"total_inactive_file {3 * GIB}"},
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("version", CGROUPS)
-def test_a_cgroups_limit_is_the_ceiling(tmp_path, version):
-    probe = HostProbe(tree(tmp_path, MEMINFO | CGROUPS[version]))
-    host = probe.read()
-    assert (host.total, host.available, host.swap_used, host.pressure) == (64 * GIB, 48 * GIB, MIB, 12.5)
-    probe.follow(7)
-    assert (probe.read().total, probe.read().available, probe.read().ceiling) == (8 * GIB, 5 * GIB, "cgroup memory")
-
-
-@pytest.mark.parametrize(
-    ("main", "drop_in", "kills"),
-    [("#KillUserProcesses=no", "", False), ("#KillUserProcesses=yes", "", True), ("KillUserProcesses=yes", "", True),
-     ("KillUserProcesses=yes", "KillUserProcesses=no", False), ("KillUserProcesses=yes", "KillExcludeUsers=root ada", False)],
-)  # fmt: skip
-def test_whether_logind_kills_at_logout(tmp_path, main, drop_in, kills):
-    files = {"run/systemd/system/x": "", "etc/systemd/logind.conf": main, "etc/systemd/logind.conf.d/a.conf": drop_in}
-    assert systemd.kills_at_logout("ada", tree(tmp_path, files)) == kills
 
 
 @pytest.mark.parametrize("accepts", [True, False])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from modeltop.core.facts import Gpu
+from modeltop.core.text import one_line
 from modeltop.probes.gpus.amd import Amd
 from modeltop.probes.gpus.apple import Apple
 from modeltop.probes.gpus.nvidia import Nvidia
@@ -57,7 +58,7 @@ class GpuProbe:
         return self._latest if self._ever_answered.wait(patience) else None
 
     def _serve(self) -> None:
-        every = [make() for make in VENDORS.values()]
+        every = [_Guarded(name, make) for name, make in VENDORS.items()]
         vendors, absences = [one for one in every if one.installed], tuple(one.absence for one in every)
         while not self._absent:
             self._asked.wait()
@@ -67,3 +68,32 @@ class GpuProbe:
             self._absent, self._busy_since = not vendors, None
             self._answered.set()
             self._ever_answered.set()
+
+
+class _Guarded:
+    """A vendor whose faults become its `problem`, so that they cost no other vendor's cards."""
+
+    def __init__(self, name: str, make: Callable[[], Vendor]) -> None:
+        self._name = name
+        self._vendor: Vendor | None = None
+        self.problem: str | None = None
+        try:
+            self._vendor = make()
+            self.installed, self.absence = self._vendor.installed, self._vendor.absence
+        except Exception as error:
+            self.installed = True  # that is not known, and only an installed vendor's problem is told
+            self.problem = self.absence = self._fault(error)
+
+    def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
+        if self._vendor is None:
+            return []
+        try:
+            cards = self._vendor.read(pids, host_total)
+        except Exception as error:
+            self.problem = self._fault(error)
+            return []
+        self.problem = self._vendor.problem
+        return cards
+
+    def _fault(self, error: Exception) -> str:
+        return f"{self._name} GPUs cannot be read: {one_line(str(error) or type(error).__name__)}"

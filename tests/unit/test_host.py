@@ -1,0 +1,38 @@
+"""Memory, cgroups and logind, read from files in their real formats."""
+
+import pytest
+
+from modeltop.core.units import GIB, MIB
+from modeltop.probes import systemd
+from modeltop.probes.host import HostProbe
+from support import tree
+
+MEMINFO = {"proc/meminfo": "MemTotal: 67108864 kB\nMemFree: 1048576 kB\nMemAvailable: 50331648 kB\nCached: 9 kB\nSwapTotal: 2048 kB\nSwapFree: 1024 kB",
+           "proc/vmstat": "pswpin 1\npswpout 2", "proc/pressure/memory": "some avg10=12.50 avg60=0.00"}  # fmt: skip
+
+
+CGROUPS = {
+    2: {"proc/7/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/memory.max": "max", "sys/fs/cgroup/a/memory.max": 8 * GIB,
+        "sys/fs/cgroup/a/memory.current": 6 * GIB, "sys/fs/cgroup/a/memory.stat": f"anon 1\ninactive_file {GIB}\nactive_file {2 * GIB}"},
+    1: {"proc/7/cgroup": "4:memory:/docker/abc\n0::/", "sys/fs/cgroup/memory/memory.limit_in_bytes": 8 * GIB,
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": 6 * GIB, "sys/fs/cgroup/memory/memory.stat": f"total_inactive_file {3 * GIB}"},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("version", CGROUPS)
+def test_a_cgroups_limit_is_the_ceiling(tmp_path, version):
+    probe = HostProbe(tree(tmp_path, MEMINFO | CGROUPS[version]))
+    host = probe.read()
+    assert (host.total, host.available, host.swap_used, host.pressure) == (64 * GIB, 48 * GIB, MIB, 12.5)
+    probe.follow(7)
+    assert (probe.read().total, probe.read().available, probe.read().ceiling) == (8 * GIB, 5 * GIB, "cgroup memory")
+
+
+@pytest.mark.parametrize(
+    ("main", "drop_in", "kills"),
+    [("#KillUserProcesses=no", "", False), ("#KillUserProcesses=yes", "", True), ("KillUserProcesses=yes", "", True),
+     ("KillUserProcesses=yes", "KillUserProcesses=no", False), ("KillUserProcesses=yes", "KillExcludeUsers=root ada", False)],
+)  # fmt: skip
+def test_whether_logind_kills_at_logout(tmp_path, main, drop_in, kills):
+    files = {"run/systemd/system/x": "", "etc/systemd/logind.conf": main, "etc/systemd/logind.conf.d/a.conf": drop_in}
+    assert systemd.kills_at_logout("ada", tree(tmp_path, files)) == kills
