@@ -156,11 +156,12 @@ class RunPage(Dashboard):
         replay = self.source
         if not isinstance(replay, Replay):
             return [(f" {self._trouble} ", BAD.bold)] if self._trouble else []
+        played, length = replay.position - replay.start, replay.end - replay.start
         speed = f"x{replay.speed:g} " if replay.speed != 1 else ""
-        place = f" {clock(replay.position)} / {clock(replay.length)} {speed}"
+        place = f" {clock(played)} / {clock(length)} {speed}"
         lead: Line = [(" ‖" if replay.paused else " ▶", ACCENT.bold), (place, TEXT)]
         if width >= 80:
-            lead += bars.progress(self.pen, replay.position / (replay.length or 1), width // 8, ACCENT, thick=False)
+            lead += bars.progress(self.pen, played / (length or 1), width // 8, ACCENT, thick=False)
         return lead
 
     def action_leave(self) -> None:
@@ -291,7 +292,7 @@ class RunPage(Dashboard):
         """The source as a replay. One that was none becomes one, which stands at its end."""
         if isinstance(self.source, RecordSource | LogSource):
             self.source = Replay(self.source)
-            self.source.seek(self.source.length)
+            self.source.seek(self.source.end)
             self._poll_in(_QUICK_POLL)
         return self.source if isinstance(self.source, Replay) else None
 
@@ -309,11 +310,11 @@ class RunPage(Dashboard):
 
     def action_scrub_by_share(self, share: float) -> None:
         if replay := self._replay():
-            self.action_scrub(share * replay.length)
+            self.action_scrub(share * (replay.end - replay.start))
 
     def action_play(self) -> None:
         if replay := self._replay():
-            self._show_replay(0 if replay.at_end else replay.position, paused=False)
+            self._show_replay(replay.start if replay.at_end else replay.position, paused=False)
 
     def action_pause(self) -> None:
         self.action_scrub(0)
@@ -325,6 +326,8 @@ class RunPage(Dashboard):
 
     def action_step(self, by: int) -> None:
         number = max(self.snapshot.step_number + by, 1)
-        self.source.step_number = number if number < self.snapshot.step_count else None
+        if isinstance(self.source, Replay):
+            self.source = self.source.leave()
+        self.source.step_number = number if number < self.source.snapshot().step_count else None
         self.cursor = None
         self._update()

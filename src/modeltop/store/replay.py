@@ -4,8 +4,9 @@ import pickle
 import time
 
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import SnapshotBuilder
+from modeltop.analysis.snapshots import NoSuchStep, SnapshotBuilder
 from modeltop.core import events as e
+from modeltop.core.snapshot import Snapshot
 from modeltop.engines import known_layouts
 from modeltop.logs.scanner import Scanner
 from modeltop.store.log_source import LogSource
@@ -18,44 +19,73 @@ _MOST_MOMENTS = 200_000
 
 
 class Replay(Source):
-    """`position` and `length` are in the run's seconds. At the end it shows `original` itself."""
+    """Plays from `start` to `end`, in the run's seconds: all of it, or the step that `original` has chosen.
+
+    At the end it shows `original` itself.
+    """
 
     def __init__(self, original: RecordSource | LogSource, speed: float = 1.0) -> None:
         original.poll()
         self.original, self.speed, self.title = original, speed, original.title
-        self.position, self.paused = 0.0, False
+        self.step_number, self.paused = original.step_number, False
         self._polled_at = time.monotonic()
         self._bookmarks: list[tuple[float, bytes]] = []
         self._reached = 0.0
         if isinstance(original, RecordSource):
             self._record: RecordSource | None = RecordSource(original.folder, from_start=True)
-            self.length = original.analysis.now or 0.0
+            self.start, self.end = 0.0, original.analysis.now or 0.0
             self.analysis = self._record.analysis
         else:
             self._record, self.analysis = None, Analysis()
             self._moments = _imagined_times(original.log, original.snapshot().step.seconds)
-            self.length = self._moments[-1][0]
+            self.start, self.end = 0.0, self._moments[-1][0]
+        self._bookmark_every = self.end / _BOOKMARKS
+        if self.step_number:
+            self._keep_to_step(self.step_number)
+        self.position = self.start
         self._bookmark()
+
+    def _keep_to_step(self, number: int) -> None:
+        jobs = [step for step in self.original.analysis.steps if step.is_job]
+        if number > len(jobs):  # it is known only from a line that has no end yet
+            return
+        step, *later = jobs[number - 1 :]
+        if self._record:
+            self.start = step.timing.noticed_at or step.timing.began_at or 0.0
+            self.end = step.timing.ended_at or self.end
+        else:
+            self.start = self._time_of(step.transcript.start + 1)  # once its first line has been read
+            self.end = self._time_of(later[0].transcript.start) if later else self.end
+
+    def _time_of(self, offset: int) -> float:
+        return next((t for t, reached in self._moments if reached >= offset), self.end)
 
     @property
     def log(self) -> LogFile:  # type: ignore[override]
+        """The original's log."""
         return self.original.log
 
     @property
     def at_end(self) -> bool:
-        return self.position >= self.length
+        """Whether it has played to its end."""
+        return self.position >= self.end
 
     @property
     def log_end(self) -> int:
         return self.original.log_end if self.at_end else self.log.shown_offset(self.analysis.position)
 
     def close(self) -> None:
-        self.original.close()
+        self.leave().close()
+
+    def leave(self) -> RecordSource | LogSource:
+        """Ends the replay, and gives back what it was made from."""
         if self._record:
             self._record.close()
+        return self.original
 
     def seek(self, position: float) -> None:
-        self.position = min(max(position, 0), self.length)
+        """Goes to this time, at the next poll."""
+        self.position = min(max(position, self.start), self.end)
 
     def poll(self, budget: float | None = None) -> bool:
         now, deadline = time.monotonic(), deadline_for(budget)
@@ -66,12 +96,12 @@ class Replay(Source):
             return self.original.poll(budget)
         self._go_back()
         while self._reached < self.position:
-            goal = min(self.position, self._bookmarks[-1][0] + self.length / _BOOKMARKS)
+            goal = min(self.position, self._bookmarks[-1][0] + self._bookmark_every)
             goal = goal if goal > self._reached else self.position
             if not self._advance(goal, deadline):
                 return False
             self._reached = goal
-            if goal >= self._bookmarks[-1][0] + self.length / _BOOKMARKS:
+            if goal >= self._bookmarks[-1][0] + self._bookmark_every:
                 self._bookmark()
         return True
 
@@ -85,12 +115,19 @@ class Replay(Source):
         self._bookmarks.append((self._reached, pickle.dumps(self.analysis)))
 
     def _go_back(self) -> None:
-        """To the last bookmark before the position, if the analysis is past the position or far short of it."""
+        """Goes to the last bookmark before the position, if the analysis is past the position or far short of it."""
         t, state = next(mark for mark in reversed(self._bookmarks) if mark[0] <= self.position)
         if max(self._reached, self.analysis.now or 0) > self.position or t > self._reached:
             self._reached, self.analysis = t, pickle.loads(state)
             if self._record:
                 self._record.resume_from(self.analysis)
+
+    def snapshot(self) -> Snapshot:
+        builder = self.builder()
+        try:
+            return builder.snapshot(self.step_number)
+        except NoSuchStep:  # its first line is yet to come
+            return builder.snapshot()
 
     def builder(self) -> SnapshotBuilder:
         if self.at_end:
