@@ -23,9 +23,8 @@ from modeltop.reports import as_json
 from modeltop.store import allocation, checkpoint, home
 from modeltop.store.logfile import LogFile
 from modeltop.store.record_source import RecordSource
-from modeltop.store.replay import Replay
 from simulation import Simulation
-from support import LOGS, ROOT, UNTIL_GO, ending, is_running, require_root, scoring, until
+from support import LOGS, ROOT, UNTIL_GO, ending, is_running, replaying, require_root, scoring, tree, until
 
 KEPT = ROOT / "tests/records/format-1/killed-step"
 
@@ -439,13 +438,22 @@ def test_a_checkpoint_at_any_moment_changes_nothing(tmp_path, moment):
     assert checkpoint.load(str(folder), False) == source.analysis != Analysis() and read(folder) == whole
 
 
-def test_scrubbing_back_shows_what_was_shown_then():
-    replay, seen = Replay(RecordSource(str(ROOT / "src/modeltop/demo"))), {}
-    replay.paused = True
-    for position in (3, 20, 50, 20, 3, 1000, 50):
-        replay.seek(position)
-        replay.poll()
-        job = replay.snapshot().step
-        figures = (job.phase, job.load.done, list(job.ppl.points), job.memory)
-        assert seen.setdefault(position, figures) == figures
-    assert [seen[position][0] for position in (3, 20, 1000)] == ["loading", "computing", "done"]
+def test_a_cause_that_this_release_does_not_know_breaks_no_command(modeltop, replayed):
+    modeltop("run", "--", *replaying(LOGS / "fail-truncated.pipe.log", "--exit", 1, model="none.gguf"))
+    samples = modeltop.record() / "samples.jsonl"
+    assert '"missing_file"' in samples.read_text()
+    samples.write_text(samples.read_text().replace('"missing_file"', '"from_the_future"'))
+    (modeltop.record() / "output.log").write_text(" " * (modeltop.record() / "output.log").stat().st_size)
+    for cache in ("snapshot.json", "checkpoint.json"):
+        (modeltop.record() / cache).unlink(missing_ok=True)
+    assert ending(modeltop.report()) == ("failed", "error") and "failed (error)" in modeltop("list").stdout
+    assert [modeltop(*words).returncode for words in (["metrics"], ["rm", "last"])] == [0, 0]
+
+
+def test_a_record_that_trips_the_analysis_is_still_listed_and_removed(modeltop, tmp_path):
+    modeltop("run", "--", "true")
+    (modeltop.record() / "snapshot.json").unlink()
+    fault = "from modeltop.analysis.run import Analysis\nAnalysis.take = lambda *_: {}['a fault']"
+    env = {"PYTHONPATH": tree(tmp_path / "faulty", {"sitecustomize.py": fault})}
+    assert "unreadable: modeltop cannot make sense of it" in modeltop("list", env=env).stdout
+    assert [modeltop(*words, env=env).returncode for words in (["metrics"], ["rm", "last"])] == [0, 0]

@@ -8,7 +8,7 @@ from modeltop.store.summary_cache import Summary
 
 
 def summary_of(folder: str) -> Summary:
-    """A record that cannot be opened has the outcome `unknown`, and an `error`."""
+    """The run's summary. A record that cannot be opened has the outcome `unknown`, and an `error`."""
     name = os.path.basename(folder)
     if (summary := summary_cache.read(folder)) is not None:
         return summary | {"id": name}
@@ -17,27 +17,39 @@ def summary_of(folder: str) -> Summary:
     try:
         return summarize_record(folder) | {"id": name}
     except (UserError, OSError) as error:
-        unknown = dict.fromkeys(("pid", "recorder_pid", "started", "cause", "seconds", "task", "figures"))
-        told = {"id": name, "name": name, "command": [], "outcome": "unknown", "status": "unreadable"}
-        return unknown | told | {"live": home.has_recorder(folder), "error": str(error)}
+        return _unreadable(folder, str(error))
+    except Exception as error:  # whatever is wrong with one record, the others are still listed
+        if home.is_debugging():
+            raise
+        return _unreadable(folder, f"modeltop cannot make sense of it ({error!r})")
+
+
+def _unreadable(folder: str, why: str) -> Summary:
+    name = os.path.basename(folder)
+    unknown = dict.fromkeys(("pid", "recorder_pid", "started", "cause", "seconds", "task", "figures"))
+    known = {"id": name, "name": name, "command": [], "outcome": "unknown", "status": "unreadable"}
+    return unknown | known | {"live": home.has_recorder(folder), "error": why}
 
 
 def is_starting(folder: str) -> bool:
+    """Whether its recorder has yet to write what run it is."""
     return not os.path.exists(os.path.join(folder, home.RUN)) and home.has_recorder(folder)
 
 
 def summaries() -> list[Summary]:
+    """Those of all runs, the newest first."""
     return [summary_of(folder) for folder in home.run_folders() if not is_starting(folder)]
 
 
 def live_summaries() -> list[Summary]:
-    """A run that ended has no lock file, so most records cost one look."""
+    """Those of the live runs. A run that ended has no lock file, so most records cost one look."""
     unfinished = (folder for folder in home.run_folders() if os.path.exists(os.path.join(folder, home.LOCK)))
     found = (summary_of(folder) for folder in unfinished if not is_starting(folder))
     return [summary for summary in found if summary["live"]]
 
 
 def disk_use(run_id: str) -> int:
+    """The bytes that a run's record takes."""
     try:
         with os.scandir(os.path.join(home.runs_folder(), run_id)) as entries:
             return sum(entry.stat().st_blocks * 512 for entry in entries)
