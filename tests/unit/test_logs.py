@@ -21,6 +21,7 @@ from modeltop.engines.signal_words import SIGNAL_WORDS
 from modeltop.logs.cutting import LONGEST_PIECE
 from modeltop.logs.layouts import SEARCH, Layouts
 from modeltop.logs.scanner import Scanner
+from modeltop.reports import as_text
 from modeltop.store.log_source import LogSource
 from support import LOGS, ending, report_of, until
 
@@ -205,7 +206,7 @@ def test_the_shell_is_understood_in_every_language(signal):
         ("Killed: 9\n", "failed", "killed", "SIGKILL"),
         ("\n[1]+  Killed                  ./llama-imatrix\n", "failed", "killed", "SIGKILL"),
         (
-            "fish: StepSnapshot 1, './llama-imatrix' terminated by signal SIGKILL (Forced quit)\n",
+            "fish: Job 1, './llama-imatrix' terminated by signal SIGKILL (Forced quit)\n",
             "failed",
             "killed",
             "SIGKILL",
@@ -389,3 +390,15 @@ def test_a_refused_job_after_a_healthy_one_is_the_last():
         "failed",
         "bad_arguments",
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [("tokens=4096 scored=4064 nll=4064.0 avg_nll=1.0 ppl=2.718281828\n", "2.7183"), (UNDER_WAY, "5.0260 so far"),
+     (log("perplexity.pipe"), "14.9077 ± 2.90775")], ids=["ds4", "under way", "llama.cpp"],
+)  # fmt: skip
+def test_only_an_unfinished_ppl_is_so_far(tmp_path, text, row):
+    (tmp_path / "job.log").write_text(text)
+    source = LogSource(str(tmp_path / "job.log"))
+    source.poll()
+    assert re.search(r"PPL  +(.*)", as_text.report(source.snapshot(), source.steps()))[1] == row

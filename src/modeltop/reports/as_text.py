@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from modeltop.core.snapshot import Snapshot, StepSnapshot, Verdict
+from modeltop.core.snapshot import Scores, Snapshot, StepSnapshot, Verdict
 from modeltop.core.text import file_name, without_escapes
 from modeltop.core.units import clock, count_of, duration, exact_size, percent, size
 
@@ -66,7 +66,7 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
         amount = load.done is not None and f"{exact_size(load.done)} {of_total}"
         yield "load", _joined(share, amount, load.rate and f"{size(load.rate)}/s", f"from the {load.source}")
     if host := memory.host:
-        total = f"{size(host.total)} of {host.name}" + " (estimated)" * memory.estimated
+        total = f"{size(host.total)} of {host.name}" + (" (estimated)" if memory.estimated else "")
         least = memory.min_available is not None and f"least available {size(memory.min_available)}"
         yield "memory", _joined(total, host.peak and f"this run's peak {size(host.peak)}", least)
     for gpu in memory.gpus[:8]:
@@ -78,16 +78,21 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
         done = f"{progress.done}{f' of {progress.total}' if progress.total else ''} {progress.unit}"
         yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
     if ppl.final is not None or ppl.last:
-        value = ppl.final if ppl.final is not None else ppl.last and ppl.last.running
-        said = "NaN" if value is None else f"{value:.4f}" + (f" ± {ppl.error:g}" if ppl.error else " so far")
         odd = ", ".join(f"chunk {point.chunk} has {point.own:.4g}" for point in ppl.outliers[:3])
-        yield "PPL", said + (f"; {odd}" if odd else "")
+        yield "PPL", _ppl(ppl) + (f"; {odd}" if odd else "")
     if ppl.kld is not None:
         yield "KLD", _joined(f"mean {ppl.kld:.6f}", ppl.same_top is not None and f"same top token {ppl.same_top:g}%")
     yield from _products(step)
     yield from (("warning", warning) for warning in step.warnings)
     for alert in step.alerts[-_MOST_ALERTS:]:
         yield "alert", alert.text + (f" (at {clock(alert.seconds)})" if alert.seconds is not None else "")
+
+
+def _ppl(scores: Scores) -> str:
+    if scores.final is not None:
+        return f"{scores.final:.4f} ± {scores.error:g}" if scores.error else f"{scores.final:.4f}"
+    running = scores.last.running if scores.last else None
+    return "NaN" if running is None else f"{running:.4f} so far"
 
 
 def _products(step: StepSnapshot) -> Iterator[tuple[str, str]]:
