@@ -1,0 +1,52 @@
+"""Each pattern's sample line gives what `samples.txt` says that it must."""
+
+from itertools import chain
+from pathlib import Path
+
+import pytest
+from msgspec.structs import fields
+
+from modeltop.engines import COMMON_PATTERNS, ENGINES, known_layouts
+from modeltop.logs.scanner import Scanner
+
+PATTERNS = [*chain.from_iterable(engine.patterns for engine in ENGINES), *COMMON_PATTERNS]
+SIZES = {"size", "before", "after", "repacked", "free", "cache", "available"}
+SIZES_OF = {"Device": {"total"}, "LoadCounter": {"done", "total"}, "FreeTable": {"total"}}
+
+
+def stated():
+    """For each line that starts with `>`, the indented ones beneath it."""
+    expected = {}
+    for line in Path(__file__).with_name("samples.txt").read_text().splitlines():
+        if line.startswith("> "):
+            events = expected[line[2:].removesuffix("$")] = []
+        elif line.startswith(" "):
+            events.append(line.strip())
+    return expected
+
+
+STATED = stated()
+
+
+def as_stated(found):
+    """Sizes are in MiB, to be checked against the line by eye. A figure at its default, and advice, are left out."""
+    kind, words = type(found.event).__name__, []
+    for field in fields(found.event):
+        value = getattr(found.event, field.name)
+        if value != field.default and field.name != "advice":
+            is_a_size = field.name in SIZES | SIZES_OF.get(kind, set())
+            words.append(f"{field.name}={value / 2**20:.2f}MiB" if is_a_size else f"{field.name}={value!r}")
+    shows = " ".join(filter(None, (found.engine, found.task)))
+    return " ".join([kind, *words, *([f"[{shows}]"] if shows else [])])
+
+
+def test_every_sample_is_stated_and_no_other_line():
+    assert set(STATED) == {pattern.sample for pattern in PATTERNS}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.sample[:50])
+def test_a_sample_gives_what_is_stated(pattern):
+    line = pattern.sample.encode()
+    assert pattern in [one for one, _ in known_layouts().index.candidates(line)], "its key is not in its sample"
+    assert pattern.compiled.search(pattern.sample), "its regex does not match its sample"
+    assert [as_stated(found) for found in Scanner().feed(line + b"\n", known_layouts())] == STATED[pattern.sample]
