@@ -162,14 +162,16 @@ class Modeltop:
         processes = []
         for started in self._started:
             with contextlib.suppress(psutil.Error):
-                processes += [psutil.Process(started.pid)] * (started.poll() is None)
+                if started.poll() is None:
+                    processes.append(psutil.Process(started.pid))
         for samples in self.home.glob("runs/*/samples.jsonl"):
             for line in samples.read_bytes().splitlines():
                 with contextlib.suppress(ValueError, KeyError, TypeError, psutil.Error):
                     sample = json.loads(line)
                     if sample["kind"] in ("run", "recorder", "process"):
                         process = psutil.Process(sample["pid"])
-                        processes += [process] * (process.environ().get("MODELTOP_HOME") == str(self.home))
+                        if process.environ().get("MODELTOP_HOME") == str(self.home):
+                            processes.append(process)
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 for one in [process, *process.children(recursive=True)]:

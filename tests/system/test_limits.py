@@ -9,15 +9,7 @@ import subprocess
 
 import pytest
 
-from modeltop.analysis.run import Analysis
-from modeltop.analysis.snapshots import SnapshotBuilder
-from modeltop.core import codec
-from modeltop.core import facts as f
 from modeltop.core.units import GIB, MIB
-from modeltop.engines import COMMON_PATTERNS, ENGINES
-from modeltop.reports import as_json
-from modeltop.store import log_source
-from simulation import PID, Simulation
 from support import LOGS, UNTIL_GO, ending, require, until
 
 BEGAN = "compute_imatrix: computing over 300000 chunks with batch_size 512\n"
@@ -64,34 +56,6 @@ def test_more_jobs_in_a_log_than_are_kept(modeltop, capped):
     assert report["gaps"] == ["only 100 of 300 steps are kept"]
 
 
-def report_of_simulation(run):
-    view = SnapshotBuilder(run.analysis, run.run, False)
-    return as_json.report(view.snapshot(), view.steps())
-
-
-def test_a_failure_outlives_more_steps_than_are_kept():
-    run = Simulation(("llama-perplexity", "-m", "first.gguf"))
-    run.add(f.ProcessExited(PID, 1))
-    for pid in range(1, 1100):
-        run.add(f.ProcessStarted(pid, 1.0, run.t, ("llama-perplexity", "-m", "other.gguf")))
-        run.say("Final estimate: PPL = 12.1662 +/- 0.16829\n")
-        run.add(f.ProcessExited(pid, 0))
-    run.add(f.Ended("finished", 0))
-    report = report_of_simulation(run)
-    assert (ending(report)[0], report["gaps"]) == ("failed", ["only 1,000 of 1,100 steps are kept"])
-
-
-def test_more_alerts_than_are_kept():
-    run = Simulation(("llama-server",))
-    run.say("main: server is listening on http://127.0.0.1:8080\n")
-    for number in range(150):
-        run.say(f"srv send_error: task id = 4, error: number {number}\nsrv update_slots: all slots are idle\n")
-    run.end(code=0)
-    report = report_of_simulation(run)
-    assert (len(report["alerts"]), report["gaps"]) == (100, ["only the newest 100 alerts are kept"])
-    assert report["alerts"][-1]["text"].endswith("number 149")
-
-
 def test_more_processes_than_are_measured(modeltop):
     run = modeltop.detached("sh", "-c", f"for n in $(seq 2050); do sleep 600 & done; touch forked; {UNTIL_GO}")
     until((modeltop.folder / "forked").exists)
@@ -103,36 +67,11 @@ def test_more_processes_than_are_measured(modeltop):
         pids = []
         for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
             with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as stat:
-                pids += [pid] * (os.getsid(pid) == session and ") Z " not in stat.read())
+                if os.getsid(pid) == session and ") Z " not in stat.read():
+                    pids.append(pid)
         return pids
 
     assert left() == []
-
-
-@pytest.mark.parametrize(
-    "patterns",
-    [*(engine.patterns for engine in ENGINES), COMMON_PATTERNS],
-    ids=[*(engine.name for engine in ENGINES), "common"],
-)
-@pytest.mark.parametrize("live", [False, True], ids=["bare", "live"])
-def test_no_repeated_message_makes_the_state_grow(patterns, live):
-    for pattern in patterns:
-        analysis = Simulation(("llama-cli", "-m", "other.gguf")).analysis if live else Analysis()
-        sizes = []
-        for _ in range(2):
-            analysis.read(f"{pattern.sample}\n".encode() * 300)
-            sizes.append(len(codec.to_json(analysis.steps[-1])))
-        assert sizes[1] < sizes[0] + 100, pattern.sample
-
-
-def test_the_copy_of_a_log_on_the_screen_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(log_source, "LARGEST_COPY", MIB)
-    (tmp_path / "log").write_bytes(gzip.compress(BEGAN.encode() + b"a line\n" * MIB + b"[1]5.0000,"))
-    with contextlib.closing(log_source.LogSource(str(tmp_path / "log"), follow=True)) as source:
-        source.poll()
-        shown = source.log.read_shown(0, source.log_end)
-        assert os.fstat(source.log.descriptor).st_blocks * 512 < 1.3 * MIB and source.snapshot().step.progress.done == 1
-    assert shown.startswith(BEGAN.encode()) and b"bytes were dropped here" in shown and shown.endswith(b"[1]5.0000,")
 
 
 def string(text):

@@ -55,13 +55,6 @@ def test_a_chunks_own_ppl_is_that_of_the_chunk_alone(modeltop, smol):
         assert point["own"] != pytest.approx(point["running"], rel=0.02)
 
 
-def test_windows_take_over_where_rounding_swamps_one_chunk():
-    stream = "".join(f"[{n}]{math.exp(math.log(5) + 0.3 / n):.4f}," for n in range(1, 10_001))
-    points = report_of(stream)["ppl"]["points"]
-    assert (points[100]["window"], points[-1]["window"]) == (1, 4)
-    assert all(point["own"] == pytest.approx(5, rel=0.051) for point in points[10:])
-
-
 def killed_half_way(modeltop, run):
     """Stopped first, so that the kill does not land inside a save."""
     pid = until(lambda: modeltop.samples("process", run))[0]["pid"]

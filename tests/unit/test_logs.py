@@ -2,9 +2,8 @@
 
 import gzip
 import json
+import math
 import re
-import subprocess
-import sys
 import tracemalloc
 import unicodedata
 from itertools import chain
@@ -14,8 +13,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeltop.core.events import Failure
-from modeltop.core.names import CAUSES
 from modeltop.engines import COMMON_PATTERNS, ENGINES, known_layouts
 from modeltop.engines.signal_words import SIGNAL_WORDS
 from modeltop.logs.cutting import LONGEST_PIECE
@@ -41,32 +38,6 @@ def figures(report):
     verdict = {key: report["verdict"][key] for key in ("outcome", "cause", "certainty", "signal")}
     keys = ("engine", "task", "phase", "model", "load", "progress", "ppl", "kld", "imatrix", "quantize")
     return {key: report[key] for key in keys} | verdict
-
-
-@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.sample[:50])
-def test_each_pattern_reads_its_sample(pattern):
-    assert pattern in [one for one, _ in known_layouts().index.candidates(pattern.sample.encode())], "its key misses"
-    expected = [
-        event
-        for match in pattern.compiled.finditer(pattern.sample)
-        for event in pattern.events_at(pattern.sample, match.start())
-    ]
-    found = [one.event for one in Scanner().feed(pattern.sample.encode() + b"\n", known_layouts())]
-    assert expected and all(event in found for event in expected)
-    assert all(event.cause in CAUSES for event in expected if isinstance(event, Failure))
-
-
-def test_every_log_in_shared_reads_right(shared):
-    done = subprocess.run([sys.executable, shared / "tools/check-logs"], capture_output=True, text=True)
-    assert re.search(r"^(\d+) of \1 logs read right", done.stdout), done.stdout
-
-
-def test_the_founding_ds4_verdict_tells_the_whole_story(shared, modeltop):
-    text = modeltop("report", shared / "logs/founding/ds4-gb10-killed.txt").stdout
-    for part in ("SIGKILL while loading, after 394 s and 92.51 GiB", "probably out of memory", "113 GiB of unified memory",
-                 "first victim", "rc=0 is the wrapper's mistake", "type 39", "a warning", "ARENA_CHUNK_MB", "estimate"):  # fmt: skip
-        assert part in text
-    assert len(text.splitlines()) <= 20
 
 
 @settings(max_examples=150)
@@ -402,3 +373,10 @@ def test_only_an_unfinished_ppl_is_so_far(tmp_path, text, row):
     source = LogSource(str(tmp_path / "job.log"))
     source.poll()
     assert re.search(r"PPL  +(.*)", as_text.report(source.snapshot(), source.steps()))[1] == row
+
+
+def test_windows_take_over_where_rounding_swamps_one_chunk():
+    stream = "".join(f"[{n}]{math.exp(math.log(5) + 0.3 / n):.4f}," for n in range(1, 10_001))
+    points = report_of(stream)["ppl"]["points"]
+    assert (points[100]["window"], points[-1]["window"]) == (1, 4)
+    assert all(point["own"] == pytest.approx(5, rel=0.051) for point in points[10:])

@@ -1,0 +1,18 @@
+"""Other people's logs, which lie beside the checkout where they are to be had."""
+
+import re
+import subprocess
+import sys
+
+
+def test_every_log_in_shared_reads_right(shared):
+    done = subprocess.run([sys.executable, shared / "tools/check-logs"], capture_output=True, text=True)
+    assert re.search(r"^(\d+) of \1 logs read right", done.stdout), done.stdout
+
+
+def test_the_founding_ds4_verdict_tells_the_whole_story(shared, modeltop):
+    text = modeltop("report", shared / "logs/founding/ds4-gb10-killed.txt").stdout
+    for part in ("SIGKILL while loading, after 394 s and 92.51 GiB", "probably out of memory", "113 GiB of unified memory",
+                 "first victim", "rc=0 is the wrapper's mistake", "type 39", "a warning", "ARENA_CHUNK_MB", "estimate"):  # fmt: skip
+        assert part in text
+    assert len(text.splitlines()) <= 20
