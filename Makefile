@@ -3,13 +3,16 @@ BIN := .venv/bin
 LLAMA := .cache/llama.cpp
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/$(LLAMA)/bin"
 
-.PHONY: demo test lint test-oom test-faults bench screenshots llama smollm2
+.PHONY: demo test test-unit lint test-oom test-faults bench screenshots llama smollm2
 
 demo: .venv/installed
 	$(BIN)/modeltop demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 3 -m 'not smallvm' $(ARGS)
+
+test-unit: .venv/installed-dev
+	$(BIN)/pytest -n 3 tests/unit $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -22,7 +25,7 @@ test-oom: .venv/installed-dev llama
 	$(BIN)/pytest -m smallvm $(ARGS)
 
 test-faults: .venv/installed-dev llama
-	for round in $$(seq 20); do $(BIN)/pytest -q -n 3 tests/system/test_faults.py tests/unit/test_crash_points.py || exit; done
+	for round in $$(seq 20); do $(BIN)/pytest -q -n 3 tests/system/test_faults.py tests/unit/test_crash_points.py tests/unit/test_store.py || exit; done
 
 bench: .venv/installed-dev llama smollm2
 	$(BIN)/pip install -q nvitop

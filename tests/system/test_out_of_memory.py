@@ -10,7 +10,7 @@ import pytest
 
 from support import TOOLS, ending
 
-pytestmark = pytest.mark.smallvm
+pytestmark = [pytest.mark.smallvm, pytest.mark.timeout(1800)]  # the machine is emulated
 
 
 def job(model):
