@@ -24,7 +24,9 @@ def pytest_configure():
     folders = [Path(sys.executable).parent, ROOT / ".cache/llama.cpp/bin"]
     os.environ["PATH"] = os.pathsep.join([str(folders[0]), os.environ["PATH"], str(folders[1]), "/usr/sbin"])
     for name in [
-        name for name in os.environ if name.startswith(("MODELTOP_", "LLAMA_", "TMUX", "TEXTUAL_THEME", "LC_"))
+        name
+        for name in os.environ
+        if name.startswith(("MODELTOP_", "LLAMA_", "SLURM_", "TMUX", "TEXTUAL_THEME", "LC_"))
     ]:
         if name != "MODELTOP_TEST_ALL":
             del os.environ[name]

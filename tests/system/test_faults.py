@@ -1,5 +1,6 @@
 """In each of these the job finishes unharmed, and the record opens and tells the truth."""
 
+import ctypes
 import json
 import os
 import shlex
@@ -92,31 +93,49 @@ def test_the_time_until_a_takeover_is_not_the_jobs(modeltop, llama, redirect):
     assert assert_whole(modeltop, run)["seconds"] == pytest.approx(written - described["started"], abs=0.5)
 
 
-def test_a_script_that_ends_unwatched_has_no_certain_success_and_no_invented_times(modeltop, llama):
-    run, pid = held_imatrix(modeltop, "{job}; {job}; touch ended; exit 3")
+@pytest.fixture
+def adopts_orphans():
+    """The test stands in for init, so that it decides whether an unwatched job's zombie is still there."""
+    set_child_subreaper, prctl = 36, ctypes.CDLL(None).prctl
+    assert prctl(set_child_subreaper, 1, 0, 0, 0) == 0
+    yield
+    prctl(set_child_subreaper, 0, 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("reaped", "outcome", "certainty", "said"),
+    [(True, "succeeded", "likely", "is not known"), (False, "failed", "certain", "status 3")],
+    ids=["reaped", "a zombie"],
+)
+def test_a_script_that_ends_unwatched_has_no_certain_success_and_no_invented_times(
+    modeltop, llama, adopts_orphans, reaped, outcome, certainty, said
+):
+    run, pid = held_imatrix(modeltop, "{job}; {job}; exit 3")
     script = modeltop.samples("run")[0]["pid"]
     kill_recorder(modeltop)
     os.kill(pid, signal.SIGCONT)
-    until(lambda: (llama / "ended").exists() and not is_running(script))
+    until(lambda: not is_running(script))
+    if reaped:
+        os.waitpid(script, 0)
     modeltop("wait", run)
     report = modeltop.report()
     assert [(ending(step)[0], step["seconds"]) for step in report["steps"]] == [("succeeded", None)] * 2
-    # Until init reaps it, its zombie still has its status.
-    assert (ending(report)[0], report["verdict"]["certainty"]) in [("succeeded", "likely"), ("failed", "certain")]
-    assert ending(report)[0] == "failed" or "is not known" in report["verdict"]["summary"]
+    assert (ending(report)[0], report["verdict"]["certainty"]) == (outcome, certainty)
+    assert said in report["verdict"]["summary"]
 
 
-def test_a_job_killed_unwatched_has_not_succeeded(modeltop, llama):
+@pytest.mark.parametrize(
+    ("reaped", "status", "expected"), [(True, 1, ("unknown", None)), (False, 137, ("failed", "killed"))], ids=["reaped", "a zombie"]
+)  # fmt: skip
+def test_a_job_killed_unwatched_has_not_succeeded(modeltop, llama, adopts_orphans, reaped, status, expected):
     run, pid = held_imatrix(modeltop)
     kill_recorder(modeltop)
     os.kill(pid, signal.SIGKILL)
     until(lambda: not is_running(pid))
+    if reaped:
+        os.waitpid(pid, 0)
     assert ending(modeltop.report()) == ("incomplete", None)
-    # Until init reaps it, its zombie still tells how it ended.
-    assert (modeltop("wait", run).returncode, ending(modeltop.report())) in [
-        (1, ("unknown", None)),
-        (137, ("failed", "killed")),
-    ]
+    assert (modeltop("wait", run).returncode, ending(modeltop.report())) == (status, expected)
 
 
 def test_sigterm_leaves_a_last_sample_and_the_job(modeltop):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from modeltop.core.units import GIB
+from modeltop.core.units import GIB, MIB
 from modeltop.probes.system import shares_pids_with_kernel
 from support import UNTIL_GO, ending, tree, until
 
@@ -83,24 +83,43 @@ def test_a_hung_driver_does_not_stop_the_sampling(modeltop, nvml):
 
 def test_doctor_names_the_gpu_or_says_why_there_is_none(modeltop, nvml):
     assert "NVIDIA GB10: unified with RAM" in modeltop("doctor", env=nvml | {"NVML_CARDS": "gb10"}).stdout
-    assert "GPU" in modeltop("doctor").stdout
+    without = modeltop("doctor", env=nvml | {"NVML_CARDS": "none"}).stdout
+    assert "none: the NVIDIA driver lists no GPU" in without
 
 
-@pytest.mark.parametrize("accepts", [True, False])
-def test_a_scope_is_used_only_where_systemd_accepts_it(modeltop, tmp_path, accepts):
+# Whatever limit the tests themselves run under, modeltop meets this one.
+MEMORY_LIMIT = """
+from types import SimpleNamespace
+from modeltop.probes import systemd
+systemd.cgroup = SimpleNamespace(tightest_limit=lambda _: SimpleNamespace(size={}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("accepts", "limit", "times_asked"), [(True, 2**60, 2), (False, 2**60, 1), (True, MIB, 0)], ids=["accepts", "refuses", "confined"]
+)  # fmt: skip
+def test_a_scope_is_used_only_where_systemd_accepts_it_and_no_limit_is_escaped(
+    modeltop, tmp_path, accepts, limit, times_asked
+):
     script = '#!/bin/sh\necho "$@" >>"$XDG_RUNTIME_DIR/asked"\n' + (
         'shift 7; exec "$@"' if accepts else "echo no >&2; exit 1"
     )
-    runtime = tree(tmp_path / "run", {"systemd/private": "", "systemd-run": script})
+    runtime = tree(
+        tmp_path / "run",
+        {"systemd/private": "", "systemd-run": script, "asked": "", "sitecustomize.py": MEMORY_LIMIT.format(limit)},
+    )
     os.chmod(f"{runtime}/systemd-run", 0o755)
     done = modeltop(
-        "run", "--", "echo", "ran", env={"XDG_RUNTIME_DIR": runtime, "PATH": f"{runtime}:{os.environ['PATH']}"}
+        "run",
+        "--",
+        "echo",
+        "ran",
+        env={"XDG_RUNTIME_DIR": runtime, "PYTHONPATH": runtime, "PATH": f"{runtime}:{os.environ['PATH']}"},
     )
     assert (done.stdout, done.returncode) == ("ran\n", 0) and "no\n" not in done.stderr
-    if not (tmp_path / "run/asked").exists():
-        pytest.skip("the tests run under a memory limit, which a scope would escape")
     asked = (tmp_path / "run/asked").read_text()
-    assert "--user --scope" in asked and "OOMPolicy=continue" in asked and ("modeltop.recorder" in asked) == accepts
+    assert asked.count("--user --scope --quiet --collect -p OOMPolicy=continue") == times_asked
+    assert ("modeltop.recorder" in asked) == (times_asked == 2)
 
 
 def test_the_guard_stops_only_its_own_job(modeltop):

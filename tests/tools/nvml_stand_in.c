@@ -1,5 +1,5 @@
 /* Stands in for libnvidia-ml.so.1 under the real pynvml. Variables choose what it answers:
- *   NVML_CARDS    discrete (the default), two or gb10
+ *   NVML_CARDS    discrete (the default), two, gb10 or none
  *   NVML_GB10     how a GB10 answers for its memory: unsupported (the default), zero or ram
  *   NVML_FAIL     NAME=CODE: every function with NAME in its name returns CODE, or never for CODE -1
  *   NVML_PROCESS  a file that holds "PID BYTES", the one process on the first card; BYTES -1 is "not available"
@@ -65,7 +65,7 @@ int nvmlShutdown(void) { return 0; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "580.95.05"); return 0; }
 int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = 13000; return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { MAY_FAIL *count = is("NVML_CARDS", "two") ? 2 : 1; return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { MAY_FAIL *count = is("NVML_CARDS", "none") ? 0 : is("NVML_CARDS", "two") ? 2 : 1; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { MAY_FAIL *card = index + 1; return 0; }
 int nvmlDeviceGetIndex(long card, unsigned *index) { *index = card - 1; return 0; }
 int nvmlDeviceGetUUID(long card, char *text, unsigned size) { snprintf(text, size, "GPU-%ld", card); return 0; }
