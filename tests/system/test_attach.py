@@ -1,4 +1,4 @@
-"""`attach`, to real llama.cpp."""
+"""`attach`, to real llama.cpp and to a stand-in that replays its output."""
 
 import os
 import pty
@@ -12,7 +12,19 @@ import urllib.request
 import psutil
 import pytest
 
-from support import LOGS, UNTIL_GO, ending, free_port, is_running, require, require_root, scoring, server, until
+from support import (
+    LOGS,
+    UNTIL_GO,
+    ending,
+    free_port,
+    is_running,
+    replaying,
+    require,
+    require_root,
+    scoring,
+    server,
+    until,
+)
 
 
 def model_process(parent, name="llama-imatrix"):
@@ -29,10 +41,27 @@ def attached(modeltop, *words):
     return done.stdout.strip()
 
 
-@pytest.mark.parametrize(
+every_sink = pytest.mark.parametrize(
     "sink",
     [">job.log 2>&1", "2>&1 | tee job.log >/dev/null", "2>&1 | cat | tee -a job.log >/dev/null", ">>job.log 2>&1"],
 )
+
+
+@every_sink
+@pytest.mark.parametrize(("log", "status", "points"), [("perplexity", 0, 3), ("fail-nan-perplexity", 1, 6)])
+def test_attach_to_a_replayed_job(modeltop, replayed, sink, log, status, points):
+    job = replaying(LOGS / f"{log}.pipe.log", hold_at="[3]")
+    shell = modeltop.start("bash", "-c", f"{shlex.join(job)} {sink}; true")
+    until(lambda: (replayed / "job.log").exists() and "[2]" in (replayed / "job.log").read_text())
+    (pid,) = [one.pid for one in psutil.Process(shell.pid).children() if one.cmdline()[1:] == job]
+    run = attached(modeltop, pid)
+    modeltop.computing(chunks=2)
+    modeltop.go()
+    assert modeltop("wait", run).returncode == status
+    assert [point["chunk"] for point in modeltop.report()["ppl"]["points"]] == list(range(1, points + 1))
+
+
+@every_sink
 def test_attach_finds_the_log_and_reads_this_jobs_part(modeltop, llama, sink):
     (llama / "job.log").write_bytes((LOGS / "fail-nan-perplexity.pipe.log").read_bytes())
     shell = modeltop.start("bash", "-c", f"{shlex.join(scoring(300))} {sink}; true")

@@ -11,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 
-from support import UNTIL_GO, ending, is_running, scoring, until
+from support import LOGS, UNTIL_GO, ending, is_running, replaying, scoring, until
 
 
 def test_plain_passes_the_bytes_and_the_status_through(modeltop):
@@ -50,12 +50,27 @@ def test_a_quiet_log_gets_its_model_from_the_header(modeltop, llama):
     }  # fmt: skip
 
 
-@pytest.mark.parametrize(
+every_wrapper = pytest.mark.parametrize(
     "script",
     ["{job}", "timeout 100 {job}", "env A=b {job}; true", "{job} >own.log 2>&1; true", "{job} 2>own.log; true",
      "{job} >own.log; true", "{job} 2>&1 | tee own.log", "{job} 2>&1 | tee own.log >/dev/null", "{job} &",
      "setsid -f {job}", "yes | head -1; {job}; echo >/dev/stderr"],
 )  # fmt: skip
+
+
+@every_wrapper
+def test_wrappers_are_seen_through_to_a_replayed_job(modeltop, replayed, script):
+    job = replaying(LOGS / "perplexity.pipe.log", hold_at="[3]")
+    run = modeltop.detached("bash", "-c", script.format(job=shlex.join(job)))
+    report = modeltop.report_when(lambda report: report["progress"]["done"] == 2 and report["model"]["name"])
+    assert psutil.Process(report["run"]["pid"]).cmdline()[1:] == job
+    modeltop.go()
+    assert modeltop("wait", run).returncode == 0
+    (step,) = modeltop.report()["steps"]
+    assert [point["running"] for point in step["ppl"]["points"]] == [18.3883, 15.8198, 14.9077]
+
+
+@every_wrapper
 def test_wrappers_are_seen_through(modeltop, llama, script):
     done = modeltop("run", "--", "bash", "-c", script.format(job=shlex.join(scoring(90))))
     report = modeltop.report()

@@ -1,6 +1,7 @@
-"""How real llama.cpp jobs end, whatever their exit status says."""
+"""How jobs end, whatever their exit status says: real llama.cpp, and a stand-in that replays its output."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -10,8 +11,9 @@ import urllib.request
 
 import pytest
 
-from support import ending, free_port, scoring, server
+from support import LOGS, ending, free_port, replaying, scoring, server
 
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 # Makes the recorder meet a kernel that tells nothing of a process that is not its child.
 OLD_KERNEL = """
 import sys
@@ -25,6 +27,16 @@ if "modeltop.recorder" in sys.orig_argv:
 def old_kernel(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(OLD_KERNEL)
     return {"PYTHONPATH": str(tmp_path)}
+
+
+@pytest.fixture(params=["llama.cpp", "stand-in"])
+def long_job(request):
+    """A job that scores some chunks, and outlasts the test."""
+    if request.param == "llama.cpp":
+        request.getfixturevalue("llama")
+        return shlex.join(scoring(3000))
+    request.getfixturevalue("replayed")
+    return shlex.join(replaying(LOGS / "imatrix-nseq4.pipe.log", hold_at="[9]", tool="llama-imatrix"))
 
 
 @pytest.mark.parametrize(
@@ -77,10 +89,10 @@ def test_an_output_that_its_script_moves_at_once_is_fine(modeltop, llama):
     [("", True, 137, ("failed", "killed")), ("2>/dev/null", True, 137, ("failed", "killed")),
      ("", False, 137, ("failed", "killed")), ("2>/dev/null", False, 1, ("unknown", None))],
 )  # fmt: skip
-def test_a_kill_under_a_wrapper_that_exits_0(modeltop, llama, old_kernel, hiding, kernel_tells, status, expected):
-    if kernel_tells and hiding and "ok  exit status" not in modeltop("doctor").stdout:
-        pytest.skip("this kernel has no PIDFD_GET_INFO")
-    script = f'{{ {shlex.join(scoring(3000))} 2>&1; }} {hiding}; echo "[$(date +%T)] rc=$?"'
+def test_a_kill_under_a_wrapper_that_exits_0(modeltop, long_job, old_kernel, hiding, kernel_tells, status, expected):
+    if kernel_tells and hiding and KERNEL < (6, 15):
+        pytest.skip("Linux before 6.15 tells the exit status only to a process's parent")
+    script = f'{{ {long_job} 2>&1; }} {hiding}; echo "[$(date +%T)] rc=$?"'
     run = modeltop.detached("bash", "-c", script, env=None if kernel_tells else old_kernel)
     os.kill(modeltop.computing()["run"]["pid"], signal.SIGKILL)
     assert modeltop("wait", run).returncode == status
@@ -97,8 +109,8 @@ def test_a_killed_shell_with_no_model_job_has_the_memory_after_its_death(modelto
 
 
 @pytest.mark.parametrize(("script", "status"), [("exec timeout 1 {job}", 124), ("timeout 1 {job}; true", 143)])
-def test_timeout_is_told_from_a_kill(modeltop, llama, script, status):
-    assert modeltop("run", "--", "bash", "-c", script.format(job=shlex.join(scoring(3000)))).returncode == status
+def test_timeout_is_told_from_a_kill(modeltop, long_job, script, status):
+    assert modeltop("run", "--", "bash", "-c", script.format(job=long_job)).returncode == status
     assert ending(modeltop.report()) == ("failed", "timeout")
 
 
@@ -192,3 +204,33 @@ def test_an_error_that_no_engine_knows_is_quoted(modeltop):
         "evidence ValueError: no such layer"
         in modeltop("run", "--", sys.executable, "-c", "exit('ValueError: no such layer')").stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("log", "exit_status", "status", "expected"),
+    [("perplexity", 0, 0, ("succeeded", None)), ("perplexity", 3, 3, ("failed", "error")),
+     ("fail-nan-perplexity", 0, 1, ("failed", "non_finite")), ("fail-truncated", 1, 1, ("failed", "bad_model_file")),
+     ("fail-devfull-imatrix", 0, 1, ("failed", "output_failed"))],
+)  # fmt: skip
+@pytest.mark.parametrize("script", ["exec {job}", "{job} 2>&1 | cat; exit ${{PIPESTATUS[0]}}"], ids=["direct", "piped"])
+def test_how_a_replayed_job_ends(modeltop, replayed, script, log, exit_status, status, expected):
+    tool = "llama-imatrix" if "imatrix" in log else "llama-perplexity"
+    job = shlex.join(replaying(LOGS / f"{log}.pipe.log", "--exit", exit_status, tool=tool))
+    assert modeltop("run", "--", "bash", "-c", script.format(job=job)).returncode == status
+    assert ending(modeltop.report()) == expected
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
+def test_one_failed_step_fails_a_replayed_script(modeltop, replayed, order):
+    jobs = [replaying(LOGS / "fail-nan-perplexity.pipe.log", model="nan.gguf"), replaying(LOGS / "perplexity.pipe.log")]
+    assert modeltop("run", "--", "bash", "-c", "; ".join(map(shlex.join, jobs[::order]))).returncode == 1
+    report = modeltop.report()
+    assert [ending(step) for step in report["steps"]] == [("failed", "non_finite"), ("succeeded", None)][::order]
+    assert ending(report) == ("failed", "non_finite")
+
+
+def test_a_replayed_server_is_ready_until_it_is_stopped(modeltop, replayed):
+    serving = replaying(LOGS / "server.pipe.log", hold_at="all slots are idle", tool="llama-server")
+    run = modeltop.detached(*serving)
+    assert modeltop("wait", run, "--until", "ready").returncode == 0 and ending(modeltop.report()) == ("ready", None)
+    assert modeltop("stop", run).returncode == 0 and modeltop("wait", run).returncode == 0
