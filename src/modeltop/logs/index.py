@@ -18,6 +18,8 @@ Candidate = tuple[Pattern, str | None]
 _NOT_SHAPE = b"0123456789| \t\xc2\xa0\0"
 _COLOURS = re.compile(rb"\x1b\[[;?]*[A-Za-z]")
 _TIES = re.compile(rb"^\^(?=.)(?!C$)|\$$")
+_ROW_OF_DOTS = b"." * 16
+_LONG_ROW_OF_DOTS = re.compile(re.escape(_ROW_OF_DOTS) + b"+")
 _LONGEST_MESSAGE = 160
 _LONGEST_JSON = 3200
 _WINDOW = 4096
@@ -40,13 +42,14 @@ class KeyIndex:
     def candidates(self, line: bytes) -> list[Candidate]:
         """The patterns whose key stands in this line, in the order in which they were given."""
         shape = _COLOURS.sub(b"", line.translate(None, _NOT_SHAPE))
-        numbers = {number for key in self._keys_in(b"\n%b\n" % shape.strip(b">")) for number in self._numbers[key]}
+        searched = _LONG_ROW_OF_DOTS.sub(_ROW_OF_DOTS, shape.strip(b">"))  # it would hold a key at every byte
+        numbers = {number for key in self._keys_in(b"\n%b\n" % searched) for number in self._numbers[key]}
         if _may_have_lost_its_newlines(shape):  # its ends then mean nothing
             numbers.update(number for key, tied in self._tied if key in shape for number in tied)
         return [self._candidates[number] for number in sorted(numbers)]
 
     def _keys_in(self, shape: bytes) -> set[int]:
-        """A window at a time, since a long row of dots holds a key at every byte."""
+        """Searches a window at a time, so that a line full of keys takes little memory."""
         keys: set[int] = set()
         for start in range(0, len(shape), _WINDOW):
             window = shape[start : start + _WINDOW + self._longest_key]
