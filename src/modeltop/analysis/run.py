@@ -59,6 +59,16 @@ class Analysis(State):
         return last
 
     @property
+    def is_loading(self) -> bool:
+        """Whether the current step is taking in its model."""
+        return self.current.loading.under_way and self.current.exit is None
+
+    @property
+    def awaits_a_reading(self) -> bool:
+        """Whether the current step runs, and its memory has not been measured yet."""
+        return self.current.memory.reading is None and self.current.exit is None
+
+    @property
     def live_processes(self) -> list[f.ProcessStarted]:
         """The model processes that were not seen to end."""
         return [step.process for step in self.steps if step.process and step.alive]

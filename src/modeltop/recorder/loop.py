@@ -175,17 +175,17 @@ class Recorder:
                 self._stop(signal.SIGTERM)
 
     def _measure(self, job_is_new: bool) -> None:
-        journal, sampler = self._journal, self._sampler
+        journal, analysis, sampler = self._journal, self._journal.analysis, self._sampler
         moved = False
         for job in self._jobs.values():
-            if reading := job.measure(journal.analysis.step_of(job.pid), self._tree):
+            if reading := job.measure(analysis.step_of(job.pid), self._tree):
                 journal.add(reading)
                 moved = True
         lead = next(reversed(self._jobs), None)
-        if not sampler.read(lead, hurried=self._is_loading or time.monotonic() - self._job_began < 3):
+        if not sampler.read(lead, hurried=analysis.is_loading or time.monotonic() - self._job_began < 3):
             return
-        unmeasured = journal.analysis.current.memory.reading is None and journal.analysis.current.exit is None
-        if (self._tree.members or unmeasured) and sampler.worth_keeping(moved or job_is_new or self._is_loading):
+        busy = moved or job_is_new or analysis.is_loading
+        if (self._tree.members or analysis.awaits_a_reading) and sampler.worth_keeping(busy):
             journal.add(sampler.latest)
         if self._tree.overflowed:
             crowded = f"the run had more than {MOST_MEMBERS:,} processes at once, and the rest were not measured"
@@ -193,7 +193,7 @@ class Recorder:
         self._missing("gpu", sampler.gpu_problem)
         if self._tree.members:
             self._missing("share", sampler.share_problem)
-        if lead is not None and journal.analysis.step_of(lead) and not journal.analysis.current.loading.finished:
+        if lead is not None and analysis.step_of(lead) and not analysis.current.loading.finished:
             self._missing("load", self._jobs[lead].load_problem)
 
     def _missing(self, figure: Figure, why: str | None) -> None:
@@ -203,11 +203,6 @@ class Recorder:
     @property
     def _exit_watches(self) -> dict[int, ExitWatch]:
         return {pid: job.exit for pid, job in self._jobs.items()}
-
-    @property
-    def _is_loading(self) -> bool:
-        step = self._journal.analysis.current
-        return step.loading.under_way and step.exit is None
 
     def _watch(self, member: Member) -> StepWatch:
         self._finder.take(member)
@@ -275,16 +270,16 @@ class Recorder:
             self._journal.add(f.StopAsked("user", signal_name(number), problem=self._tree.signal(number)))
 
     def _sleep(self) -> None:
-        since_job = time.monotonic() - self._job_began
+        analysis, since_job = self._journal.analysis, time.monotonic() - self._job_began
         if self._behind:
             seconds = 0.1 if self._journal.log.size == self._log_size else 0.9  # a flood gets a tenth of a core
-        elif self._is_loading or (self._jobs and self._journal.analysis.current.phase == "starting" and since_job < 5):
+        elif analysis.is_loading or (self._jobs and analysis.current.phase == "starting" and since_job < 5):
             seconds = 0.1 if since_job < 5 else 0.25 if since_job < 120 else 0.5
         elif not self._jobs:  # a job that starts and ends between two looks is known only by its log
             quiet = time.monotonic() - max(self._endings.last_at, self._job_began)
             seconds = 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
         else:
-            hurried = self._sampler.urgent or since_job < 3 or self._journal.analysis.stop is not None
+            hurried = self._sampler.urgent or since_job < 3 or analysis.stop is not None
             seconds = 0.2 if hurried else 1.0
         handles = [self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
         waiter = select.poll()
