@@ -48,7 +48,12 @@ def shape_of(kind, path):
 
 def test_the_state_has_the_shape_of_its_version():
     pinned = Path(__file__).with_name(f"state-{checkpoint.VERSION}.txt").read_text().splitlines()
-    assert sorted(shape_of(inspect.type_info(Analysis), "")) == pinned, HOW_TO_CHANGE_IT
+    shape = shape_of(inspect.type_info(Analysis), "")
+    changes = [f"- {line}" for line in pinned if line not in shape] + [
+        f"+ {line}" for line in shape if line not in pinned
+    ]
+    if changes:
+        pytest.fail("\n".join([f"state-{checkpoint.VERSION}.txt differs:", *changes, HOW_TO_CHANGE_IT]), pytrace=False)
 
 
 def renamed_failures(text):
