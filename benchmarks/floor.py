@@ -5,6 +5,8 @@ from textual.widgets import Label
 
 
 class Floor(App[None]):
+    """A label that changes once a second."""
+
     ticks = 0
 
     def compose(self) -> ComposeResult:

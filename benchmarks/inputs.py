@@ -19,6 +19,7 @@ LOGS = Path(__file__).resolve().parents[1] / "tests/logs"
 
 
 def repeated_log(names: list[str], size: int, path: Path) -> Path:
+    """Writes these logs again and again, to about `size` bytes."""
     text = b"".join((LOGS / name).read_bytes() for name in names)
     with path.open("wb") as file:
         file.writelines(text for _ in range(size // len(text)))

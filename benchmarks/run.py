@@ -36,6 +36,7 @@ Row = tuple[str, str, str, str, bool | None]
 
 
 def ratio(measure: str, ours: float, theirs: float, unit: str, peer: str, most: float) -> Row:
+    """A row of the table. Its target is met where ours is at most `most` times the peer's."""
     return (
         measure,
         f"{ours:.3g} {unit}",
@@ -46,6 +47,7 @@ def ratio(measure: str, ours: float, theirs: float, unit: str, peer: str, most: 
 
 
 def on_terminal(ready: str, *command: object, seconds: float = SECONDS) -> dict[str, float]:
+    """What a command costs on a pseudo-terminal, once the text `ready` has shown."""
     words = [
         sys.executable,
         HERE / "ptycost",
@@ -84,6 +86,7 @@ def cost(*command: object) -> tuple[float, float]:
 
 
 def timed(*command: object) -> float:
+    """The seconds that a command takes."""
     began = time.perf_counter()
     subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, check=True)
     return time.perf_counter() - began
@@ -101,6 +104,7 @@ def cpu_percent(pid: int) -> float:
 
 
 def screen() -> Iterator[Row]:
+    """The rows for the screen and the recorder, beside nvitop and btop."""
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", WORK / "libnvidia-ml.so.1", HERE.parent / "tests/tools/nvml_stand_in.c"],
         check=True,
@@ -145,6 +149,7 @@ def screen() -> Iterator[Row]:
 
 
 def records() -> Iterator[Row]:
+    """The rows for long records."""
     home, locks, folders = Path(os.environ["MODELTOP_HOME"]), [], {}
     shutil.rmtree(home, ignore_errors=True)
     for name, seconds, chunks in (
@@ -194,6 +199,7 @@ def frame_costs(*folders: Path) -> list[float]:
 
 
 def growth(what: str, small: tuple[object, ...], large: tuple[object, ...]) -> Iterator[Row]:
+    """The rows for what ten times the input costs in time and memory."""
     (quick, lean), (slow, fat) = min(cost(*small) for _ in range(3)), min(cost(*large) for _ in range(2))
     yield ratio(f"ten times the {what}, time", slow, quick, "s", "a tenth", 12)
     yield (
@@ -212,6 +218,7 @@ def beside_one_regex(log: Path) -> tuple[float, float]:
 
 
 def logs() -> Iterator[Row]:
+    """The rows for large logs."""
     imatrix, server = "imatrix-v5.pipe.log", "server-v5.pipe.log"
     for what, names in (("imatrix", [imatrix]), ("server", [server]), ("imatrix and server", [imatrix, server])):
         large = inputs.repeated_log(names, 10**8, WORK / "large.log")
@@ -227,6 +234,7 @@ def logs() -> Iterator[Row]:
 
 
 def slowdown() -> Iterator[Row]:
+    """The rows for what being watched costs a job."""
     pairs = pairs_of_blocks(WORK)
     watched, alone = map(statistics.fmean, zip(*pairs, strict=True))
     change = (watched / alone - 1) * 100
@@ -252,6 +260,7 @@ def flood() -> Iterator[Row]:
 
 
 def main(names: list[str]) -> None:
+    """Prints the table, or these parts of it."""
     os.environ["MODELTOP_HOME"] = str(WORK / "modeltop")
     for folder in (Path(modeltop.__file__).parent, HERE.parent / "tui", HERE.parent / "widgets"):
         compileall.compile_dir(folder, quiet=1)  # as pip does for an install, and did for the peers

@@ -7,6 +7,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class RequireLinkedFolders(BuildHookInterface):
+    """Stops a build that would lack the screen."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         for name in ("tui", "widgets"):
             if not Path(self.root, "src/modeltop", name, "__init__.py").is_file():

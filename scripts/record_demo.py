@@ -19,12 +19,15 @@ ABOUT_THE_MACHINE = ("folder", "machine", "boot", "log_source", "environment")
 
 
 def drop_from_cache(path: Path) -> None:
+    """Makes the next read of this file come from the disk."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def copy_anonymously(record: Path, target: Path, **about_the_run: str) -> None:
+    """Copies a record, less what tells of the machine that made it."""
+
     def anonymous(fields: dict[str, object]) -> dict[str, object]:
         kept = {key: value for key, value in fields.items() if key not in ABOUT_THE_MACHINE}
         return kept | about_the_run if "format" in kept else kept
@@ -37,6 +40,7 @@ def copy_anonymously(record: Path, target: Path, **about_the_run: str) -> None:
 
 
 def main(folder: Path) -> None:
+    """Records an imatrix of the SmolLM2 in this folder."""
     drop_from_cache(folder / "smol-f16.gguf")
     with tempfile.TemporaryDirectory() as home:
         environment = os.environ | {"MODELTOP_HOME": home}

@@ -17,11 +17,13 @@ ENVIRONMENT = os.environ | {"MODELTOP_HOME": str(WORK), "COLORTERM": "truecolor"
 
 
 def tmux(*words: object) -> str:
+    """Runs a command on our own tmux server."""
     command = ["tmux", "-u", "-S", WORK / "tmux", "-f", os.devnull, *words]
     return subprocess.check_output(list(map(str, command)), env=ENVIRONMENT, text=True)
 
 
 def wait_for(text: str, target: str) -> None:
+    """Waits until a pane shows this text."""
     deadline = time.monotonic() + 60
     while text not in (screen := tmux("capture-pane", "-p", "-t", target)):
         if time.monotonic() > deadline:
@@ -30,6 +32,7 @@ def wait_for(text: str, target: str) -> None:
 
 
 def start(name: str, command: str, columns: int, rows: int) -> None:
+    """Starts a command in a new session of this size."""
     tmux("new-session", "-d", "-s", name, "-x", columns, "-y", rows, command, ";", "set", "status", "off")
 
 
@@ -63,6 +66,7 @@ def in_panes() -> None:
 
 
 def main() -> None:
+    """Takes every picture."""
     for record in (OUT / "records").iterdir():
         shutil.copytree(record, WORK / "runs" / json.loads((record / "run.json").read_text())["id"])
     start("keep", "sleep 600", 80, 24)

@@ -18,6 +18,7 @@ LICENCES = ("GPL-3", "Apache-2.0", "MPL-2.0", "GFDL-1.3")
 
 
 def read_bf16(path: Path) -> dict[str, np.ndarray]:
+    """The tensors of a safetensors file of BF16, as float32."""
     data = path.read_bytes()
     (length,) = struct.unpack_from("<Q", data)
     tensors = {}
@@ -35,6 +36,7 @@ def interleave_rotary(weights: np.ndarray, heads: int) -> np.ndarray:
 
 
 def convert(source: Path, target: Path) -> None:
+    """Writes the model as a GGUF."""
     config = json.loads((source / "config.json").read_text())
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     writer = gguf.GGUFWriter(target, "llama")
@@ -74,6 +76,7 @@ def convert(source: Path, target: Path) -> None:
 
 
 def main(folder: Path) -> None:
+    """Puts the model and the text into this folder."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (model := folder / "smol-f16.gguf").exists():
         source = snapshot_download(

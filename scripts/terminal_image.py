@@ -26,6 +26,7 @@ FINE = 4
 
 @cache
 def font_for(character: str, bold: bool) -> ImageFont.FreeTypeFont:
+    """An installed font that has this character."""
     family = "JetBrains Mono,DejaVu Sans Mono" if character.isascii() else "DejaVu Sans Mono"
     pattern = f"{family}:{'bold' if bold else 'regular'}:charset={ord(character):x}"
     path = subprocess.check_output(["fc-match", "-f", "%{file}", pattern], text=True)
@@ -59,6 +60,7 @@ def glyph(character: str, bold: bool) -> Image.Image:
 
 
 def save(capture: str, columns: int, rows: int, path: Path) -> None:
+    """Draws what `tmux capture-pane -e` printed, as a PNG."""
     cells, console = [], Console()
     for row, line in enumerate(Text.from_ansi(capture).split("\n", allow_blank=True)[:rows]):
         column = 0

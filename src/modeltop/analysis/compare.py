@@ -21,6 +21,8 @@ class Difference(NamedTuple):
 
 
 class ComparedStep(NamedTuple):
+    """One row of a comparison."""
+
     name: str
     step: StepSnapshot
     size: int | None
@@ -31,7 +33,7 @@ class ComparedStep(NamedTuple):
 
 
 def compare(runs: Sequence[tuple[str, StepSnapshot]]) -> list[ComparedStep]:
-    """The first run that has a PPL stream is the base."""
+    """Sets each named step beside the base. The first that has a PPL stream is the base."""
     base = next((step for _, step in runs if step.ppl.length), None)
     rows = []
     for name, step in runs:

@@ -2,7 +2,7 @@
 
 
 class UserError(Exception):
-    """Its text names the cause. `status` overrides the command's usual exit status for errors."""
+    """An error whose text names the cause. `status` overrides the command's usual exit status for errors."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -10,4 +10,5 @@ class UserError(Exception):
 
 
 def reason(error: OSError) -> str:
+    """The system's words for an error, to continue a sentence with."""
     return (error.strerror or str(error)).lower()

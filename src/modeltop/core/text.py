@@ -39,17 +39,20 @@ def without_escapes(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 400) -> str:
+    """The text on one harmless line, of `limit` characters at most."""
     text = " ".join(without_escapes(text[: limit * 8]).split())
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def mask_secrets(text: str) -> str:
+    """The text, with `***` for each key, token and password in it."""
     if not _MAY_HOLD_SECRET.search(text.lower()):
         return text
     return _SECRETS.sub(lambda found: (found[1] or found[2] or "") + MASK, text)
 
 
 def mask_command(command: Sequence[str]) -> tuple[str, ...]:
+    """The command, with `***` for each secret, whether it is a word of its own or part of one."""
     before = ("", *command)
     return tuple(
         MASK if _IS_SECRET_FLAG.fullmatch(previous) else mask_secrets(word)

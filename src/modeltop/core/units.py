@@ -11,7 +11,7 @@ _NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)"
 
 
 def in_bytes(number: str, unit: str) -> int:
-    """`unit` is any spelling that starts with K, M, G or T. Every unit is binary."""
+    """A size in bytes. `unit` is any spelling that starts with K, M, G or T, and is always taken as binary."""
     return round(float(number) * _SCALES.get(unit[:1].lower(), 1))
 
 
@@ -26,6 +26,7 @@ def parse_size(text: str, whole: int | None = None) -> int:
 
 
 def parse_duration(text: str) -> float:
+    """Reads `90`, `15m` or `1h 30min` as seconds."""
     words = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
     part = rf"{_NUMBER}\s*({words}|$)\s*"
     text = text.strip().lower()
@@ -43,6 +44,7 @@ def _three_digits(value: float) -> str:
 
 
 def size(count: float | None) -> str:
+    """Bytes to three digits, such as "12.3 GiB"."""
     if count is None:
         return "unknown"
     name, scale = _unit_for(count)
@@ -50,22 +52,24 @@ def size(count: float | None) -> str:
 
 
 def exact_size(count: float) -> str:
-    """With the two decimals that engines print, so that the figure can be found in the log."""
+    """A size with the two decimals that engines print, so that the figure can be found in the log."""
     name, scale = _unit_for(count)
     return size(count) if scale < GIB else f"{count / scale:.2f} {name}"
 
 
 def size_of(part: float | None, whole: float) -> str:
+    """Two sizes in one unit, such as "14.1 / 24.0 GiB"."""
     name, scale = _unit_for(whole)
     return f"{'?' if part is None else _three_digits(part / scale)} / {_three_digits(whole / scale)} {name}"
 
 
 def percent(fraction: float) -> str:
-    """Rounds down, so that 100% means done."""
+    """Such as "58%". It rounds down, so that 100% means done."""
     return f"{int(fraction * 100 + 1e-9)}%"
 
 
 def clock(seconds: float) -> str:
+    """Seconds as a stopwatch shows them, such as "0:58" or "1:02:03"."""
     minutes, second = divmod(int(max(seconds, 0)), 60)
     hours, minute = divmod(minutes, 60)
     if hours >= 48:
@@ -74,6 +78,7 @@ def clock(seconds: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Seconds for a sentence, such as "394 s" or "2 h 5 min"."""
     if seconds < 0.095:
         return f"{max(seconds, 0.01):.2f} s"
     if seconds < 600:
@@ -83,6 +88,7 @@ def duration(seconds: float) -> str:
 
 
 def roughly(seconds: float) -> str:
+    """Seconds in one round unit, such as "4 min"."""
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     if seconds < 5400:
@@ -91,10 +97,12 @@ def roughly(seconds: float) -> str:
 
 
 def count_of(count: float, noun: str) -> str:
+    """Such as "1 chunk" or "3 chunks"."""
     return f"{count:g} {noun}" if count == 1 else f"{count:.10g} {noun}s"
 
 
 def signal_name(number: int) -> str:
+    """Such as "SIGKILL" for 9."""
     try:
         return signal.Signals(number).name
     except ValueError:
@@ -102,4 +110,5 @@ def signal_name(number: int) -> str:
 
 
 def signal_number(name: str) -> int | None:
+    """Such as 9 for "SIGKILL", or None where this system has no such signal."""
     return int(signal.Signals[name]) if name in signal.Signals.__members__ else None

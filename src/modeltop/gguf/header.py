@@ -27,7 +27,7 @@ Value = int | float | str | tuple[float, ...]
 
 
 class Tensor(NamedTuple):
-    """`offset` counts from the start of the file."""
+    """One entry of the tensor table. `offset` counts from the start of the file."""
 
     name: str
     shape: tuple[int, ...]
@@ -38,7 +38,7 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    """Of a long array, or one of strings, `metadata` has only the length."""
+    """What a GGUF says of itself. Of a long array, or one of strings, `metadata` has only the length."""
 
     metadata: dict[str, Value]
     tensors: tuple[Tensor, ...]
@@ -50,11 +50,12 @@ class Header:
         return max((tensor.offset + tensor.size for tensor in self.tensors), default=0)
 
     def require_whole(self) -> None:
+        """Raises DamagedFile where the file is too short for its tensors."""
         if self.full_size > self.file_size:
             raise DamagedFile(f"is cut short: it has {self.file_size:,} of {self.full_size:,} bytes")
 
     def number(self, key: str) -> int | None:
-        """`{arch}` in the key stands for the model's architecture. Of one value for each layer, the largest."""
+        """A key's whole number, or the largest of one for each layer. `{arch}` stands for the architecture."""
         value = self.metadata.get(key.replace("{arch}", str(self.metadata.get("general.architecture"))))
         if isinstance(value, tuple):
             value = max(value, default=None)
@@ -62,6 +63,7 @@ class Header:
 
 
 def read_header(file: BinaryIO) -> Header:
+    """Reads a GGUF of version 2 or 3, in either byte order. Raises DamagedFile."""
     fields = Fields(file)
     start = file.read(64)
     if not start.startswith(b"GGUF"):
@@ -147,7 +149,7 @@ def _tensor_entry(fields: Fields) -> Tensor:
 
 
 def _placed(entries: list[Tensor], data_start: int, file_size: int) -> tuple[Tensor, ...]:
-    """Forks add tensor types of their own. Such a tensor reaches to the next one."""
+    """Gives each tensor its place and size. One of a fork's own type is taken to reach to the next."""
     starts = sorted({entry.offset for entry in entries})
     ends = dict(zip(starts, [*starts[1:], max([file_size - data_start, *starts[-1:]])], strict=False))
     placed = []

@@ -15,7 +15,10 @@ _THINNEST = 5
 
 @dataclass(frozen=True)
 class ImatrixFile:
-    """`counts` has, for each weight, the tokens seen by each of its experts. In a .dat file it has calls instead."""
+    """An imatrix that says it has `claimed` chunks.
+
+    `counts` has, for each weight, the tokens seen by each of its experts. In a .dat file it has calls instead.
+    """
 
     claimed: int
     counts: dict[str, tuple[float, ...]]
@@ -34,6 +37,7 @@ class ImatrixFile:
 
     @property
     def experts_seen(self) -> float | None:
+        """The share of all experts that have seen a token, or None for a dense model."""
         every = [count for counts in self._experts.values() for count in counts]
         return sum(count > 0 for count in every) / len(every) if every else None
 
@@ -48,7 +52,7 @@ class ImatrixFile:
 
 
 def read_imatrix(file: BinaryIO) -> ImatrixFile:
-    """A save truncates the file in place, so this uses read(), never a mapping."""
+    """Reads a GGUF or a .dat imatrix. It maps nothing, since a save truncates the file in place."""
     file.seek(0)
     return _from_gguf(file) if file.read(4) == b"GGUF" else _from_dat(file)
 

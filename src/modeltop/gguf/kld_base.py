@@ -6,18 +6,22 @@ from modeltop.gguf.binary import DamagedFile, Fields
 
 
 class KldBase(NamedTuple):
+    """What the file's header says."""
+
     context: int
     vocabulary: int
     chunks: int
 
     @property
     def size(self) -> int:
+        """How long a whole file with this header is."""
         scored = self.context - self.context // 2 - 1
         row = 2 * (self.vocabulary + self.vocabulary % 2 + 4)
         return 20 + self.chunks * (4 * self.context + scored * row)
 
 
 def read_kld_base(file: BinaryIO) -> KldBase:
+    """Reads its header, and raises DamagedFile where the file is not whole."""
     fields = Fields(file)
     if not fields.size:
         raise DamagedFile("is empty")

@@ -13,11 +13,14 @@ _REPACKED_BY_DS4 = (10, 16)  # Q2_K and IQ2_XXS
 
 @dataclass(frozen=True)
 class Model:
+    """The first shard's header, and the tensors of all shards."""
+
     header: Header
     tensors: tuple[Tensor, ...]
 
     @property
     def name(self) -> str | None:
+        """What the model calls itself."""
         name = self.header.metadata.get("general.name")
         return name if isinstance(name, str) and name else None
 
@@ -28,14 +31,17 @@ class Model:
 
     @property
     def size(self) -> int:
+        """The bytes of its weights."""
         return sum(tensor.size for tensor in self.tensors)
 
     @property
     def parameters(self) -> int:
+        """How many weights it has."""
         return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
     @property
     def vocabulary(self) -> int | None:
+        """How many tokens it knows."""
         return self.header.number("tokenizer.ggml.tokens") or self.header.number("{arch}.vocab_size")
 
     @property
@@ -53,7 +59,7 @@ def shards(path: str) -> list[str]:
 
 
 def read_model(path: str) -> Model:
-    """Raises OSError or DamagedFile, whose `filename` is the shard at fault."""
+    """Reads the header of each shard. Raises OSError or DamagedFile, whose `filename` is the shard at fault."""
     first, tensors = None, list[Tensor]()
     for shard in shards(path):
         try:

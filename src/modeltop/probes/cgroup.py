@@ -6,6 +6,8 @@ from modeltop.probes.system import number_after, read_number, read_text
 
 
 class Limit(NamedTuple):
+    """A limit of `size` bytes, on the cgroup at `folder`."""
+
     folder: str
     size: int
     version: int
@@ -19,7 +21,7 @@ class Limit(NamedTuple):
 
 
 def tightest_limit(pid: int | str, root: str = "") -> Limit | None:
-    """Of the process's cgroup and those above it. In a container, its own cgroup is mounted as the top one."""
+    """The lowest limit on the process's cgroup and those above it. In a container, its own is the top one."""
     limits = []
     for line in read_text(f"{root}/proc/{pid}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

@@ -21,16 +21,20 @@ UTILITIES = {
 
 
 class Candidate(NamedTuple):
+    """A process of this machine."""
+
     pid: int
     birth: float
     command: tuple[str, ...]
 
 
 def could_run_a_model(command: Sequence[str]) -> bool:
+    """Whether this is neither a wrapper nor a program that only handles files."""
     return bool(command) and not is_wrapper(command) and identify(command).line.program not in UTILITIES
 
 
 def is_known_job(command: Sequence[str]) -> bool:
+    """Whether an engine knows this command, and it asks for more than help."""
     invocation = identify(command)
     return invocation.engine is not None and not invocation.line.asks_for_help
 
@@ -42,6 +46,7 @@ def _everyone() -> Iterator[Candidate]:
 
 
 def ancestors(pid: int) -> Iterator[int]:
+    """A process's parent, that one's parent, and so on."""
     for _ in range(256):
         if (found := process.stat(pid)) is None or (pid := found.parent) < 1:
             return
@@ -49,12 +54,13 @@ def ancestors(pid: int) -> Iterator[int]:
 
 
 def _topmost(candidates: list[Candidate]) -> list[Candidate]:
-    """A server's runners and workers belong to it."""
+    """Those that none of the others started. A server's runners and workers belong to it."""
     pids = {candidate.pid for candidate in candidates}
     return [candidate for candidate in candidates if not pids.intersection(ancestors(candidate.pid))]
 
 
 def model_processes() -> list[Candidate]:
+    """Each process that runs a known program or holds a model file, less those that another of them started."""
     return _topmost([
         one for one in _everyone()
         if is_known_job(one.command) or (could_run_a_model(one.command) and load.sight(one.pid).paths)

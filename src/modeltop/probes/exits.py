@@ -14,7 +14,7 @@ _PATIENCE = 0.2
 
 
 class ExitWatch:
-    """`handle` becomes readable when the process ends."""
+    """Watches one process. `handle` becomes readable when it ends."""
 
     def __init__(self, pid: int, birth: float) -> None:
         self.pid, self.birth = pid, birth
@@ -22,6 +22,7 @@ class ExitWatch:
         self._readable = process.is_readable(pid)
 
     def has_ended(self) -> bool:
+        """Whether it has ended by now. This does not wait."""
         if self.handle is None:
             return not process.is_alive(self.pid, self.birth)
         waiter = select.poll()
@@ -29,7 +30,7 @@ class ExitWatch:
         return bool(waiter.poll(0))
 
     def wait_status(self) -> int | None:
-        """Until its parent reaps it, the zombie has the status; from then on the pidfd does (Linux 6.15)."""
+        """How it ended. Until its parent reaps it, the zombie tells; from then on the pidfd does (Linux 6.15)."""
         deadline = time.monotonic() + _PATIENCE
         while True:
             zombie = process.stat(self.pid)
@@ -53,6 +54,7 @@ class ExitWatch:
         return int(status) if mask & _PIDFD_INFO_EXIT else None
 
     def close(self) -> None:
+        """Lets go of the handle."""
         if self.handle is not None:
             os.close(self.handle)
             self.handle = None

@@ -13,6 +13,8 @@ _MEMINFO = ("MemTotal:", "MemAvailable:", "MemFree:", "SwapTotal:", "SwapFree:")
 
 
 class HostProbe:
+    """Reads the machine's memory. A test gives a `root`, under which it keeps its own /proc and /sys."""
+
     def __init__(self, root: str = "") -> None:
         self._root = root
         self._limit: cgroup.Limit | None = None
@@ -23,6 +25,7 @@ class HostProbe:
             self._limit = cgroup.tightest_limit(pid, self._root)
 
     def read(self) -> Host:
+        """The memory now, within the followed cgroup's limit."""
         host = self._from_proc() if LINUX else _from_psutil()
         limit = self._limit
         if limit is None or limit.size >= host.total or (usage := limit.usage()) is None:

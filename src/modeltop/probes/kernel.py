@@ -9,7 +9,7 @@ _KILL = re.compile(r"(?:Memory cgroup o|O)ut of memory[^:]*: Killed process (\d+
 
 
 def oom_kills() -> int | None:
-    """Since boot, those inside cgroups too."""
+    """How many there have been since boot, those inside cgroups too."""
     return number_after(read_text("/proc/vmstat"), "oom_kill ")
 
 
@@ -29,9 +29,11 @@ class KernelLog:
 
     @property
     def readable(self) -> bool:
+        """Whether we may read it."""
         return self._descriptor is not None
 
     def kill_of(self, pid: int) -> str | None:
+        """The kernel's line on killing this process for memory, if it did."""
         while self._descriptor is not None:
             try:
                 record = os.read(self._descriptor, 8192)

@@ -15,21 +15,27 @@ _MOST_HEADERS = 64 * MIB
 
 
 class Sighting(NamedTuple):
+    """The model files that a process holds."""
+
     opened: set[str]
     mapped: set[str]
 
     @property
     def paths(self) -> set[str]:
+        """Those that it has open or mapped."""
         return self.opened | self.mapped
 
 
 class Intake(NamedTuple):
+    """The bytes taken in, how they were measured, and whether the model is still open."""
+
     done: int
     source: LoadSource
     holds_open: bool
 
 
 def is_model_file(path: str) -> bool:
+    """Whether the path is a model's, by its suffix or by lying among a cache's blobs."""
     return path.endswith(MODEL_SUFFIXES) or bool(re.search(r"/blobs/(sha256-)?[0-9a-f]{64}$", path))
 
 
@@ -42,6 +48,8 @@ def sight(pid: int, also: frozenset[str] = frozenset()) -> Sighting:
 
 
 class LoadProbe:
+    """Follows one process's load. Its figure never goes down."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._resident_before: int | None = None
@@ -51,6 +59,7 @@ class LoadProbe:
         self._most_read = 0
 
     def measure(self, files: frozenset[str]) -> Intake | None:
+        """How much of these files it has taken in, or None while that cannot be told."""
         if not LINUX or not process.is_readable(self.pid):
             return self._by_resident_size()
         resident, read = self._resident(), self._read()
@@ -90,7 +99,7 @@ class LoadProbe:
         return max((number_after(read_text(f"/proc/{self.pid}/fdinfo/{n}"), "pos:") or 0 for n in numbers), default=0)
 
     def _other_resident(self, files: frozenset[str], resident: int) -> int:
-        """For a process first seen with its model mapped already."""
+        """The resident bytes of its other mapped files, for a process first seen with its model mapped already."""
         if resident > _SMAPS_LIMIT:
             return 0
         mappings = re.findall(

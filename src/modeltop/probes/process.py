@@ -18,7 +18,7 @@ _STATES = {"stopped": "T", "tracing-stop": "T", "disk-sleep": "D", "zombie": "Z"
 
 
 class Stat(NamedTuple):
-    """A pid and a `birth` together name one process for good."""
+    """A process at one moment. A pid and a `birth` together name one process for good."""
 
     parent: int
     session: int
@@ -30,6 +30,7 @@ class Stat(NamedTuple):
 
     @property
     def dead(self) -> bool:
+        """Whether it has ended, and only waits to be reaped."""
         return self.state in "ZX" and self.threads <= 1
 
 
@@ -43,6 +44,7 @@ def _ask_psutil(pid: int, question: Callable[[Any], T]) -> T | None:
 
 
 def stat(pid: int) -> Stat | None:
+    """How it stands now."""
     if not LINUX:
         return _ask_psutil(pid, _portable_stat)
     fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
@@ -61,15 +63,18 @@ def _portable_stat(process: Any) -> Stat:
 
 
 def is_alive(pid: int | None, birth: float | None) -> bool:
+    """Whether that very process still runs."""
     found = stat(pid) if pid else None
     return found is not None and found.birth == birth and not found.dead
 
 
 def age(birth: float) -> float:
+    """The seconds since this `birth`."""
     return max((uptime() if LINUX else time.time()) - birth, 0)
 
 
 def command(pid: int) -> tuple[str, ...]:
+    """Its program and arguments."""
     if not LINUX:
         return tuple(_ask_psutil(pid, lambda process: process.cmdline()) or ())
     text = read_text(f"/proc/{pid}/cmdline")
@@ -77,10 +82,12 @@ def command(pid: int) -> tuple[str, ...]:
 
 
 def folder(pid: int) -> str | None:
+    """The folder that it works in."""
     return read_link(f"/proc/{pid}/cwd") if LINUX else _ask_psutil(pid, lambda process: process.cwd())
 
 
 def environment(pid: int) -> dict[str, str]:
+    """The variables that it started with."""
     if not LINUX:
         return _ask_psutil(pid, lambda process: process.environ()) or {}
     entries = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))
@@ -99,6 +106,7 @@ def root_of(pid: int) -> str:
 
 
 def all_pids() -> list[int]:
+    """Every process of the machine."""
     if LINUX:
         return [int(name) for name in list_folder("/proc") if name.isdigit()]
     import psutil
@@ -107,6 +115,7 @@ def all_pids() -> list[int]:
 
 
 def children(pid: int, threads: int = 2) -> list[int]:
+    """Its children. With one of `threads`, only the main thread's are looked for, which is cheaper."""
     if not _LISTS_CHILDREN:
         return _ask_psutil(pid, lambda process: [child.pid for child in process.children()]) or []
     tasks = list_folder(f"/proc/{pid}/task") if threads > 1 else [str(pid)]
@@ -117,6 +126,7 @@ _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 def open_files(pid: int) -> dict[int, str]:
+    """What each of its descriptors points at."""
     if not LINUX:
         return _ask_psutil(pid, lambda process: {file.fd: file.path for file in process.open_files()}) or {}
     targets = ((name, read_link(f"/proc/{pid}/fd/{name}")) for name in list_folder(f"/proc/{pid}/fd")[:4096])
@@ -124,7 +134,7 @@ def open_files(pid: int) -> dict[int, str]:
 
 
 def usage(pid: int, known: Stat) -> Usage | None:
-    """smaps would be exact, but costs 8 ms for each resident GiB."""
+    """The memory that it holds. smaps would be exact, but costs 8 ms for each resident GiB."""
     if not LINUX:
         resident = _ask_psutil(pid, lambda process: process.memory_info().rss)
         return None if resident is None else Usage(resident, 0, 0, known.state, known.cpu)
@@ -136,7 +146,7 @@ def usage(pid: int, known: Stat) -> Usage | None:
 
 
 def send_signal(pid: int, birth: float, number: int) -> None:
-    """Never reaches a later process with the same pid. Raises PermissionError."""
+    """Signals that very process, and never a later one with its pid. Raises PermissionError."""
     with contextlib.suppress(ProcessLookupError):
         handle = open_handle(pid, birth)
         if handle is not None:

@@ -11,7 +11,7 @@ _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def read_text(path: str) -> str:
-    """Empty where the file is gone or forbidden. This is the hot path: it costs a third of open()."""
+    """A small file's text, or "" where it is gone or forbidden. On this hot path, open() would cost thrice as much."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
@@ -30,6 +30,7 @@ def read_text(path: str) -> str:
 
 
 def read_link(path: str) -> str | None:
+    """Where a link points, or None where it cannot be read."""
     try:
         return os.readlink(path)
     except OSError:
@@ -37,6 +38,7 @@ def read_link(path: str) -> str | None:
 
 
 def list_folder(path: str) -> list[str]:
+    """The names in a folder, or none where it cannot be read."""
     try:
         return os.listdir(path)
     except OSError:
@@ -44,18 +46,20 @@ def list_folder(path: str) -> list[str]:
 
 
 def read_number(path: str) -> int | None:
+    """The whole number that a file holds, if it holds one."""
     text = read_text(path).strip()
     return int(text) if text.isdigit() else None
 
 
 def number_after(text: str, label: str) -> int | None:
     """The number on the line that starts with `label`, as /proc and /sys write them."""
-    start = 0 if text.startswith(label) else text.find("\n" + label) + 1 or -1
-    words = text[start + len(label) : start + len(label) + 48].split() if start >= 0 else ()
+    _, _, rest = f"\n{text}".partition(f"\n{label}")
+    words = rest[:48].split()
     return int(words[0]) if words and words[0].isdigit() else None
 
 
 def command_output(*command: str, timeout: float = 3) -> str:
+    """What a command prints, or nothing where it cannot be run or takes too long."""
     import subprocess
 
     try:
@@ -72,6 +76,7 @@ def uptime() -> float:
 
 @cache
 def boot_id() -> str:
+    """A name that changes each time the machine starts."""
     if LINUX:
         return read_text("/proc/sys/kernel/random/boot_id").strip()
     return command_output("sysctl", "-n", "kern.bootsessionuuid").strip()
@@ -79,13 +84,13 @@ def boot_id() -> str:
 
 @cache
 def machine_id() -> str:
-    """The same wherever a pid means the same process: containers on one host differ."""
+    """A name that is the same wherever a pid means the same process: containers on one host differ."""
     identity = read_text("/etc/machine-id") + os.uname().nodename + (read_link("/proc/self/ns/pid") or "")
     return f"{zlib.crc32(os.fsencode(identity)):08x}"
 
 
 @cache
 def shares_pids_with_kernel() -> bool:
-    """False in a container or under WSL, where the driver and the kernel's log use other pids than ours."""
+    """Whether the driver and the kernel's log use the same pids as we do. In a container or WSL they do not."""
     in_first_namespace = read_link("/proc/self/ns/pid") in (None, _FIRST_PID_NAMESPACE)
     return in_first_namespace and "microsoft" not in os.uname().release.lower()

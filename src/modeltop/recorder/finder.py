@@ -9,6 +9,8 @@ from modeltop.recorder.tree import Member, Tree
 
 
 class Finder:
+    """Finds each model job once."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._taken: dict[int, float] = {}
@@ -16,12 +18,14 @@ class Finder:
         self._suspect: tuple[int, int] | None = None
 
     def take(self, member: Member) -> None:
+        """Notes that this process is a job already."""
         self._taken[member.pid] = member.stat.birth
 
     def _is_taken(self, member: Member) -> bool:
         return self._taken.get(member.pid) == member.stat.birth
 
     def new_jobs(self, last_step: Step) -> list[Member]:
+        """The jobs that have appeared since the last look. `last_step` may be waiting for its process."""
         members = self._tree.members.values()
         self._taken = {pid: birth for pid, birth in self._taken.items() if pid in self._tree.members}
         untaken = [

@@ -16,11 +16,14 @@ _SHORTEST_SLEEP = 0.05
 
 
 class Guard:
+    """Sends SIGTERM when less than `floor` bytes are available, and SIGKILL if that does not help in time."""
+
     def __init__(self, host: HostProbe, tree: Tree, tell: Callable[[Fact], None]) -> None:
         self._host, self._tree, self._tell = host, tree, tell
         self.floor: int | None = None
 
     def arm(self, floor: int) -> None:
+        """Starts to watch, or moves the floor."""
         first, self.floor = self.floor is None, floor
         if first:
             threading.Thread(target=self._watch, daemon=True).start()

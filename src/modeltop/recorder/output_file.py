@@ -21,7 +21,7 @@ def _mark_of(file: os.stat_result) -> tuple[int, int, int] | None:
 
 
 class OutputFile:
-    """The file is held open once seen, so that it can be checked even if a script moves it at once."""
+    """One job's output. It is held open once seen, so that it can be checked even if a script moves it at once."""
 
     def __init__(
         self, pid: int, invocation: Invocation, place: Callable[[str], str | None], started: float, may_move: bool
@@ -74,6 +74,7 @@ class OutputFile:
         return file
 
     def read_save(self) -> Iterator[f.Fact]:
+        """What the latest save holds, or that it has stayed damaged."""
         if self._descriptor is None:
             return
         try:
@@ -81,16 +82,17 @@ class OutputFile:
                 mark = _mark_of(os.fstat(file.fileno()))
                 save, self._last_read = self._task.read_save(self._pid, self._name, file), mark
         except DamagedFile as error:  # half-written, unless it stays that way
-            first, self._damaged_since = self._damaged_since is None, None
-            if first:
+            if self._damaged_since is None:
                 self._damaged_since = time.monotonic()
             else:
+                self._damaged_since = None
                 yield f.OutputChecked(self._pid, self._name, str(error))
             return
         if save:
             yield save
 
     def check(self) -> Iterator[f.Fact]:
+        """Once the job has ended: whether its file is there, and whole."""
         self.has_changed()
         held = self._descriptor is not None and _mark_of(os.fstat(self._descriptor))
         if self._task.saves_as_it_goes and held != self._last_read:  # its name may be out of reach by now

@@ -16,6 +16,8 @@ _STEADY_EVERY = 1.9
 
 
 class Sampler:
+    """Reads RAM, the GPUs and the run's share of both into `latest`."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.host = HostProbe()
@@ -32,10 +34,12 @@ class Sampler:
 
     @property
     def gpu_problem(self) -> str:
+        """Why the GPUs' figures are missing, if they are."""
         return self._gpus.problem or ""
 
     @property
     def urgent(self) -> bool:
+        """Whether memory is so short that every reading counts."""
         return self.latest.host.available < 3 * low_mark(self.latest.host.total)
 
     def room(self) -> Room | None:
@@ -44,7 +48,7 @@ class Sampler:
         return None if gpus is None else Room.of(MemoryRead(self.host.read(), self.latest.usage, gpus.cards))
 
     def read(self, lead: int | None, hurried: bool) -> bool:
-        """Whether a reading was due. `lead` is the model process, where one is known."""
+        """Takes a reading if one is due, and says whether it did. `lead` is the model process, where one is known."""
         now, tree = time.monotonic(), self._tree
         if not (
             hurried
@@ -67,7 +71,7 @@ class Sampler:
         return True
 
     def worth_keeping(self, busy: bool) -> bool:
-        """A reading is dropped while nothing changes. A new peak always counts as a change."""
+        """Whether to record the latest reading. None is while nothing changes, and a new peak is always a change."""
         now, new, old = time.monotonic(), self.latest, self._kept
         held = new.most_ram_held + new.held_on_gpus
         heartbeat = _HEARTBEAT_YOUNG if now - self._began < _YOUNG else _HEARTBEAT

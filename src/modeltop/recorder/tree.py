@@ -17,7 +17,7 @@ _THREADS_EVERY = 10.0
 
 @dataclass
 class Member:
-    """A `contained` process belongs to the run, but is reached only through its container's client."""
+    """A process of the run. A `contained` one is reached only through its container's client."""
 
     pid: int
     stat: process.Stat
@@ -27,8 +27,12 @@ class Member:
 
 
 class Tree:
+    """Follows the `roots` and all that they start. Where it `adopts`, their orphans become this process's children.
+
+    `session` finds the processes that lost their parent while no recorder was there to adopt them.
+    """
+
     def __init__(self, run_id: str, roots: list[tuple[int, float]], session: int | None, adopts: bool) -> None:
-        """`session` finds the processes that lost their parent while no recorder was there to adopt them."""
         self._run_id, self._adopts = run_id, adopts
         self.members: dict[int, Member] = {}
         self.helpers: set[int] = set()
@@ -54,6 +58,7 @@ class Tree:
         return member
 
     def refresh(self) -> None:
+        """Lets go of the members that have ended, and takes in new ones."""
         now, before, living = time.monotonic(), self.members, {}
         for pid, member in before.items():
             if (found := process.stat(pid)) and found.birth == member.stat.birth and not found.dead:
@@ -83,6 +88,7 @@ class Tree:
 
     @property
     def container_client(self) -> Member | None:
+        """The member that is `docker run` or its like."""
         return next((member for member in self.members.values() if is_container_client(member.command)), None)
 
     def _find_container(self, now: float) -> None:
@@ -96,6 +102,7 @@ class Tree:
                 self._admit(inside.pid, contained=True)
 
     def ancestors(self, member: Member) -> list[Member]:
+        """The members above this one, its parent first."""
         found: list[Member] = []
         while (parent := self.members.get(member.stat.parent)) and len(found) < len(self.members):
             found.append(member := parent)
@@ -106,7 +113,7 @@ class Tree:
         return [m for m in self.members.values() if m.pid == pid or any(a.pid == pid for a in self.ancestors(m))]
 
     def usage(self, lead: int | None) -> Usage | None:
-        """Mapped files are shared, so the largest figure stands for all. The state is that of `lead`."""
+        """What they all hold, with the state of `lead`. Mapped files are shared, so the largest figure counts."""
         parts = {pid: usage for pid, member in self.members.items() if (usage := process.usage(pid, member.stat))}
         if not parts:
             return None
@@ -123,9 +130,11 @@ class Tree:
         )
 
     def _past_the_limit(self) -> list[Member]:
-        """Too many to measure, but a stop must reach them too."""
+        """The processes that are too many to measure. A stop must reach them too."""
         known, found = {*self.members, *self.helpers}, []
-        parents = deque([*self.members, *[os.getpid()] * self._adopts])
+        parents = deque(self.members)
+        if self._adopts:
+            parents.append(os.getpid())
         while parents:
             for pid in process.children(parents.popleft()):
                 if pid not in known and (stat := process.stat(pid)) and not self._from_a_hook(pid):
@@ -135,7 +144,7 @@ class Tree:
         return found
 
     def signal(self, number: int, only: list[Member] | None = None) -> str | None:
-        """Wrappers first, so that none starts its next job. Returns why nothing could be sent, if so."""
+        """Signals them, wrappers first, so that none starts its next job. Returns why it could not, if so."""
         members = only or [*self.members.values(), *(self._past_the_limit() if number and self.overflowed else ())]
         # A container's client passes signals on, but cannot pass on SIGKILL.
         targets = [member for member in members if not member.contained or number == signal.SIGKILL]

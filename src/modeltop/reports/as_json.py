@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 
 def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> Json:
+    """The whole of `report --json`."""
     return {
         "schema": SCHEMA,
         "run": run_object(snapshot),
@@ -23,17 +24,19 @@ def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> Json:
 
 
 def dumps(value: object) -> str:
+    """Strict JSON, on one line."""
     return json.dumps(value, allow_nan=False)
 
 
 def indented(value: object) -> Iterator[str]:
-    """In parts, since a long curve would take many times its size in memory."""
+    """Strict JSON, indented. It comes in parts, since a long curve would take many times its size in memory."""
     tokens = json.JSONEncoder(allow_nan=False, indent=2).iterencode(value)
     while part := "".join(islice(tokens, 4096)):
         yield part
 
 
 def run_object(snapshot: Snapshot) -> Json | None:
+    """The `run` key, which is None for a bare log."""
     if (run := snapshot.run) is None:
         return None
     return {
@@ -47,6 +50,7 @@ def run_object(snapshot: Snapshot) -> Json | None:
 
 
 def job_object(step: StepSnapshot) -> Json:
+    """The keys that the whole run and each of its `steps` have."""
     model, memory, verdict, imatrix = step.model, step.memory, step.verdict, step.imatrix
     complete = imatrix.complete
     return {

@@ -12,8 +12,9 @@ _MOST_STEPS = 20
 
 
 def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
+    """The verdict, the figures, and a row for each step."""
     rows = [*_about(snapshot), *_figures(snapshot.step)]
-    rows += [("missing", why) for _, why in snapshot.unmeasured if why and _ != "gpu"]
+    rows += [("missing", why) for figure, why in snapshot.unmeasured if why and figure != "gpu"]
     if snapshot.live or not snapshot.run:  # an ended run has them in its evidence
         rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations)]
     if len(steps) > 1 and snapshot.run:
@@ -23,6 +24,7 @@ def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
 
 
 def verdict_text(verdict: Verdict) -> str:
+    """The verdict, with its evidence and advice."""
     head = verdict.outcome.upper()
     if verdict.cause:
         head += f" ({verdict.cause}, {verdict.certainty})"

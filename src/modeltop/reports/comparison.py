@@ -50,12 +50,14 @@ def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
 
 
 def markdown(rows: Sequence[ComparedStep]) -> str:
+    """The table, for a model card."""
     heading, *body = [[re.sub(r"([\\`*\[\]<>|&!]|(?<!\w)_|_(?!\w))", r"\\\1", c) for c in row] for row in cells(rows)]
     rule = ["---" if title in WORD_COLUMNS else "---:" for title in heading]
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))
 
 
 def as_csv(rows: Sequence[ComparedStep]) -> str:
+    """The table, with its figures unrounded."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(_CSV_HEADINGS)

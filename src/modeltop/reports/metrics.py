@@ -37,10 +37,13 @@ Value = tuple[str, dict[str, str], float | None]
 
 
 class RunCollector(Collector):
+    """Gives Prometheus the figures of the runs that `runs` returns at each scrape."""
+
     def __init__(self, runs: Callable[[], Iterable[Summary]]) -> None:
         self._runs = runs
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Each metric, with a value for each run that has one."""
         families = {name: GaugeMetricFamily(f"modeltop_{name}", text) for name, text in HELP.items()}
         for run in self._runs():
             identity = {"run": run["id"], "name": one_line(run["name"], 80), "task": run["task"] or ""}

@@ -10,6 +10,7 @@ Summary = dict[str, Any]
 
 
 def summarize(snapshot: Snapshot) -> Summary:
+    """The summary of this moment, as plain JSON values."""
     step = snapshot.step
     last = step.ppl.last
     summary: Summary = {

@@ -33,7 +33,7 @@ class Gap(NamedTuple):
 
 
 class LogFile:
-    """`base` is the position of the file's first byte, for a bare log that was rotated."""
+    """An open log. `base` is the position of the file's first byte, for a bare log that was rotated."""
 
     def __init__(self, descriptor: int, max_log: int | None = None, base: int = 0) -> None:
         self.descriptor, self._base = descriptor, base
@@ -42,12 +42,14 @@ class LogFile:
 
     @classmethod
     def of_record(cls, folder: str, max_log: int, flags: int = os.O_RDONLY) -> "LogFile":
+        """Opens a record's log. One that is missing reads as empty."""
         try:
             return cls(home.private(os.path.join(folder, home.OUTPUT), flags), max_log)
         except FileNotFoundError:
             return cls(os.open(os.devnull, os.O_RDONLY))
 
     def close(self) -> None:
+        """Lets go of the file."""
         os.close(self.descriptor)
 
     @property
@@ -71,11 +73,13 @@ class LogFile:
 
     @property
     def gap(self) -> Gap:
+        """The part that was dropped, which is empty where none was."""
         with self._steady() as gap:
             return gap
 
     @property
     def size(self) -> int:
+        """How many bytes the job has written, the dropped ones too."""
         with self._steady() as gap:
             return self._length + gap.end - gap.resumes
 
@@ -96,12 +100,13 @@ class LogFile:
         return end - written, end
 
     def shown_offset(self, position: int | None = None) -> int:
-        """As a viewer counts: the start, the note, and the newest part. Without a position, the end."""
+        """Where a position, or else the end, lies in what a viewer shows: the start, the note, and the newest part."""
         with self._steady() as gap:
             position = self._length + gap.end - gap.resumes if position is None else max(position - self._base, 0)
             return position if position < gap.start or not gap.end else max(position - gap.end, 0) + gap.start + BLOCK
 
     def read_shown(self, offset: int, most: int) -> bytes:
+        """The bytes at an offset as `shown_offset` counts it."""
         with self._steady() as gap:
             seam = gap.start + BLOCK if gap.end else 0
             before = os.pread(self.descriptor, min(most, seam - offset), offset) if offset < seam else b""
@@ -115,7 +120,7 @@ class LogFile:
         return size - self._max_log // 2 if size - gap.end + gap.start > self._max_log else None
 
     def _lock_out_readers(self, patience: float) -> bool:
-        """Never for ever, since a reader may be stopped while it holds its lock."""
+        """Whether it got the lock. It does not wait for ever, since a reader may be stopped while it holds it."""
         deadline = time.monotonic() + patience
         while True:
             with contextlib.suppress(BlockingIOError):
@@ -126,6 +131,7 @@ class LogFile:
             time.sleep(0.001)
 
     def drop_until(self, position: int, patience: float = 0) -> None:
+        """Drops the middle, up to about here, unless a reader holds the log for longer than `patience`."""
         assert self._head
         if not self._lock_out_readers(patience):
             return

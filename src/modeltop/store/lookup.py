@@ -16,9 +16,11 @@ class Target(NamedTuple):
 
 
 def find(word: str, files_too: bool = False) -> Target:
-    """An id or `last` wins, then an existing path, then a name."""
+    """What a word such as `last:2` names. An id or `last` wins, then an existing path, then a name."""
     stem, colon, number = word.rpartition(":")
-    readings = [(word, None), *([(stem, int(number))] if colon and number.isdecimal() and len(number) < 9 else [])]
+    readings: list[tuple[str, int | None]] = [(word, None)]
+    if colon and number.isdecimal() and len(number) < 9:
+        readings.append((stem, int(number)))
     for name, step in readings:
         if target := _find(name, files_too):
             return target._replace(step=step)

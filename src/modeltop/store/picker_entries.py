@@ -44,6 +44,7 @@ def folder_recording(pid: int, recorded: dict[int, str]) -> str | None:
 
 
 def entries() -> list[Entry]:
+    """The live runs, the model processes that nothing records, and the past runs."""
     folders = [folder for folder in home.run_folders() if not listing.is_starting(folder)]
     shown = [f for n, f in enumerate(folders) if n < _MOST_PAST or os.path.exists(os.path.join(f, home.LOCK))]
     runs = [

@@ -19,6 +19,7 @@ _LONGEST_RUN_FILE = 2**24
 
 
 def create_folder() -> str:
+    """Makes the folder of a new run. Its name, from the time, is the id."""
     runs = home.runs_folder()
     try:
         os.makedirs(home.state_folder(), 0o700, exist_ok=True)
@@ -36,6 +37,7 @@ def create_folder() -> str:
 
 
 def write_run(folder: str, run: Run) -> None:
+    """Writes run.json."""
     home.replace_file(os.path.join(folder, home.RUN), json.dumps(codec.to_plain(run), indent=1).encode())
 
 
@@ -68,7 +70,7 @@ def is_ours(folder: str, run: Run) -> bool:
 
 
 def ask(folder: str, request: str) -> None:
-    """A request is the name of an empty file, which even a full disk can take."""
+    """Leaves a request for the recorder. It is the name of an empty file, which even a full disk can take."""
     try:
         os.close(home.private(os.path.join(folder, _REQUEST + request), os.O_WRONLY | os.O_CREAT))
     except OSError as error:
@@ -96,6 +98,7 @@ def hooks_of(folder: str) -> list[str]:
 
 
 def sign_lock(lock: int) -> None:
+    """Writes into the lock file which process holds it, so that `ask` can wake that."""
     own = process.stat(os.getpid())
     with contextlib.suppress(OSError):
         os.ftruncate(lock, 0)
@@ -103,7 +106,7 @@ def sign_lock(lock: int) -> None:
 
 
 def take_requests(folder: str) -> list[str]:
-    """Raises FileNotFoundError where the folder has gone."""
+    """The requests that wait, which it removes. Raises FileNotFoundError where the folder has gone."""
     names = sorted(name for name in os.listdir(folder) if name.startswith(_REQUEST))
     for name in names:
         os.unlink(os.path.join(folder, name))
@@ -118,6 +121,7 @@ def wait_for_recorder_to_leave(folder: str, patience: float = 5) -> None:
 
 
 def remove(folder: str) -> None:
+    """Deletes a record, once its recorder has left."""
     wait_for_recorder_to_leave(folder)
     try:
         shutil.rmtree(folder)

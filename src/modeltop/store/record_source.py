@@ -37,7 +37,7 @@ def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float, if_d
 
 
 class RecordSource(Source):
-    """With `revive`, a run whose recorder has died gets a new one."""
+    """One record. With `revive`, a run whose recorder has died gets a new one."""
 
     def __init__(
         self, folder: str, step_number: int | None = None, revive: bool = False, from_start: bool = False
@@ -56,11 +56,12 @@ class RecordSource(Source):
 
     @property
     def log_end(self) -> int:
-        """In step with the figures, unless a flood has left them behind."""
+        """How much of the log is shown. It is in step with the figures, unless a flood has left them behind."""
         position = self.analysis.position
         return self.log.shown_offset(position if self._live and self.log.size - position < _BLOCK else None)
 
     def resume_from(self, analysis: Analysis) -> None:
+        """Goes on from this state, with the samples that come after it."""
         self._samples.close()
         self.analysis = analysis
         self._next: Sample | None = None
@@ -78,7 +79,7 @@ class RecordSource(Source):
 
     @property
     def has_recorder(self) -> bool:
-        """The lock file is kept open, so that this still works after the folder has been removed."""
+        """Whether a recorder holds the lock. The file is kept open, in case the folder is removed."""
         if self._lock is not None and home.is_held(self._lock):
             return True
         with contextlib.suppress(OSError):
@@ -160,6 +161,7 @@ class RecordSource(Source):
                 self.log = LogFile.of_record(self.folder, self.run.max_log)
 
     def job_is_alive(self) -> bool:
+        """Whether the command, or any of its model processes, still runs."""
         models = [(one.pid, one.birth) for one in self.analysis.live_processes]
         return any(process.is_alive(*identity) for identity in [(self.run.pid, self.run.birth), *models])
 
@@ -171,6 +173,7 @@ class RecordSource(Source):
 
 
 def summarize_record(folder: str) -> Summary:
+    """Reads a whole record for its summary, and caches that where the run has ended."""
     with contextlib.closing(RecordSource(folder)) as source:
         source.poll()
         summary = summarize(source.snapshot())

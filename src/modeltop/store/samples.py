@@ -19,7 +19,7 @@ _MOST_UNWRITTEN = 4 * MIB
 
 
 class SampleReader:
-    """Keeps its place by time, so it goes on in a file that was thinned or restored."""
+    """Gives the samples `after` a time. It keeps its place by time, so it goes on in a file that was thinned."""
 
     def __init__(self, path: str, after: float | None = None) -> None:
         self._path = path
@@ -29,10 +29,12 @@ class SampleReader:
         self._reopen()
 
     def close(self) -> None:
+        """Lets go of the file."""
         if self._file:
             self._file.close()
 
     def next(self) -> Sample | None:
+        """The next sample, or None where there is none for now."""
         while (sample := self._read()) is None and self._reopen():
             pass
         return sample
@@ -67,7 +69,7 @@ class SampleReader:
 
 
 def _seek_near(file: BinaryIO, t: float) -> None:
-    """To the start of a line at or shortly before the first one after `t`."""
+    """Goes to the start of a line at or shortly before the first one after `t`."""
     low, high = 0, file.seek(0, os.SEEK_END)
     while high - low > 4 * KIB:
         file.seek(middle := (low + high) // 2)
@@ -82,7 +84,7 @@ def _seek_near(file: BinaryIO, t: float) -> None:
 
 
 class SampleWriter:
-    """Never raises for a full disk: what it cannot write waits, and goes out when there is room."""
+    """Appends samples. It never raises for a full disk: what it cannot write waits, and goes out when there is room."""
 
     def __init__(self, folder: str, run: Run) -> None:
         self._path = os.path.join(folder, home.SAMPLES)
@@ -100,6 +102,7 @@ class SampleWriter:
         self.size = self._reserved_to = os.fstat(self._descriptor).st_size
 
     def add(self, sample: Sample) -> None:
+        """Appends a sample. While the disk is full, one that can be spared may be left out."""
         if len(self._unwritten) < _MOST_UNWRITTEN or not sample.fact.dispensable:
             self._write(to_line(sample))
 
@@ -113,7 +116,7 @@ class SampleWriter:
             self.size, self._unwritten = self.size + written, self._unwritten[written:]
 
     def sync_soon(self) -> None:
-        """On another thread, since a sync can take seconds on a machine that is thrashing."""
+        """Syncs on another thread, since a sync can take seconds on a machine that is thrashing."""
         self._to_sync.set()
 
     def _keep_syncing(self) -> None:
@@ -122,10 +125,12 @@ class SampleWriter:
             self.sync()
 
     def sync(self) -> None:
+        """Waits until what was written is on the disk."""
         with contextlib.suppress(OSError):
             os.fsync(self._descriptor)
 
     def release_reserve(self) -> None:
+        """Gives back the room that was set aside for a full disk."""
         with contextlib.suppress(OSError):
             os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size)
 

@@ -22,6 +22,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
         self.name, self._parse = name, parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Reads what was typed. A default comes as it is."""
         try:
             return self._parse(value) if isinstance(value, str) else value
         except ValueError as error:

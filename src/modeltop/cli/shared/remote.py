@@ -28,13 +28,15 @@ _FIND_AND_RUN = (
 
 
 class Answer(NamedTuple):
+    """What modeltop printed on a host, or the `problem` that kept it from answering."""
+
     host: str
     text: str = ""
     problem: str | None = None
 
 
 def _quoted(word: str) -> str:
-    """For any login shell: fish reads a backslash inside single quotes, and csh an exclamation mark."""
+    """Quotes a word for any login shell: fish reads a backslash inside single quotes, and csh an exclamation mark."""
     return "".join(f"\\{part}" if part in ("'", "\\", "!") else f"'{part}'" for part in re.split(r"(['\\!])", word))
 
 
@@ -69,6 +71,7 @@ def _problem(host: str, status: int, complaints: str) -> str | None:
 
 
 def run_there(host: str, words: Sequence[str]) -> int:
+    """Runs a modeltop command on a host, with this terminal, and returns its exit status."""
     with_terminal = os.isatty(0) and terminal.is_interactive()
     if with_terminal:  # the locale that matters is this terminal's
         words = ["--ascii" if terminal.ascii_only() else "--no-ascii", *words]
@@ -104,7 +107,7 @@ def _ask(host: str, words: Sequence[str]) -> Answer:
 
 
 def ask_all(hosts: Sequence[str], words: Sequence[str]) -> Iterator[Answer]:
-    """In the order in which they answer."""
+    """Runs a modeltop command on all these hosts at once, and gives their answers as they come."""
     with ThreadPoolExecutor(min(len(hosts), 64)) as pool:
         for future in as_completed([pool.submit(_ask, host, words) for host in dict.fromkeys(hosts)]):
             yield future.result()
