@@ -222,3 +222,13 @@ def test_a_server_that_is_ready_before_it_is_noticed_takes_nothing_from_the_job_
         (1, "failed", 6),
         (2, "ready", 0),
     ]
+
+
+def test_evidence_from_a_tee_file_points_at_its_copy_in_the_log():
+    run = Script()
+    run.start(1, 0)
+    run.start(2, 0)
+    run.say(NAN)
+    run.add(f.TeeRead(1, 7, NAN.encode(), from_start=True))
+    run.finish(1, 2)
+    assert run.log[run.steps[0].verdict.evidence[0].offset :].startswith(b"[1]nan,")

@@ -65,6 +65,11 @@ class Signs(State):
         """Whether an error or a death stands."""
         return bool(self.failures or self.deaths)
 
+    def placed(self, line: Evidence) -> Evidence:
+        """A line that was read from the job's own `tee` file has no place in the log, but its overheard copy has."""
+        copies = (seen.line for seen in self.overheard if seen.line.text == line.text)
+        return line if line.offset is not None else next(copies, line)
+
 
 def has_room_for(cause: Cause, failures: list[SeenFailure]) -> bool:
     """Whether one more failure is worth keeping. The first that names a cause always is."""

@@ -48,7 +48,8 @@ def judge(step: Step, setting: Setting) -> Verdict:
         advice += advice_for(verdict.cause, step)
     if verdict.outcome != "succeeded":
         advice = [*step.task.resume_advice(step, verdict.cause), *advice]
-    evidence = [*verdict.evidence, *exit_.evidence, *_misleading_status(step, setting, exit_, verdict)]
+    lines = map(step.signs.placed, verdict.evidence)
+    evidence = [*lines, *exit_.evidence, *_misleading_status(step, setting, exit_, verdict)]
     return verdict._replace(
         evidence=tuple(dict.fromkeys(evidence)),
         advice=tuple(dict.fromkeys(advice)),
