@@ -232,3 +232,13 @@ def test_evidence_from_a_tee_file_points_at_its_copy_in_the_log():
     run.add(f.TeeRead(1, 7, NAN.encode(), from_start=True))
     run.finish(1, 2)
     assert run.log[run.steps[0].verdict.evidence[0].offset :].startswith(b"[1]nan,")
+
+
+def test_every_live_step_has_the_runs_memory_and_one_alert_is_raised():
+    run = Script()
+    run.start(1, 7)
+    run.memory(own=1)
+    run.start(2, 8)
+    run.memory(own=112)
+    assert [step.memory.host.peak for step in run.steps] == [112 * 2**30] * 2
+    assert len(run.alerts("low_memory")) == 1

@@ -120,8 +120,8 @@ class Analysis(State):
         """Takes in a fact. The log up to `sample.log` must have been read, at `sample.t`."""
         self.now = now = sample.t
         match fact := sample.fact:
-            case f.MemoryRead() if self.current.exit is None:
-                readings.observe(self.current, now, fact)
+            case f.MemoryRead():
+                self._memory_read(fact, now)
             case f.ProcessStarted():
                 self.step_list.take_process(fact, self.position, self._moment)
             case f.OutputCopied():
@@ -158,6 +158,15 @@ class Analysis(State):
         for stream, events in events_by_stream:
             for found in events:
                 self.step_list.take_event(stream, found, moment)
+
+    def _memory_read(self, reading: f.MemoryRead, now: float) -> None:
+        """A reading is the whole run's. Every live step shows it, and the current one alone forecasts and alerts."""
+        current = self.current
+        if current.exit is None:
+            readings.observe(current, now, reading)
+        for step in self.steps[-_RECENT:]:
+            if step.alive and step is not current:
+                step.memory.add(now, reading)
 
     def _tee_read(self, fact: f.TeeRead, now: float) -> None:
         if step := self.step_of(fact.pid):
