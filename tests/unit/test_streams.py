@@ -8,6 +8,8 @@ from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import codec
 from modeltop.core import facts as f
+from modeltop.reports import as_text
+from modeltop.reports.summary import status_line
 from modeltop.store.logfile import Gap
 from modeltop.store.record_source import RecordSource
 from simulation import Simulation
@@ -242,3 +244,14 @@ def test_every_live_step_has_the_runs_memory_and_one_alert_is_raised():
     run.memory(own=112)
     assert [step.memory.host.peak for step in run.steps] == [112 * 2**30] * 2
     assert len(run.alerts("low_memory")) == 1
+
+
+def test_a_failed_run_names_the_bad_model_and_whose_figures_it_shows():
+    run = Script()
+    for pid, text in ((1, NAN), (2, GOOD)):
+        run.start(pid, pid)
+        run.copy(pid, text)
+    run.finish(1, 2)
+    report = as_text.report(run.snapshot, run.steps)
+    assert "step 1   perplexity of 1.gguf: failed." in report and "figures  of step 2" in report
+    assert status_line(run.snapshot) == "perplexity failed (non_finite)"

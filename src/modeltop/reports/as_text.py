@@ -19,7 +19,7 @@ def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
         rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations)]
     if len(steps) > 1 and snapshot.run:
         numbered = list(enumerate(steps, 1))[-_MOST_STEPS:]
-        rows += [(f"step {n}", f"{s.task or s.program}: {s.verdict.outcome}. {s.verdict.summary}") for n, s in numbered]
+        rows += [(f"step {number}", _step_line(step)) for number, step in numbered]
     return "\n".join([verdict_text(snapshot.step.verdict), "", *(_row(*row) for row in rows)]).rstrip()
 
 
@@ -33,6 +33,11 @@ def verdict_text(verdict: Verdict) -> str:
         lines += [_row("evidence", evidence.text) for evidence in verdict.evidence]
     lines += [_row("try", advice) for advice in verdict.advice]
     return "\n".join(lines)
+
+
+def _step_line(step: StepSnapshot) -> str:
+    model = f" of {file_name(step.model.path)}" if step.model.path else ""
+    return f"{step.task or step.program}{model}: {step.verdict.outcome}. {step.verdict.summary}"
 
 
 def _row(label: str, text: str) -> str:
@@ -52,6 +57,8 @@ def _about(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     code = step.verdict.exit_code
     if about := _joined(what, step.seconds and duration(step.seconds), code is not None and f"exit status {code}"):
         yield "job", about
+    if run and snapshot.step_count > 1:
+        yield "figures", f"of step {snapshot.step_number}"
     model = step.model
     layers = model.layers_total and f"{model.layers_offloaded}/{model.layers_total} layers on GPU"
     if named := _joined(model.name, model.path and file_name(model.path), model.size and size(model.size), layers):

@@ -60,6 +60,8 @@ def status_line(snapshot: Snapshot) -> str:
         parts.append("loading" + (f" {percent(step.load.fraction)}" if step.load.fraction is not None else ""))
     elif step.progress.done is not None:
         parts.append(f"{step.progress.done}/{step.progress.total}" if step.progress.total else str(step.progress.done))
+    if snapshot.step_count > 1 and verdict.outcome == "failed":
+        return " ".join(parts)  # the figures may be those of a step that went well
     if step.ppl.kld is not None:
         parts.append(f"KLD {step.ppl.kld:.4f}")
     elif last:
