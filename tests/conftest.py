@@ -91,6 +91,13 @@ def llama(modeltop, files, made_once):
 
 
 @pytest.fixture
+def nan_model(llama, make_model):
+    """The job's folder, with nan.gguf, whose PPL is NaN from the first chunk."""
+    shutil.copy(make_model("nan.gguf", "--nan", "blk.1.attn_v.weight"), llama)
+    return llama
+
+
+@pytest.fixture
 def replayed(files):
     """The job's folder, with a stand-in for llama.cpp in `bin`: see `replaying`."""
     (files / "bin").mkdir()

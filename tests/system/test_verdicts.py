@@ -189,16 +189,6 @@ def test_one_bad_quant_in_a_loop_fails_the_run(modeltop, llama, types, cause):
     assert ending(report) == ("failed", cause)
 
 
-def test_a_job_whose_output_is_filtered_away_has_probably_succeeded(modeltop, llama):
-    assert (
-        modeltop(
-            "run", "--", "bash", "-c", f"{shlex.join(scoring(60, tool='llama-perplexity'))} 2>&1 | tail -1"
-        ).returncode
-        == 0
-    )
-    assert modeltop.report()["run"]["name"] == "perplexity-tiny"
-
-
 def test_an_error_that_no_engine_knows_is_quoted(modeltop):
     assert (
         "evidence ValueError: no such layer"

@@ -38,6 +38,8 @@ class Analysis(State):
     ended: f.Ended | None = None
     unmeasured: dict[Figure, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
+    met_zeros: bool = False
+    prints_zeros: bool = False
 
     @property
     def steps(self) -> list[Step]:

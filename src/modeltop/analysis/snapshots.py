@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from modeltop.analysis.alerts import MOST_ALERTS
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.run_verdict import judge_run
+from modeltop.analysis.setting import Setting
 from modeltop.analysis.sharing import explained_causes
 from modeltop.analysis.step import Step
-from modeltop.analysis.verdict import Setting, judge
+from modeltop.analysis.verdict import judge
 from modeltop.core.facts import Ended, Run, StopAsked
 from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.core.snapshot import Evidence, Forecast, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
@@ -182,6 +183,8 @@ class SnapshotBuilder:
             wrapper_code=ended.code if ended and is_wrapped else None,
             timed_out=self._timed_out(step, is_last),
             log_seen=step.process is not None and not is_wrapped and "log" not in analysis.unmeasured,
+            why_unread=None if step.transcript.streams and not is_last else analysis.unmeasured.get("log"),
+            printed_zeros=analysis.prints_zeros,
             explained=self._explained,
         )
 

@@ -39,6 +39,7 @@ class Transcript(State):
     has_second_model: bool = False  # a draft model or a projector
     quoting: bool = False  # it is printing a template or generated text, which is no evidence
     has_hole: bool = False  # part of it is lost, and nothing says what that held
+    has_zeros: bool = False  # a stretch of it is all zeros, which is a hole too, unless the job printed them
 
     streams: list[int] = field(default_factory=lambda: [f.MAIN_STREAM])  # those that it reads
     shared: list[int] = field(default_factory=list)  # those that it cannot, since other jobs write to them too

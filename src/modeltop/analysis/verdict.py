@@ -1,13 +1,13 @@
 """Says how one step ended, from its output, its exit and the measurements."""
 
-from typing import NamedTuple
-
 from modeltop.analysis import kills, sharing
 from modeltop.analysis.advice import advice_for
 from modeltop.analysis.exits import CRASHES, REQUESTS_TO_END, Exit, exit_of, shell_status
 from modeltop.analysis.loading import HEADER_SHARE
+from modeltop.analysis.setting import Setting
 from modeltop.analysis.signs import SeenFailure, most_telling
 from modeltop.analysis.step import Step
+from modeltop.analysis.success import claim_success, should_have_scored
 from modeltop.core.facts import Ended, StopAsked
 from modeltop.core.names import VAGUE_CAUSES, Cause, Certainty
 from modeltop.core.snapshot import Evidence, Verdict
@@ -15,20 +15,6 @@ from modeltop.core.text import one_line
 from modeltop.core.units import duration, exact_size, size
 
 _TIMEOUTS_STATUS = 124
-
-
-class Setting(NamedTuple):
-    """What the run around a step adds. `ended` is only given to its last step, and None for a bare log."""
-
-    recorded: bool = False
-    running: bool = False
-    seconds: float | None = None
-    stop: StopAsked | None = None
-    ended: Ended | None = None
-    wrapper_code: int | None = None
-    timed_out: bool = False
-    log_seen: bool = True  # all of it: a script may filter what its job prints
-    explained: frozenset[Cause] = frozenset()  # see `sharing.explained_causes`
 
 
 def judge(step: Step, setting: Setting) -> Verdict:
@@ -40,8 +26,6 @@ def judge(step: Step, setting: Setting) -> Verdict:
         return Verdict("running", f"Running: {step.phase}{f', {how_far}' if how_far else ''}.")
     exit_ = exit_of(step, setting.ended, setting.recorded)
     verdict = _ending(step, setting, exit_)
-    if verdict.outcome == "succeeded" and step.transcript.has_hole:
-        verdict = Verdict("unknown", "Part of its output is lost, so it may have failed.")
     verdict = sharing.without_clearing(step, verdict, setting.explained)
     advice = list(verdict.advice)
     if verdict.cause:
@@ -91,11 +75,6 @@ def _failed(cause: Cause, summary: str, *evidence: Evidence, certainty: Certaint
     return Verdict("failed", summary, cause, certainty, evidence)
 
 
-def _success(step: Step, setting: Setting, certainty: Certainty) -> Verdict:
-    evidence = (step.signs.finished,) if step.signs.finished else ()
-    return Verdict("succeeded", step.task.success(step, setting.seconds), None, certainty, evidence)
-
-
 def _stopped_by_guard(step: Step, stop: StopAsked, when: str) -> Verdict:
     pool = step.memory.pool_name
     left = Evidence(f"{size(stop.available)} of {pool} was left when the guard acted")
@@ -107,8 +86,9 @@ def _stopped_by_user(step: Step, setting: Setting, exit_: Exit, when: str) -> Ve
     # A closing line may come before the last save, or after every reply.
     closing_line_is_last = not (step.task.saves_as_it_goes or step.task.converses)
     was_done = step.signs.finished is not None and (exit_.code == 0 or closing_line_is_last)
-    if step.was_ready or (was_done and not (step.output and step.output.problem)):
-        return _success(step, setting, "certain")._replace(stopped_by="user")
+    went_well = step.was_ready or (was_done and not (step.output and step.output.problem))
+    if went_well and (claim := claim_success(step, setting, exit_)):
+        return claim._replace(stopped_by="user")
     return Verdict("interrupted", f"You stopped it {when}.", None, "certain", stopped_by="user")
 
 
@@ -153,8 +133,9 @@ def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdic
         summary = f"Killed by {signal} {when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
     by_its_script = setting.wrapper_code == 0 and step.process is not None and bool(step.process.wrappers)
-    if step.was_ready and (signal in REQUESTS_TO_END or by_its_script):
-        return _success(step, setting, "certain" if step.signs.shut_down or by_its_script else "likely")
+    was_stopped = signal in REQUESTS_TO_END or by_its_script
+    if step.was_ready and was_stopped and (claim := claim_success(step, setting, exit_)):
+        return claim
     if signal in REQUESTS_TO_END:
         return Verdict("interrupted", f"Interrupted by {signal} {when}.", None, "certain")
     summary = f"Killed by {signal or 'a signal'} {when}, and nothing shows who sent it."
@@ -163,7 +144,7 @@ def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdic
 
 def _predicted_failure(step: Step, exit_: Exit) -> Verdict | None:
     """A job that fails at once can lose its whole log. What `check` saw at its start is then the evidence."""
-    silent_at_zero = exit_.code == 0 and _should_have_scored(step) and not step.transcript.shared
+    silent_at_zero = exit_.code == 0 and should_have_scored(step) and not step.transcript.shared
     if step.inputs is None or step.progress.begun or not (exit_.code or silent_at_zero):
         return None
     for finding in step.inputs.findings:
@@ -173,27 +154,19 @@ def _predicted_failure(step: Step, exit_: Exit) -> Verdict | None:
     return None
 
 
-def _should_have_scored(step: Step) -> bool:
-    return step.task.only_prints_result and step.invocation is not None and step.invocation.prints_ppl
-
-
 def _without_complaint(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdict:
     """No error, no signal and no bad status."""
     if setting.ended and setting.ended.how != "finished":
         return _cut_off(step, setting, setting.ended, when)
     counted_out = step.task.scores_chunks and step.progress.counted_out
-    output_whole = step.output is not None and step.output.problem is None and not step.task.saves_as_it_goes
-    done = exit_.code == 0 or step.signs.finished or (setting.recorded and (counted_out or output_whole))
-    if done and step.output and step.output.problem:
-        problem = f"{one_line(step.output.path)} {step.output.problem}"
-        return _failed("output_failed", f"It ran to the end, but {problem}.", Evidence(problem))
-    if exit_.code == 0 and setting.log_seen and _should_have_scored(step) and not step.progress.begun:
-        return Verdict("unknown", "It exited with status 0 before scoring a chunk, and its log does not say why.")
-    if done or (step.was_ready and step.signs.shut_down):
-        status_is_proof = exit_.first_hand and (counted_out or not _should_have_scored(step))
-        return _success(
-            step, setting, "certain" if step.signs.finished or not step.is_job or status_is_proof else "likely"
-        )
+    ran_to_the_end = exit_.code == 0 or step.signs.finished or counted_out
+    if (output := step.output) and output.problem and (ran_to_the_end or output.cause == "non_finite"):
+        problem = f"{one_line(output.path)} {output.problem}"
+        lead = "It ran to the end, but" if ran_to_the_end else "It failed:"
+        return _failed(output.cause, f"{lead} {problem}.", Evidence(problem))
+    server_vanished = step.was_ready and exit_.code != 0 and not step.signs.shut_down
+    if not server_vanished and (claim := claim_success(step, setting, exit_)):
+        return claim
     return _vanished(step, setting, when) if setting.recorded else _log_stops(step, when)
 
 
@@ -209,15 +182,15 @@ def _vanished(step: Step, setting: Setting, when: str) -> Verdict:
     if (shortage := kills.memory_shortage(step, None)) is not None:
         summary = f"It vanished {when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
-    if step.was_ready and setting.wrapper_code == 0:
-        return _success(step, setting, "likely")
+    if step.was_ready and (claim := claim_success(step, setting, Exit())):
+        return claim
     ended = f"It ended {when}" if step.is_job else "It ended"
     return Verdict("unknown", f"{ended}, and nothing says how.")
 
 
 def _cut_off(step: Step, setting: Setting, ended: Ended, when: str) -> Verdict:
-    if step.signs.finished:
-        return _success(step, setting, "likely")
+    if step.signs.finished and (claim := claim_success(step, setting, Exit())):
+        return claim
     if ended.how == "machine_down":
         evidence = (*kills.last_memory(step), *kills.forecast_evidence(step))
         if kills.was_short(step):

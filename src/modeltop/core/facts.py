@@ -196,11 +196,15 @@ class ImatrixRead(ProcessFact, frozen=True, tag="imatrix"):
 
 
 class OutputChecked(ProcessFact, frozen=True, tag="output"):
-    """Whether the job's output file is whole. `problem` continues "The file ..."."""
+    """Whether the job's output file is sound. `problem` continues "The file ...", and is of this `cause`.
+
+    It has a `size` where the job was seen to write it.
+    """
 
     path: str
     problem: str | None = None
     size: int | None = None
+    cause: Cause = "output_failed"
 
 
 class OutputCopied(Fact, frozen=True, tag="copied"):

@@ -1,0 +1,22 @@
+"""What the run around a step adds to its verdict."""
+
+from typing import NamedTuple
+
+from modeltop.core.facts import Ended, StopAsked
+from modeltop.core.names import Cause
+
+
+class Setting(NamedTuple):
+    """What the run around a step adds. `ended` is only given to its last step, and None for a bare log."""
+
+    recorded: bool = False
+    running: bool = False
+    seconds: float | None = None
+    stop: StopAsked | None = None
+    ended: Ended | None = None
+    wrapper_code: int | None = None
+    timed_out: bool = False
+    log_seen: bool = True  # all of it: a script may filter what its job prints
+    why_unread: str | None = None
+    printed_zeros: bool = False  # so zeros in its log are no damage
+    explained: frozenset[Cause] = frozenset()  # see `sharing.explained_causes`

@@ -1,0 +1,100 @@
+"""The rule that success needs evidence. No other code calls a step a success.
+
+The absence of an error is no evidence, unless the output that would have shown one was read.
+"""
+
+from modeltop.analysis.exits import REQUESTS_TO_END, Exit
+from modeltop.analysis.setting import Setting
+from modeltop.analysis.step import Step
+from modeltop.core.names import Certainty
+from modeltop.core.snapshot import Evidence, Verdict
+from modeltop.core.text import one_line
+
+_SLACK_AT_EXIT = 5.0  # seconds
+
+
+def claim_success(step: Step, setting: Setting, exit_: Exit) -> Verdict | None:
+    """For a step that nothing speaks against: a success, or why it is in doubt. None with no sign of an end."""
+    certainty = _of_a_server(step, setting, exit_) if step.was_ready else _of_a_job(step, setting, exit_)
+    if certainty is None:
+        return _doubt(step, setting) if exit_.code == 0 else None
+    if step.transcript.has_hole or (step.transcript.has_zeros and not setting.printed_zeros):
+        return Verdict("unknown", "Part of its output is lost, so it may have failed.")
+    return Verdict("succeeded", step.task.success(step, setting.seconds), None, certainty, _evidence(step))
+
+
+def _of_a_server(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
+    """A server's work is to be ready, so it has succeeded once it is stopped on purpose."""
+    its_script_went_on = setting.wrapper_code == 0
+    killed_by_its_script = its_script_went_on and exit_.died and bool(step.process and step.process.wrappers)
+    if setting.stop or step.signs.shut_down or exit_.code == 0 or killed_by_its_script:
+        return "certain"
+    vanished_in_its_script = its_script_went_on and not exit_.died
+    return "likely" if exit_.signal in REQUESTS_TO_END or vanished_in_its_script else None
+
+
+def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
+    """The evidence, from the strongest down."""
+    exited_well = exit_.code == 0
+    by_status: Certainty = "certain" if exited_well and exit_.first_hand else "likely"
+    if step.signs.finished:
+        return "likely" if setting.ended and setting.ended.how != "finished" else "certain"
+    if exited_well and step.engine.status_tells_success:
+        return by_status if step.is_job else "certain"
+    if setting.recorded and step.task.has_scores() and step.progress.counted_out:
+        return by_status
+    if _left_a_sound_file(step) and (exited_well or not step.task.saves_as_it_goes):
+        return by_status if _was_heard(step) else "likely"
+    if not exited_well:
+        return None
+    # From here on there is only a status of 0, from a program that also gives that after it has failed.
+    if step.transcript.is_muddled:
+        return "likely"  # its failure would have been overheard
+    if should_have_scored(step):
+        return "likely" if _scored_until_its_exit(step) else None
+    if _was_heard(step):
+        return by_status
+    has_a_result = step.task.only_prints_result or bool(step.invocation and step.invocation.outputs)
+    return None if has_a_result else "likely"
+
+
+def should_have_scored(step: Step) -> bool:
+    """Whether a PPL stream is what its command was run for."""
+    return step.task.only_prints_result and step.invocation is not None and step.invocation.prints_ppl
+
+
+def _left_a_sound_file(step: Step) -> bool:
+    return step.output is not None and step.output.problem is None and not step.task.only_prints_result
+
+
+def _was_heard(step: Step) -> bool:
+    return not step.transcript.is_silent or step.progress.announced or step.task.has_scores()
+
+
+def _scored_until_its_exit(step: Step) -> bool:
+    """A program may lose its last lines as it exits, but no more than that."""
+    progress = step.progress
+    silence = (step.timing.ended_at or 0) - (progress.moved_at or 0)
+    usual_gap = progress.rate.longest_gap or progress.pass_seconds or 0
+    return step.task.has_scores() and silence <= 2 * usual_gap + _SLACK_AT_EXIT
+
+
+def _doubt(step: Step, setting: Setting) -> Verdict:
+    if step.task.has_scores():
+        lack = f"its output stops at chunk {step.progress.done}"
+    elif setting.log_seen:
+        lack = "it printed no result"
+    else:
+        lack = "its result was not seen"
+    summary = f"It exited with status 0, which it also does after NaN or a failed save, and {lack}."
+    evidence = (Evidence(setting.why_unread),) if setting.why_unread else ()
+    advice = () if setting.log_seen else ("Look at the job's own output. Next time, send all of it to a file.",)
+    return Verdict("unknown", summary, evidence=evidence, advice=advice)
+
+
+def _evidence(step: Step) -> tuple[Evidence, ...]:
+    if step.signs.finished:
+        return (step.signs.finished,)
+    if step.output and _left_a_sound_file(step):
+        return (Evidence(f"{one_line(step.output.path)} is whole, and no NaN was found in it"),)
+    return ()
