@@ -33,6 +33,7 @@ def whole_verdict(step: StepSnapshot) -> list[Section]:
     sections: list[Section] = [
         (verdict.outcome.capitalize(), [("", verdict.summary)]),
         ("Evidence", [("•", one.text) for one in verdict.evidence]),
+        ("Gaps", [("•", gap) for gap in verdict.gaps]),
         ("What to try", [("→", advice) for advice in verdict.advice]),
         ("Warnings", [("•", warning) for warning in step.warnings]),
         ("Alerts", [(clock(alert.seconds) if alert.seconds else "•", alert.text) for alert in step.alerts]),

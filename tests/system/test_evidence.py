@@ -1,6 +1,8 @@
 """Success needs evidence: real llama.cpp, where its output is unread, lost or hard to catch."""
 
+import os
 import shlex
+import shutil
 
 import psutil
 import pytest
@@ -46,3 +48,53 @@ def test_a_perplexity_whose_script_hides_its_output_is_unknown(modeltop, nan_mod
 def test_a_result_that_gets_through_a_filter_is_evidence(modeltop, llama):
     assert modeltop("run", "--", "bash", "-c", f"{perplexity('tiny.gguf')} 2>&1 | grep Final").returncode == 0
     assert modeltop.report()["verdict"]["certainty"] == "certain"
+
+
+def zero(path, start, end):
+    data = path.read_bytes()
+    path.write_bytes(data[:start] + bytes(len(data[start:end])) + data[end:])
+
+
+def zero_the_stream(path):
+    data = path.read_bytes()
+    zero(path, data.index(b"[1]"), len(data) - 3)
+
+
+DAMAGE = {
+    "deleted": lambda path: path.unlink(),
+    "emptied": lambda path: path.write_bytes(b""),
+    "zeroed": lambda path: zero(path, 0, 10**9),
+    "a hole": zero_the_stream,
+}
+
+
+@pytest.mark.parametrize("script", ["exec {job}", "{job} >own.log 2>&1; true"], ids=["direct", "in a script"])
+def test_a_failed_run_whose_log_is_lost_is_no_success(modeltop, nan_model, tmp_path, script):
+    modeltop("run", "--", "bash", "-c", script.format(job=perplexity("nan.gguf")))
+    for name, damage in DAMAGE.items():
+        folder = shutil.copytree(modeltop.record(), tmp_path / name)
+        damage(folder / "output.log")
+        report = modeltop.report(folder)
+        assert ending(report) == UNKNOWN and len(report["gaps"]) == 1, name
+        assert f"gap      {report['gaps'][0]}" in modeltop("report", folder).stdout
+
+
+def test_a_hole_in_a_good_runs_log_is_a_gap(modeltop, llama):
+    modeltop("run", "--", "bash", "-c", perplexity("tiny.gguf"))
+    zero(modeltop.record() / "output.log", 200, 400)
+    report = modeltop.report()
+    assert ending(report) == UNKNOWN and "all zeros" in report["gaps"][0]
+
+
+def test_zeros_that_a_script_prints_are_no_gap(modeltop, llama):
+    assert modeltop("run", "--", "bash", "-c", f"head -c 999 /dev/zero; {perplexity('tiny.gguf')}").returncode == 0
+    assert modeltop.report()["gaps"] == []
+
+
+def test_a_log_that_is_emptied_in_mid_run_still_gives_what_follows(modeltop, nan_model):
+    run = modeltop.detached("bash", "-c", f"seq 9999; {UNTIL_GO}; {perplexity('nan.gguf')}")
+    until(lambda: any(sample["log"] > 40_000 for sample in modeltop.samples("tick")))
+    os.truncate(modeltop.record() / "output.log", 0)
+    modeltop.report_when(lambda report: "output.log was emptied in mid-run" in report["gaps"])
+    modeltop.go()
+    assert (modeltop("wait", run).returncode, ending(modeltop.report())) == (1, NAN)

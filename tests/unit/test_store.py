@@ -48,7 +48,7 @@ def test_a_file_cut_at_any_byte(tmp_path_factory, name, keep, zeros, cached):
     report = read(folder)
     assert report["run"]["command"] == whole["run"]["command"]
     assert report["ppl"]["points"] == whole["ppl"]["points"][: len(report["ppl"]["points"])]
-    assert report["verdict"]["outcome"] == "succeeded"
+    assert report["verdict"]["outcome"] == ("unknown" if name == "output.log" else "succeeded")
     assert bool(report["gaps"]) == (name != "checkpoint.json")
     if name != "output.log":
         assert report["ppl"] == whole["ppl"]

@@ -19,6 +19,7 @@ from modeltop.core.snapshot import Alert, Evidence
 _RECENT = 64
 _MOST_GAPS = 20
 _CATCH_UP = 1.0
+_ZEROS = bytes(16)
 
 
 class Analysis(State):
@@ -39,7 +40,7 @@ class Analysis(State):
     unmeasured: dict[Figure, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
     met_zeros: bool = False
-    prints_zeros: bool = False
+    prints_zeros: bool = False  # the recorder met them too, so they are the job's own
 
     @property
     def steps(self) -> list[Step]:
@@ -92,7 +93,21 @@ class Analysis(State):
 
     def read(self, data: bytes) -> None:
         """Takes in the next bytes of the log."""
-        self._apply(self.streams.read(data))
+        before, zeros, after = data.partition(_ZEROS)
+        self._apply(self.streams.read(before))
+        if zeros:
+            self._meet_zeros()
+            self._apply(self.streams.read(zeros + after))
+
+    def _meet_zeros(self) -> None:
+        """A power cut leaves zeros where the log's text was."""
+        self.met_zeros = True
+        for step in self._steps_now_writing:
+            step.transcript.has_zeros |= self.recorded or step.is_job
+
+    @property
+    def _steps_now_writing(self) -> list[Step]:
+        return [step for step in self.steps if step.alive or step is self.steps[-1]]
 
     def skip_to(self, position: int) -> None:
         """Goes on from there, without reading what lies between."""
@@ -101,9 +116,8 @@ class Analysis(State):
     def lose_until(self, position: int, why: str) -> None:
         """The log up to there is gone for good. Any step that it may have told of cannot be called a success."""
         self.note_gap(why)
-        for step in self.steps:
-            if step.alive or step is self.steps[-1]:
-                step.transcript.has_hole = True
+        for step in self._steps_now_writing:
+            step.transcript.has_hole = True
         self.skip_to(position)
 
     def with_last_line(self) -> "Analysis":
@@ -144,6 +158,8 @@ class Analysis(State):
                 self._stop_asked(fact)
             case f.Trouble():
                 self._trouble(fact)
+            case f.ZerosPrinted():
+                self.prints_zeros = True
             case f.HelperKilled(line):
                 self.current.signs.clues["oom_killed"] = Evidence(line)
             case f.Ended():

@@ -25,7 +25,8 @@ def judge_run(
             continue
         later = zip(steps[number:], verdicts[number:], strict=True)
         was_redone = any(end.outcome == "succeeded" and _repeats(again, step) for again, end in later)
-        if was_redone and not step.transcript.has_hole:  # a hole may hide another job altogether
+        may_hide_another_job = step.transcript.has_hole or step.transcript.has_zeros
+        if was_redone and not may_hide_another_job:
             forgiven.append(Evidence(f"step {number} was done again after this: {verdict.summary}"))
         else:
             lead = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""

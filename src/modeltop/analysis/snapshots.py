@@ -11,7 +11,7 @@ from modeltop.analysis.step import Step
 from modeltop.analysis.verdict import judge
 from modeltop.core.facts import Ended, Run, StopAsked
 from modeltop.core.names import LIVE_OUTCOMES
-from modeltop.core.snapshot import Evidence, Forecast, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
+from modeltop.core.snapshot import Forecast, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
 from modeltop.core.text import file_name, one_line
 from modeltop.core.units import duration
 from modeltop.core.wrappers import is_wrapper, timeout_of, unwrap
@@ -19,6 +19,7 @@ from modeltop.engines import identify
 
 _SHARED = "jobs ran at the same time and wrote to the same place: give each a log of its own, as in `>NAME.log 2>&1`"
 _RECORDER_GONE = "its recorder is gone: `modeltop view` or `wait` starts another"
+_ZEROED = "part of the log is all zeros, as after a power cut: the lines that stood there are missing"
 _TIMEOUT_SLACK = 0.3
 
 
@@ -65,13 +66,21 @@ class SnapshotBuilder:
             stopping=None if stop is None else "now" if stop.signal else "after_save",
             refused_stop=analysis.refused_stop,
             unmeasured=tuple(unmeasured.items()),
-            gaps=(*analysis.gaps, _RECORDER_GONE) if self._recorder_gone else tuple(analysis.gaps),
+            gaps=self._gaps(),
             truncations=truncations,
         )
 
     def steps(self) -> list[StepSnapshot]:
         """Each model job of the run."""
         return [self._step_snapshot(step) for step in self._jobs]
+
+    def _gaps(self) -> tuple[str, ...]:
+        analysis, gaps = self._analysis, list(self._analysis.gaps)
+        if analysis.met_zeros and not analysis.prints_zeros:
+            gaps.append(_ZEROED)
+        if self._recorder_gone:
+            gaps.append(_RECORDER_GONE)
+        return tuple(gaps)
 
     def _truncations(self) -> tuple[str, ...]:
         steps, cut = self._analysis.steps, []
@@ -106,8 +115,7 @@ class SnapshotBuilder:
             return current
         if self._ended:
             verdict = self._run_verdict(self._ended)
-            gaps = (Evidence(gap) for gap in (*analysis.gaps, *truncations))
-            verdict = verdict._replace(evidence=(*verdict.evidence, *gaps))
+            verdict = verdict._replace(gaps=(*self._gaps(), *truncations))
         elif current.verdict.outcome in LIVE_OUTCOMES:
             verdict = current.verdict._replace(exit_code=None)
         else:

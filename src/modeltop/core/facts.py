@@ -269,6 +269,10 @@ class LogSkipped(Fact, frozen=True, tag="skip"):
     """The log was not read from where the last sample left it up to this sample's length."""
 
 
+class ZerosPrinted(Fact, frozen=True, tag="zeros"):
+    """The job itself prints stretches of zeros, so those in the log are no damage."""
+
+
 class Ended(Fact, frozen=True, tag="end"):
     """The run is over. The status is the command's, which is `direct` if it is no wrapper."""
 
@@ -281,7 +285,7 @@ class Ended(Fact, frozen=True, tag="end"):
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, InputsRead, LoadRead, ImatrixRead,
     OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped,
-    Ended,
+    ZerosPrinted, Ended,
 )  # fmt: skip
 
 

@@ -240,6 +240,7 @@ class Verdict(NamedTuple):
     exit_code: int | None = None
     signal: str | None = None
     stopped_by: Stopper | None = None
+    gaps: tuple[str, ...] = ()  # what it was reached without
 
 
 class Traits(NamedTuple):

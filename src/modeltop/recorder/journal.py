@@ -44,6 +44,7 @@ class Journal:
         self._read_bytes, self._read_seconds = 0, 0.0
         self._droppable, self._next_droppable, self._droppable_at = 0, 0, time.monotonic()
         self._told: set[str] = set()
+        self._sees_it_written = not analysis.met_zeros  # zeros from before a takeover may be damage
         with contextlib.suppress(OSError):  # the job is running by now, and the first sample is a copy
             record.write_run(folder, run)
 
@@ -77,6 +78,8 @@ class Journal:
         analysis.take(sample)
         self._since_checkpoint += 1
         self._summary_due |= not fact.routine
+        if analysis.met_zeros and not analysis.prints_zeros and self._sees_it_written:
+            self.add(f.ZerosPrinted())
 
     def tell_once(self, trouble: f.Trouble, key: str) -> None:
         """Records a trouble, unless one with this key has been recorded."""
@@ -121,6 +124,9 @@ class Journal:
 
     def _bound_log(self, patience: float = 0) -> None:
         length, position = self.log.size, self.analysis.position
+        if length < position:  # new lines must lie past what has been read, or they would be missed
+            os.ftruncate(self.log.descriptor, position)
+            self.tell_once(f.Trouble("output.log was emptied in mid-run", gap=True), "emptied")
         if self._read_seconds > 0.25 and length - position > _LONGEST_BACKLOG * self._read_bytes / self._read_seconds:
             self.add(f.LogSkipped(), length - _LAST_WORDS)
             skipped = f.Trouble("output came faster than it could be read, and some was skipped", gap=True)

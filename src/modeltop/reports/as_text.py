@@ -15,8 +15,7 @@ def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
     """The verdict, the figures, and a row for each step."""
     rows = [*_about(snapshot), *_figures(snapshot.step)]
     rows += [("missing", why) for figure, why in snapshot.unmeasured if why and figure != "gpu"]
-    if snapshot.live or not snapshot.run:  # an ended run has them in its evidence
-        rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations)]
+    rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations) if gap not in snapshot.step.verdict.gaps]
     if len(steps) > 1 and snapshot.run:
         numbered = list(enumerate(steps, 1))[-_MOST_STEPS:]
         rows += [(f"step {number}", _step_line(step)) for number, step in numbered]
@@ -24,13 +23,14 @@ def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
 
 
 def verdict_text(verdict: Verdict) -> str:
-    """The verdict, with its evidence and advice."""
+    """The verdict, with its evidence, gaps and advice."""
     head = verdict.outcome.upper()
     if verdict.cause:
         head += f" ({verdict.cause}, {verdict.certainty})"
     lines = [f"{head}: {verdict.summary}"]
     if verdict.outcome != "succeeded" or len(verdict.evidence) > 1:
         lines += [_row("evidence", evidence.text) for evidence in verdict.evidence]
+    lines += [_row("gap", gap) for gap in verdict.gaps]
     lines += [_row("try", advice) for advice in verdict.advice]
     return "\n".join(lines)
 

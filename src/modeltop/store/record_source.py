@@ -17,6 +17,7 @@ from modeltop.store.source import Source, deadline_for
 _BLOCK = 2**16
 _REVIVE_EVERY = 2.0
 _STATE_LOST = "--max-log dropped part of the log, and checkpoint.json, which held what it said, cannot be read"
+_LOG_LOST = "output.log is missing, or shorter than it was when it was recorded"
 _NOT_REPLAYED = "--max-log dropped part of the log, so the replay lacks what it said"
 
 
@@ -29,8 +30,7 @@ def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float, if_d
         elif data:
             analysis.read(data)
         else:
-            analysis.note_gap("output.log is shorter than it was when it was recorded")
-            break
+            analysis.lose_until(until, _LOG_LOST)
         if time.monotonic() > deadline and analysis.position < until:
             return False
     return True
@@ -68,8 +68,6 @@ class RecordSource(Source):
         self._samples = SampleReader(os.path.join(self.folder, home.SAMPLES), analysis.now)
         if self._damage:
             analysis.note_gap(self._damage)
-        if not self._live and self.log.read(max(self.log.size - 16, 0), 16)[1] == bytes(16):
-            analysis.note_gap("output.log ends in zeros, as after a power cut: its last lines may be missing")
 
     def close(self) -> None:
         self._samples.close()
