@@ -3,9 +3,11 @@
 import os
 import shlex
 import shutil
+import subprocess
 
 import psutil
 import pytest
+from gguf import GGUFReader
 
 from support import UNTIL_GO, ending, scoring, until
 
@@ -98,3 +100,29 @@ def test_a_log_that_is_emptied_in_mid_run_still_gives_what_follows(modeltop, nan
     modeltop.report_when(lambda report: "output.log was emptied in mid-run" in report["gaps"])
     modeltop.go()
     assert (modeltop("wait", run).returncode, ending(modeltop.report())) == (1, NAN)
+
+
+@pytest.mark.parametrize(
+    ("command", "tensor"),
+    [
+        (scoring(4, "-o", "made", "--output-format", "gguf"), "blk.1.ffn_up.weight.in_sum2"),
+        (scoring(4, "-o", "made", "--output-format", "dat"), "blk.1.ffn_up.weight"),
+        (["llama-quantize", "tiny.gguf", "made", "Q8_0"], "blk.1.ffn_up.weight"),
+    ],
+    ids=["imatrix", ".dat", "quant"],
+)
+def test_nan_in_a_jobs_file_fails_it(modeltop, llama, command, tensor):
+    """Today's llama.cpp refuses to write NaN. So a script of its name leaves its file, with a NaN put in."""
+    subprocess.run(command, cwd=llama, check=True, capture_output=True)
+    data = bytearray((llama / "made").read_bytes())
+    at = data.index(tensor.encode()) + len(tensor) + 8  # in a .dat, two counts stand between a name and its values
+    if data.startswith(b"GGUF"):
+        at = next(one.data_offset for one in GGUFReader(llama / "made").tensors if one.name == tensor)
+    data[at : at + 8] = b"\xff" * 8
+    (llama / "with-nan").write_bytes(data)
+    (llama / "made").unlink()
+    (llama / command[0]).write_text("#!/bin/sh\ncp with-nan made\n")
+    (llama / command[0]).chmod(0o755)
+    assert modeltop("run", "--", f"./{command[0]}", *command[1:]).returncode == 1
+    report = modeltop.report()
+    assert ending(report) == NAN and f"made holds NaN or infinity, in {tensor}" in report["verdict"]["summary"]

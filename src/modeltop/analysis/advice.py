@@ -28,7 +28,7 @@ def advice_for(cause: Cause, step: Step) -> list[str]:
     advice = step.engine.advise(cause, situation)
     if advice is None:
         advice = _usual_advice(cause, step, situation)
-    advice = step.task.advise(cause, advice)
+    advice = step.task.advise(step, cause, advice)
     was_killed = bool(step.signs.deaths) or (step.exit is not None and step.exit.signal == "SIGKILL")
     if cause == "out_of_memory" and was_killed:
         return [*advice, "`modeltop run --min-free 2G` stops such a job before the machine runs out."]

@@ -15,7 +15,7 @@ _STRING, _ARRAY = 8, 9
 _LONGEST_KEPT_ARRAY = 1024
 _MOST_KEPT_KEYS = 1000
 # For each tensor type: the weights in a block, and the block's bytes.
-_BLOCKS = {
+BLOCKS = {
     0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 40),
     10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 15: (256, 292), 16: (256, 66),
     17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18), 21: (256, 110), 22: (256, 82), 23: (256, 136),
@@ -43,6 +43,7 @@ class Header:
     metadata: dict[str, Value]
     tensors: tuple[Tensor, ...]
     file_size: int
+    is_little_endian: bool = True
 
     @property
     def full_size(self) -> int:
@@ -88,7 +89,7 @@ def read_header(file: BinaryIO) -> Header:
     if not isinstance(alignment, int) or alignment < 1:
         raise DamagedFile("has an invalid alignment")
     data_start = -(-file.tell() // alignment) * alignment
-    return Header(metadata, _placed(entries, data_start, fields.size), fields.size)
+    return Header(metadata, _placed(entries, data_start, fields.size), fields.size, fields.order == "<")
 
 
 def _what_else(start: bytes) -> str:
@@ -154,7 +155,7 @@ def _placed(entries: list[Tensor], data_start: int, file_size: int) -> tuple[Ten
     ends = dict(zip(starts, [*starts[1:], max([file_size - data_start, *starts[-1:]])], strict=False))
     placed = []
     for entry in entries:
-        weights, block_size = _BLOCKS.get(entry.kind, (0, 0))
+        weights, block_size = BLOCKS.get(entry.kind, (0, 0))
         size = math.prod(entry.shape) * block_size // weights if weights else ends[entry.offset] - entry.offset
         placed.append(entry._replace(offset=data_start + entry.offset, size=size))
     return tuple(placed)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from modeltop.gguf.binary import DamagedFile, Fields
-from modeltop.gguf.header import MOST_ENTRIES, read_header
+from modeltop.gguf.header import MOST_ENTRIES, Tensor, read_header
 
 _MOST_EXPERTS = 2**16
 _MOST_COUNTS = 1_000_000
 _THINNEST = 5
+_F32 = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ImatrixFile:
     counts: dict[str, tuple[float, ...]]
     chunk_size: int | None = None
     widths: dict[str, int] = field(default_factory=dict)
+    sums: tuple[Tensor, ...] = ()  # where its values lie, if they are little-endian
 
     @property
     def complete(self) -> float:
@@ -68,7 +70,7 @@ def _from_gguf(file: BinaryIO) -> ImatrixFile:
         raise DamagedFile(f"claims more than {_MOST_COUNTS:,} counts")
     for tensor in header.tensors:
         if tensor.name.endswith(".counts"):
-            if tensor.kind != 0 or not 0 < tensor.size <= 4 * _MOST_EXPERTS:
+            if tensor.kind != _F32 or not 0 < tensor.size <= 4 * _MOST_EXPERTS:
                 raise DamagedFile("is corrupt: its counts have the wrong shape")
             file.seek(tensor.offset)
             counts[tensor.name.removesuffix(".counts")] = fields.unpack(f"{tensor.size // 4}f")
@@ -77,7 +79,7 @@ def _from_gguf(file: BinaryIO) -> ImatrixFile:
     widths = {
         t.name.removesuffix(".in_sum2"): t.shape[0] for t in header.tensors if t.name.endswith(".in_sum2") and t.shape
     }
-    return ImatrixFile(claimed, counts, chunk_size, widths)
+    return ImatrixFile(claimed, counts, chunk_size, widths, header.tensors if header.is_little_endian else ())
 
 
 def _from_dat(file: BinaryIO) -> ImatrixFile:
@@ -86,13 +88,15 @@ def _from_dat(file: BinaryIO) -> ImatrixFile:
     if not 0 < entries <= MOST_ENTRIES:
         raise DamagedFile("is not an imatrix")
     fields.need(entries * 12)
+    sums = []
     for _ in range(entries):
         name = fields.string("i")[:256]
         calls, values = fields.unpack("ii")
+        sums.append(Tensor(name, (values,), _F32, file.tell(), values * 4))
         fields.skip(values * 4)
         counts[name] = (float(max(calls, 0)),)
     # The earliest builds ended here.
     claimed = fields.unpack("i")[0] if file.tell() < fields.size else int(max(counts.values())[0])
     if file.tell() < fields.size:
         fields.string("i")
-    return ImatrixFile(claimed, counts)
+    return ImatrixFile(claimed, counts, sums=tuple(sums))

@@ -3,9 +3,11 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from modeltop.gguf.binary import DamagedFile, open_regular
 from modeltop.gguf.header import MOST_ENTRIES, Header, Tensor, read_header
+from modeltop.gguf.non_finite import require_finite
 
 _SHARD = re.compile(r"(?s)(.*[-_])(\d{5})(-of-)(\d{5,6})(\.gguf|\.safetensors)")
 _REPACKED_BY_DS4 = (10, 16)  # Q2_K and IQ2_XXS
@@ -75,3 +77,11 @@ def read_model(path: str) -> Model:
             raise
     assert first
     return Model(first, tuple(tensors))
+
+
+def check_model_file(file: BinaryIO) -> None:
+    """Raises DamagedFile where a model that a job has written is cut short, or holds NaN."""
+    header = read_header(file)
+    header.require_whole()
+    if header.is_little_endian:
+        require_finite(file, header.tensors)

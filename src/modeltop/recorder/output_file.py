@@ -10,6 +10,7 @@ from typing import BinaryIO
 from modeltop.core import facts as f
 from modeltop.core.invocation import Invocation
 from modeltop.gguf.binary import DamagedFile
+from modeltop.gguf.non_finite import NonFiniteFile
 from modeltop.tasks import task_named
 
 _SETTLED = 10.0
@@ -99,21 +100,22 @@ class OutputFile:
             yield from self.read_save()
         if self._descriptor is not None:
             with self._open() as file:
-                checked = f.OutputChecked(
-                    self._pid, self._name, self._problem_with(file), os.fstat(file.fileno()).st_size
-                )
+                checked = self._check_content(file)
             os.close(self._descriptor)
             self._descriptor = None
             yield checked
         elif self._paths and self._seen is None and (problem := self._why_absent(self._paths[self._name])):
             yield f.OutputChecked(self._pid, self._name, problem)
 
-    def _problem_with(self, file: BinaryIO) -> str | None:
+    def _check_content(self, file: BinaryIO) -> f.OutputChecked:
+        size = os.fstat(file.fileno()).st_size
         try:
             self._task.check_output(file)
+        except NonFiniteFile as error:
+            return f.OutputChecked(self._pid, self._name, str(error), size, "non_finite")
         except DamagedFile as error:
-            return str(error)
-        return None
+            return f.OutputChecked(self._pid, self._name, str(error), size)
+        return f.OutputChecked(self._pid, self._name, None, size)
 
     def _why_absent(self, path: str) -> str | None:
         if os.path.realpath(path) == "/dev/full":

@@ -159,7 +159,7 @@ class Task(State, tag_field="task"):
         """The verdict's sentence where all went well."""
         return f"Finished{took(seconds)}."
 
-    def advise(self, cause: Cause, usual: list[str]) -> list[str]:
+    def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         """What to try after a failure. `usual` is what would be said of any task."""
         return usual
 
@@ -188,7 +188,7 @@ class Task(State, tag_field="task"):
 
     @classmethod
     def check_output(cls, file: BinaryIO) -> None:
-        """Raises DamagedFile where the file that the job left is not whole."""
+        """Raises DamagedFile where the file that the job left is not whole, or holds NaN."""
 
     @classmethod
     def read_save(cls, pid: int, path: str, file: BinaryIO) -> f.ProcessFact | None:

@@ -14,6 +14,7 @@ from modeltop.core.names import Cause
 from modeltop.core.snapshot import Saves, StepSnapshot
 from modeltop.core.text import MASK, file_name, one_line
 from modeltop.gguf.imatrix import read_imatrix
+from modeltop.gguf.non_finite import require_finite
 from modeltop.tasks.base import StepAccess
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
@@ -105,11 +106,12 @@ class Imatrix(Scoring, tag="imatrix"):
         )
         return super().add_figures(shown, step, now)._replace(imatrix=saves)
 
-    def advise(self, cause: Cause, usual: list[str]) -> list[str]:
+    def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "output_failed":
             return [*usual, "A failed save also destroys the one before it: --save-frequency keeps copies."]
         chunks = int(self.saved.complete) if self.saved else self.claimed_chunks
-        if cause == "non_finite" and chunks and self.curve.first_nan is None:
+        file_is_sound = step.output is None or step.output.problem is None
+        if cause == "non_finite" and chunks and self.curve.first_nan is None and file_is_sound:
             return [f"The imatrix saved at chunk {chunks}, before the NaN, is still usable.", *usual]
         return usual
 
@@ -152,7 +154,7 @@ class Imatrix(Scoring, tag="imatrix"):
 
     @classmethod
     def check_output(cls, file: BinaryIO) -> None:
-        read_imatrix(file)
+        require_finite(file, read_imatrix(file).sums)
 
     @classmethod
     def read_save(cls, pid: int, path: str, file: BinaryIO) -> f.ImatrixRead:

@@ -9,8 +9,8 @@ from modeltop.core.invocation import Invocation
 from modeltop.core.names import Cause
 from modeltop.core.snapshot import Pace, Quant, StepSnapshot
 from modeltop.core.units import count_of, size
-from modeltop.gguf.header import read_header
 from modeltop.gguf.imatrix import read_imatrix
+from modeltop.gguf.model import check_model_file
 from modeltop.tasks.base import StepAccess, Task, took
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
@@ -105,7 +105,7 @@ class Quantize(Task, tag="quantize"):
             return super().success(step, seconds)
         return f"Finished{took(seconds)}: {size(self._size)}, {self._bits_per_weight:.2f} bits per weight."
 
-    def advise(self, cause: Cause, usual: list[str]) -> list[str]:
+    def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "out_of_memory":
             return ["Close other programs, or use fewer threads: the largest tensor is held whole, as F32."]
         if cause == "output_failed" and self.written:
@@ -135,7 +135,7 @@ class Quantize(Task, tag="quantize"):
 
     @classmethod
     def check_output(cls, file: BinaryIO) -> None:
-        read_header(file).require_whole()
+        check_model_file(file)
 
 
 def _check_arguments(inspection: Inspection) -> None:

@@ -1,0 +1,45 @@
+"""Looks for NaN and infinity in the tensors of a file that a job has written.
+
+A large file is only sampled, at the start of each tensor. A NaN spreads through all that is computed from it.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from modeltop.gguf.binary import DamagedFile
+from modeltop.gguf.header import BLOCKS, Tensor
+
+MOST_READ = 2**26
+
+# A float is not finite where all its exponent bits are set. These masks are of its two highest bytes.
+_HALF, _SINGLE = 0x7C00, 0x7F80
+_HIGH_BYTE_OF_EITHER = re.compile(rb"[\x7c-\x7f\xfc-\xff]")
+_TYPES_WITH_A_LEADING_SCALE = (2, 3, 6, 7, 8, 12, 13, 16, 17, 18, 19, 20, 21, 22, 23)
+# For each tensor type: where in a block those two bytes stand, and their mask. A quantized block's float is its scale.
+_FLOATS = {
+    0: (2, _SINGLE), 1: (0, _HALF), 30: (0, _SINGLE),  # F32, F16, BF16
+    10: (80, _HALF), 11: (108, _HALF), 14: (208, _HALF),  # Q2_K, Q3_K, Q6_K
+    34: (52, _HALF), 35: (64, _HALF),  # TQ1_0, TQ2_0
+    **dict.fromkeys(_TYPES_WITH_A_LEADING_SCALE, (0, _HALF)),
+}  # fmt: skip
+
+
+class NonFiniteFile(DamagedFile):
+    """A file is whole, but holds NaN or infinity."""
+
+
+def require_finite(file: BinaryIO, tensors: Sequence[Tensor]) -> None:
+    """Raises NonFiniteFile where one is found. The tensors must be little-endian."""
+    for tensor in tensors:
+        if tensor.kind in _FLOATS:
+            file.seek(tensor.offset)
+            if _holds_non_finite(file.read(min(tensor.size, MOST_READ // len(tensors))), tensor.kind):
+                raise NonFiniteFile(f"holds NaN or infinity, in {tensor.name}")
+
+
+def _holds_non_finite(data: bytes, kind: int) -> bool:
+    (place, mask), block_size = _FLOATS[kind], BLOCKS[kind][1]
+    high_bytes = data[place + 1 :: block_size]
+    suspects = (found.start() * block_size + place for found in _HIGH_BYTE_OF_EITHER.finditer(high_bytes))
+    return any(int.from_bytes(data[at : at + 2], "little") & mask == mask for at in suspects)

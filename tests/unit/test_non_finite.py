@@ -1,0 +1,32 @@
+"""Finding NaN in a file's tensors, checked against the `gguf` package's own reading of each type."""
+
+import io
+
+import numpy
+import pytest
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
+
+from modeltop.gguf.header import Tensor
+from modeltop.gguf.non_finite import NonFiniteFile, require_finite
+
+TYPES = "F32 F16 BF16 Q4_0 Q5_0 Q8_0 Q3_K Q6_K IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S IQ1_S IQ4_NL IQ4_XS TQ1_0 TQ2_0"
+WITH_A_SECOND_SCALE = "Q4_1 Q5_1 Q2_K Q4_K Q5_K"  # only the first is looked at
+
+
+def is_found(data, kind):
+    try:
+        require_finite(io.BytesIO(data.tobytes()), [Tensor("t", (), kind, 0, data.size)])
+    except NonFiniteFile:
+        return True
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", [*TYPES.split(), *WITH_A_SECOND_SCALE.split()])
+def test_a_block_is_flagged_only_where_its_weights_are_not_finite(name):
+    kind = GGMLQuantizationType[name]
+    blocks = numpy.random.default_rng(1).integers(0, 256, (3000, GGML_QUANT_SIZES[kind][1]), numpy.uint8)
+    bad = ~numpy.isfinite(dequantize(blocks, kind)).all(axis=1)
+    found = numpy.array([is_found(block, kind) for block in blocks])
+    assert found.any() and not is_found(blocks[~bad], kind) and is_found(blocks, kind)
+    assert name not in TYPES.split() or (found == bad).all()
