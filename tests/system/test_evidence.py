@@ -126,3 +126,21 @@ def test_nan_in_a_jobs_file_fails_it(modeltop, llama, command, tensor):
     assert modeltop("run", "--", f"./{command[0]}", *command[1:]).returncode == 1
     report = modeltop.report()
     assert ending(report) == NAN and f"made holds NaN or infinity, in {tensor}" in report["verdict"]["summary"]
+
+
+def test_a_job_that_a_script_queued_is_followed(modeltop, nan_model):
+    assert modeltop("run", "--", "bash", "-c", f"(sleep 3; {perplexity('nan.gguf')}) & echo queued").returncode == 1
+    report = modeltop.report()
+    assert (ending(report), report["gaps"]) == (NAN, [])
+
+
+@pytest.mark.parametrize(
+    ("first", "outcome", "certainty"), [("true", "incomplete", None), ("{job}", "succeeded", "likely")]
+)
+def test_what_a_script_queued_for_much_later_is_a_gap(modeltop, llama, first, outcome, certainty):
+    job = perplexity("tiny.gguf")
+    modeltop("run", "--", "bash", "-c", f"{first.format(job=job)}; ({UNTIL_GO}; true) & echo queued")
+    modeltop.go()
+    report = modeltop.report()
+    assert (report["verdict"]["outcome"], report["verdict"]["certainty"]) == (outcome, certainty)
+    assert report["gaps"][0].startswith("the command left this running")

@@ -219,4 +219,6 @@ class Analysis(State):
         if fact.how != "detached":
             self._apply(self.streams.last_lines())
             self.skip_to(self.position)
+        if fact.left_running:
+            self.note_gap(f"the command left this running, and what it went on to do is missing: {fact.left_running}")
         self.ended = fact

@@ -40,8 +40,17 @@ def judge_run(
     status_is_unexplained = bool(shell_status(ended)) and steps[-1].exit is None
     if not standing and verdict.stopped_by is None and (wrapped or status_is_unexplained):
         verdict = _after_the_last_job(verdict, ended, stopped_by, steps[-1])
+    if verdict.outcome == "succeeded" and ended.left_running:
+        verdict = _with_work_left(verdict, has_had_a_job=any(step.is_job for step in steps))
     evidence = (*verdict.evidence, *forgiven[-_MOST_FORGIVEN_SHOWN:])
     return verdict._replace(exit_code=shell_status(ended), evidence=evidence)
+
+
+def _with_work_left(success: Verdict, has_had_a_job: bool) -> Verdict:
+    if has_had_a_job:
+        return success._replace(certainty="likely")
+    advice = "End the script with `wait`, so that it lasts as long as its jobs."
+    return Verdict("incomplete", "The command ended before its work in the background did.", advice=(advice,))
 
 
 def _repeats(later: Step, step: Step) -> bool:

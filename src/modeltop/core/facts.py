@@ -274,12 +274,16 @@ class ZerosPrinted(Fact, frozen=True, tag="zeros"):
 
 
 class Ended(Fact, frozen=True, tag="end"):
-    """The run is over. The status is the command's, which is `direct` if it is no wrapper."""
+    """The run is over. The status is the command's, which is `direct` if it is no wrapper.
+
+    `left_running` is a process that it left behind, and that may yet start a model job.
+    """
 
     how: RunEnding = "finished"
     code: int | None = None
     signal: str | None = None
     direct: bool = False
+    left_running: str | None = None
 
 
 FACTS: tuple[type[Fact], ...] = (

@@ -17,7 +17,7 @@ from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, process
 from modeltop.probes.exits import ExitWatch
-from modeltop.recorder import debug
+from modeltop.recorder import debug, leftovers
 from modeltop.recorder.endings import Endings
 from modeltop.recorder.finder import Finder
 from modeltop.recorder.guard import Guard
@@ -29,7 +29,6 @@ from modeltop.recorder.step_watch import Inspector, StepWatch
 from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
 from modeltop.store import record
 
-_LINGER = 1.5  # for a job that its script left in the background, and that is not a model program yet
 _DRAIN = 0.3
 _LAST_INSPECTION = 20.0
 
@@ -294,7 +293,9 @@ class Recorder:
         self._tree.refresh()
         stop = self._journal.analysis.stop
         waited = time.monotonic() - self._endings.last_at
-        return not self._tree.members or (waited > _LINGER and not (stop and stop.by == "guard" and waited < 6))
+        if stop and stop.signal:  # the guard follows its SIGTERM with a SIGKILL
+            return not self._tree.members or waited > (6 if stop.by == "guard" else 1.5)
+        return not self._tree.members or waited > leftovers.patience(self._tree, self._journal.run.pid)
 
     def _finish(self) -> None:
         journal = self._journal
@@ -321,7 +322,8 @@ class Recorder:
         if self._detaching:
             ended = f.Ended("detached")
         else:
-            ended = f.Ended("finished", self._endings.root_code, self._endings.root_signal, self._direct)
+            left = leftovers.still_running(self._tree, journal.run.pid)
+            ended = f.Ended("finished", self._endings.root_code, self._endings.root_signal, self._direct, left)
         journal.finish(ended, writers_gone=self._tee not in self._tree.helpers and not self._detaching)
         self._hooks.announce()
         self.copier.close()
