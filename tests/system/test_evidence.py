@@ -144,3 +144,25 @@ def test_what_a_script_queued_for_much_later_is_a_gap(modeltop, llama, first, ou
     report = modeltop.report()
     assert (report["verdict"]["outcome"], report["verdict"]["certainty"]) == (outcome, certainty)
     assert report["gaps"][0].startswith("the command left this running")
+
+
+QUANT_LOOP = "for q in Q8_0 IQ2_XS Q4_KM Q4_0; do {program} tiny.gguf $q.gguf $q {sink}; done"
+LOOPS_ENDINGS = [GOOD, ("failed", "missing_imatrix"), ("failed", "bad_arguments"), GOOD]
+
+
+def test_a_loop_of_brief_jobs_shows_every_step_in_20_runs_of_20(modeltop, llama):
+    del modeltop.env["LD_PRELOAD"]  # it would make each job last longer
+    for _ in range(20):
+        done = modeltop("run", "--", "bash", "-c", QUANT_LOOP.format(program="llama-quantize", sink=">$q.log 2>&1"))
+        assert (done.returncode, [ending(step) for step in modeltop.report()["steps"]]) == (1, LOOPS_ENDINGS)
+
+
+@pytest.mark.parametrize("sink", ["", ">>all.log 2>&1", "2>&1 | tee $q.log"], ids=["shown", "one file", "tee"])
+def test_brief_jobs_are_caught_in_a_folder_that_only_the_script_names(modeltop, llama, sink):
+    loop = QUANT_LOOP.format(program='"$BIN"/llama-quantize', sink=sink)
+    (llama / "all.sh").write_text(f"BIN={os.path.dirname(shutil.which('llama-quantize'))}\n{loop}\n")
+    del modeltop.env["LD_PRELOAD"]
+    path = os.pathsep.join([os.path.dirname(shutil.which("modeltop")), os.defpath])
+    modeltop("run", "--", "bash", "all.sh", env={"PATH": path})
+    assert [ending(step) for step in modeltop.report()["steps"]] == LOOPS_ENDINGS
+    assert len(modeltop.samples("process")) == 4

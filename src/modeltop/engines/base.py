@@ -23,6 +23,8 @@ class Engine:
 
     name: ClassVar[str | None] = None
     patterns: ClassVar[tuple[Pattern, ...]] = ()
+    # The file names of those of its programs that may fail within a moment of their start.
+    programs: ClassVar[tuple[str, ...]] = ()
     # A regex for the names of its own variables that are worth storing with a run.
     variables: ClassVar[str | None] = None
 

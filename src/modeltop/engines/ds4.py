@@ -154,6 +154,7 @@ class Ds4(Engine):
 
     name = "ds4"
     patterns = (*_LOAD, *_WORK, *_FAILURES)
+    programs = tuple(_PROGRAMS)
     variables = r"DS4_\w+"
 
     uses_libraries = False

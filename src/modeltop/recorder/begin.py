@@ -14,8 +14,9 @@ from modeltop.core import facts as f
 from modeltop.core.errors import UserError, reason
 from modeltop.core.text import mask_command
 from modeltop.core.units import duration
-from modeltop.probes import process, system
+from modeltop.probes import discover, process, programs, system
 from modeltop.recorder.journal import Journal
+from modeltop.recorder.lookout import Lookout
 from modeltop.recorder.loop import Recorder
 from modeltop.recorder.output import copier
 from modeltop.store import home, record
@@ -66,6 +67,9 @@ def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     reading_end, writing_end = os.pipe()
     pipe = f"pipe:[{os.fstat(writing_end).st_ino}]"
     tee = _start_tee(folder, reading_end)
+    lookout = Lookout(os.getpid(), os.path.join(folder, home.OUTPUT), pipe)
+    if not discover.is_known_job(orders.command):
+        lookout.watch(programs.likely_folders(orders.command, orders.environment, orders.folder or ""))
     try:
         job = _start_job(orders, writing_end)
     finally:
@@ -74,7 +78,7 @@ def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     born = process.stat(job.pid)
     run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=pipe)
     journal = Journal(folder, lock, run, Analysis(recorded=True))
-    return Recorder(journal, children=(job, tee), launched=orders.command)
+    return Recorder(journal, lookout, children=(job, tee), launched=orders.command)
 
 
 def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
@@ -116,7 +120,17 @@ def _attach(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
         log_source=orders.log,
     )  # fmt: skip
     tees = () if orders.stdin is None else (_start_tee(folder, orders.stdin),)
-    return Recorder(Journal(folder, lock, run, Analysis(recorded=True, attached=True)), children=tees)
+    journal = Journal(folder, lock, run, Analysis(recorded=True, attached=True))
+    return Recorder(journal, _lookout_for(run, folder), children=tees)
+
+
+def _lookout_for(run: f.Run, folder: str) -> Lookout:
+    """For a command that was running before this recorder was."""
+    assert run.pid
+    lookout = Lookout(run.pid, os.path.join(folder, home.OUTPUT), run.log_source)
+    if process.is_alive(run.pid, run.birth) and not discover.is_known_job(run.command):
+        lookout.watch(programs.likely_folders(run.command, process.environment(run.pid), run.folder or ""))
+    return lookout
 
 
 def _take_over(folder: str, lock: int) -> Recorder | None:
@@ -129,7 +143,7 @@ def _take_over(folder: str, lock: int) -> Recorder | None:
     journal = Journal(folder, lock, source.run, source.analysis)
     if not source.job_is_alive():  # it ended unwatched, so its last output is the best guess at when
         journal.stop_clock(min(max(copier.last_written(folder) - source.run.started, last), journal.now()))
-    recorder = Recorder(journal, took_over=True)
+    recorder = Recorder(journal, _lookout_for(source.run, folder), took_over=True)
     lost = f"nothing was measured for {duration(journal.now() - last)} after {duration(last)}: the recorder had died"
     journal.add(f.Trouble(lost, gap=True))
     recorder.tick()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from modeltop.core import facts as f
 from modeltop.core.units import signal_name
@@ -33,10 +33,13 @@ class Endings:
         """A descriptor that becomes readable when the root ends."""
         return self._root.handle
 
-    def look(self, jobs: Mapping[int, ExitWatch], root_is_the_job: bool) -> list[f.Fact]:
-        """What has ended since the last look. The root counts as a model process only where it `is_the_job`."""
+    def look(self, jobs: Mapping[int, ExitWatch], root_is_the_job: bool, not_yet: Collection[int] = ()) -> list[f.Fact]:
+        """What has ended since the last look, but for the jobs that are `not_yet` to be told of.
+
+        The root counts as a model process only where it `is_the_job`.
+        """
         self.reap(jobs)
-        ended = [watch for watch in jobs.values() if watch.has_ended()]
+        ended = [watch for watch in jobs.values() if watch.pid not in not_yet and watch.has_ended()]
         root_ends = not self.root_has_ended and self._root.has_ended()
         now = time.monotonic()
         if ended or root_ends:

@@ -2,17 +2,20 @@
 
 import time
 
+from modeltop.analysis.run import Analysis
 from modeltop.analysis.step import Step
 from modeltop.engines import identify
 from modeltop.probes import discover, load, process
+from modeltop.recorder.arrival import Arrival
+from modeltop.recorder.lookout import Lookout
 from modeltop.recorder.tree import Member, Tree
 
 
 class Finder:
     """Finds each model job once."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, lookout: Lookout) -> None:
+        self._tree, self._lookout = tree, lookout
         self._taken: dict[int, float] = {}
         self._sighted_at = float("-inf")
         self._suspect: tuple[int, int] | None = None
@@ -24,8 +27,29 @@ class Finder:
     def _is_taken(self, member: Member) -> bool:
         return self._taken.get(member.pid) == member.stat.birth
 
-    def new_jobs(self, last_step: Step) -> list[Member]:
-        """The jobs that have appeared since the last look. `last_step` may be waiting for its process."""
+    def arrivals(self, analysis: Analysis) -> list[Arrival]:
+        """Looks at the run's processes anew. Returns the jobs that have appeared since, the oldest first."""
+        caught = self._lookout.take()
+        self._tree.refresh()
+        arrivals = [arrival for arrival in caught if self._accept(arrival, analysis)]
+        company = frozenset(self._tree.members)
+        return arrivals + [Arrival.of(member, company) for member in self._new_jobs(analysis.steps[-1])]
+
+    def _accept(self, arrival: Arrival, analysis: Analysis) -> bool:
+        """The lookout also catches jobs that are known already, and those of a hook."""
+        member = arrival.member
+        step = analysis.step_of(member.pid)
+        is_known = step is not None and step.process is not None and step.process.birth == member.stat.birth
+        if is_known or self._is_taken(member) or self._tree.is_a_hooks(arrival.environment):
+            arrival.exit.close()
+            return False
+        if alive := self._tree.members.get(member.pid):
+            alive.command, arrival.member = member.command, alive
+        self.take(member)
+        return True
+
+    def _new_jobs(self, last_step: Step) -> list[Member]:
+        """`last_step` may be waiting for its process."""
         members = self._tree.members.values()
         self._taken = {pid: birth for pid, birth in self._taken.items() if pid in self._tree.members}
         untaken = [

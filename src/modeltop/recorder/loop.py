@@ -7,7 +7,8 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from types import FrameType
 
 from modeltop.core import facts as f
@@ -18,11 +19,13 @@ from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, process
 from modeltop.probes.exits import ExitWatch
 from modeltop.recorder import debug, leftovers
+from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.endings import Endings
 from modeltop.recorder.finder import Finder
 from modeltop.recorder.guard import Guard
 from modeltop.recorder.hooks import Hooks
 from modeltop.recorder.journal import Journal
+from modeltop.recorder.lookout import Lookout
 from modeltop.recorder.output import JobOutput, Outputs
 from modeltop.recorder.sampler import Sampler
 from modeltop.recorder.step_watch import Inspector, StepWatch
@@ -39,6 +42,7 @@ class Recorder:
     def __init__(
         self,
         journal: Journal,
+        lookout: Lookout,
         children: Sequence["subprocess.Popen[bytes]"] = (),
         launched: tuple[str, ...] = (),
         took_over: bool = False,
@@ -54,7 +58,7 @@ class Recorder:
         self._tee = next((child.pid for child in children if child.pid != run.pid), None)
         self._tree.helpers.update([self._tee] if self._tee else [])
         self._jobs: dict[int, StepWatch] = {}
-        self._finder, self._sampler = Finder(self._tree), Sampler(self._tree)
+        self._lookout, self._finder, self._sampler = lookout, Finder(self._tree, lookout), Sampler(self._tree)
         self._inspector, self._outputs = Inspector(self._tell), Outputs(journal)
         self.copier = self._outputs.copier
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
@@ -85,14 +89,14 @@ class Recorder:
             gone = process.Stat(parent=os.getpid(), session=run.pid, birth=run.birth, state="Z", cpu=0, threads=1)
             member = self._tree.members.get(run.pid) or Member(run.pid, gone, launched)
             member.command = launched
-            self._start_job(member)
+            self._start_job(self._arrival(member))
         elif run.attached and run.log_source is None:
             output = self._outputs.follow_process(run.pid, run.birth, as_main=True)
             self._missing("log", output.why if output else None)
         elif run.attached and run.log_source and run.log_source != "-":
             self._missing("log", self._outputs.follow_named_log(run.log_source, run.birth))
         if run.attached and (root := self._tree.members.get(run.pid)) and discover.is_known_job(root.command):
-            self._start_job(root)
+            self._start_job(self._arrival(root))
 
     def _resume(self) -> None:
         analysis = self._journal.analysis
@@ -101,7 +105,7 @@ class Recorder:
             self._journal.add(f.Trouble(f"{gone} has gone: any later lines of it are missing", gap=True))
         for earlier in analysis.live_processes:
             if member := self._tree.members.get(earlier.pid):
-                self._watch(member).begin(None, analysis.step_of(earlier.pid))
+                self._watch(self._arrival(member)).begin(None, analysis.step_of(earlier.pid))
             else:
                 self._journal.add(f.ProcessExited(earlier.pid))
         if analysis.guard and not analysis.guard.problem:
@@ -140,15 +144,30 @@ class Recorder:
 
     def tick(self) -> None:
         """Looks at the run once. Each step's lines must be read after the exit before it, and before the next start."""
-        journal, tree = self._journal, self._tree
+        journal = self._journal
         self._serve_requests()
-        tree.refresh()
-        new_jobs = self._finder.new_jobs(journal.analysis.steps[-1])
+        arrivals = self._finder.arrivals(journal.analysis)
+        for arrival, following in zip_longest(arrivals, arrivals[1:]):
+            was_over = following is not None and arrival.member.pid not in following.company
+            self._catch_up(arrival.company, following.log_length if following and was_over else None)
+            self._start_job(arrival)
+        if not arrivals:
+            self._catch_up()
+        self._outputs.read_tees()
+        self._measure(bool(arrivals))
+        stop = journal.analysis.stop
+        if stop and stop.signal and arrivals:  # a script that went on to its next job
+            self._tree.signal(signal.Signals[stop.signal], [arrival.member for arrival in arrivals])
+        journal.keep_up(self._sampler.urgent, changed=self._hooks.announce())
+
+    def _catch_up(self, still_running: Collection[int] = (), log_length: int | None = None) -> None:
+        """Records the exits and the output so far, or up to an earlier moment that these describe."""
+        journal = self._journal
         caught_up = not (self._behind and journal.log.size > journal.analysis.position) and self.copier.copy()
-        self._log_size = log_size = journal.log.size
+        self._log_size = log_size = journal.log.size if log_length is None else journal.log.size_at(log_length)
         # A shell that has had no model job may have become the job itself.
         root_is_the_job = not self._has_had_a_job and (self._direct or not journal.analysis.steps[-1].is_job)
-        exits = self._endings.look(self._exit_watches, root_is_the_job)
+        exits = self._endings.look(self._exit_watches, root_is_the_job and not still_running, still_running)
         self._take_told()
         for fact in exits:
             journal.add(fact)
@@ -157,14 +176,6 @@ class Recorder:
         if log_size > journal.analysis.position:
             journal.add(f.Tick(), log_size)
         self._behind = not caught_up or log_size > journal.analysis.position
-        for member in new_jobs:
-            self._start_job(member)
-        self._outputs.read_tees()
-        self._measure(bool(new_jobs))
-        stop = journal.analysis.stop
-        if stop and stop.signal and new_jobs:  # a script that went on to its next job
-            tree.signal(signal.Signals[stop.signal], new_jobs)
-        journal.keep_up(self._sampler.urgent, changed=self._hooks.announce())
 
     def _take_told(self) -> None:
         while not self._told.empty():
@@ -203,17 +214,21 @@ class Recorder:
     def _exit_watches(self) -> dict[int, ExitWatch]:
         return {pid: job.exit for pid, job in self._jobs.items()}
 
-    def _watch(self, member: Member) -> StepWatch:
+    def _arrival(self, member: Member) -> Arrival:
+        return Arrival.of(member, frozenset(self._tree.members))
+
+    def _watch(self, arrival: Arrival) -> StepWatch:
+        member = arrival.member
         self._finder.take(member)
         self._has_had_a_job = True
-        job = StepWatch(member, member.command, self._inspector, member.pid != self._journal.run.pid)
+        job = StepWatch(arrival, self._inspector, member.pid != self._journal.run.pid)
         self._jobs[member.pid], self._job_began = job, time.monotonic()
         self._sampler.host.follow(member.pid)
         return job
 
-    def _start_job(self, member: Member) -> None:
-        journal, run = self._journal, self._journal.run
-        job, above = self._watch(member), self._tree.ancestors(member)
+    def _start_job(self, arrival: Arrival) -> None:
+        journal, run, member = self._journal, self._journal.run, arrival.member
+        job, above = self._watch(arrival), self._tree.ancestors(member)
         is_root = member.pid == run.pid
         if is_root and not run.attached:
             job.folder = job.folder or run.folder
@@ -221,7 +236,7 @@ class Recorder:
         wrappers = () if is_root else tuple(dict.fromkeys([*(one.pid for one in above), run.pid or 0]))
         limit = timeout_of(above[0].command) if above else None
         environment = {name: mask_secrets(value) for name, value in job.environment.items()}
-        output = self._output_of([member, *above])
+        output = self._output_of(arrival, above)
         journal.add(
             f.ProcessStarted(
                 member.pid, member.stat.birth, began, mask_command(member.command), job.folder, environment, wrappers,
@@ -231,16 +246,18 @@ class Recorder:
         job.begin(None if run.attached else self._sampler.room())
         if output:
             self._missing("log", output.why)
+        if not is_root and arrival.folder:  # the script's later jobs are likely to come from the same place
+            self._lookout.watch([os.path.join(arrival.folder, os.path.dirname(member.command[0]))])
 
-    def _output_of(self, lineage: list[Member]) -> JobOutput | None:
+    def _output_of(self, arrival: Arrival, above: list[Member]) -> JobOutput | None:
         """Where a job writes, unless the user has said. Of one that has gone, its parent's is the best guess."""
         run = self._journal.run
         if self._tree.container_client is not None or (run.attached and run.log_source is not None):
             return None
-        for member in lineage:
+        for member, first_routes in [(arrival.member, arrival.routes), *((one, None) for one in above)]:
             # A job of ours that runs as another user, as under sudo, still writes where its parent does.
-            if run.attached or process.is_readable(member.pid):
-                output = self._outputs.follow_process(member.pid, member.stat.birth)
+            if run.attached or first_routes or process.is_readable(member.pid):
+                output = self._outputs.follow_process(member.pid, member.stat.birth, first_routes=first_routes)
                 if output is not None:
                     return output
         return None
@@ -274,13 +291,13 @@ class Recorder:
             seconds = 0.1 if self._journal.log.size == self._log_size else 0.9  # a flood gets a tenth of a core
         elif analysis.is_loading or (self._jobs and analysis.current.phase == "starting" and since_job < 5):
             seconds = 0.1 if since_job < 5 else 0.25 if since_job < 120 else 0.5
-        elif not self._jobs:  # a job that starts and ends between two looks is known only by its log
+        elif not self._jobs:  # the lookout does not know every program
             quiet = time.monotonic() - max(self._endings.last_at, self._job_began)
             seconds = 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
         else:
             hurried = self._sampler.urgent or since_job < 3 or analysis.stop is not None
             seconds = 0.2 if hurried else 1.0
-        handles = [self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
+        handles = [self._lookout.handle, self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
         waiter = select.poll()
         for descriptor in (self._wake, *(handle for handle in handles if handle is not None)):
             waiter.register(descriptor, select.POLLIN)
@@ -288,7 +305,7 @@ class Recorder:
             os.read(self._wake, 4096)
 
     def _is_over(self) -> bool:
-        if not self._endings.root_has_ended or self._jobs:
+        if not self._endings.root_has_ended or self._jobs or self._lookout.has_arrivals:
             return False
         self._tree.refresh()
         stop = self._journal.analysis.stop

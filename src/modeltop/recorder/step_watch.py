@@ -17,8 +17,8 @@ from modeltop.gguf.binary import DamagedFile
 from modeltop.gguf.model import Model, read_model, shards
 from modeltop.preflight.inputs import Preflight
 from modeltop.probes import load, process
-from modeltop.probes.exits import ExitWatch
 from modeltop.recorder import debug
+from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.output_file import OutputFile
 from modeltop.recorder.tree import Member, Tree
 from modeltop.tasks import task_named
@@ -59,15 +59,14 @@ class Inspector:
 class StepWatch:
     """Follows one step's process. It is `wrapped` where it is not the run's command itself."""
 
-    def __init__(self, member: Member, command: tuple[str, ...], inspector: Inspector, wrapped: bool) -> None:
+    def __init__(self, arrival: Arrival, inspector: Inspector, wrapped: bool) -> None:
+        member = arrival.member
         self.member, self.pid, self._inspector = member, member.pid, inspector
-        self.folder = process.folder(member.pid)
-        self.environment = kept_variables(process.environment(member.pid))
-        self.invocation = identify(command, self.environment)
+        self.folder, self.exit, self._root = arrival.folder, arrival.exit, arrival.root
+        self.environment = kept_variables(arrival.environment)
+        self.invocation = identify(member.command, self.environment)
         self._task = task_named(self.invocation.task)
-        self.exit = ExitWatch(member.pid, member.stat.birth)
         self._wrapped = wrapped
-        self._root = process.root_of(member.pid)
         self._output: OutputFile | None = None
         self._load: _Load | None = None
         self._loaders: set[int] = set()

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from modeltop.core.facts import Usage
@@ -84,7 +85,11 @@ class Tree:
         self._find_container(now)
 
     def _from_a_hook(self, pid: int) -> bool:
-        return process.environment(pid).get(HOOK_VARIABLE) == self._run_id
+        return self.is_a_hooks(process.environment(pid))
+
+    def is_a_hooks(self, environment: Mapping[str, str]) -> bool:
+        """Whether a process with these variables was started by one of the run's hooks, and so is no part of it."""
+        return environment.get(HOOK_VARIABLE) == self._run_id
 
     @property
     def container_client(self) -> Member | None:

@@ -83,6 +83,11 @@ class LogFile:
         with self._steady() as gap:
             return self._length + gap.end - gap.resumes
 
+    def size_at(self, length: int) -> int:
+        """Its size at the time when the file had this length, if nothing has been dropped since."""
+        with self._steady() as gap:
+            return min(length, self._length) + gap.end - gap.resumes
+
     def read(self, position: int, most: int) -> tuple[int, bytes]:
         """Where the bytes start, which is later than `position` if that was dropped, and the bytes."""
         with self._steady() as gap:

@@ -19,6 +19,7 @@ class LlamaCpp(Engine):
 
     name = "llama.cpp"
     patterns = (*PROGRESS, *FAILURES)
+    programs = commands.PROGRAMS
     variables = r"(GGML|LLAMA_ARG)_\w+"
 
     is_library = True

@@ -24,6 +24,7 @@ _TOOLS: dict[str, TaskName | None] = {
     "sweep-bench": "bench",
     "embedding": None,
 }
+PROGRAMS = ("llama", *(f"llama-{tool}" for tool in _TOOLS))
 _SCORING_TASKS = ("imatrix", "perplexity", "kld")
 _SCORING_CONTEXT = 512
 _FLAGS_WITHOUT_PPL = ("--hellaswag", "--winogrande", "--multiple-choice", "--no-ppl", "--show-statistics")

@@ -34,10 +34,15 @@ class Outputs:
         """Takes a file as the main stream. Returns why it cannot be read, if so."""
         return self._follow([Route(Destination(path, path, appends=True))], birth, as_main=True).why
 
-    def follow_process(self, pid: int, birth: float, as_main: bool = False) -> JobOutput | None:
-        """Starts copying the files that a process writes to. None where it has gone."""
-        if process.is_readable(pid):
-            return self._follow(self._settled_routes(pid, birth), birth, as_main)
+    def follow_process(
+        self, pid: int, birth: float, as_main: bool = False, first_routes: list[Route] | None = None
+    ) -> JobOutput | None:
+        """Starts copying the files that a process writes to. None where it has gone, and no `first_routes` tell."""
+        routes = self._settled_routes(pid, birth) if process.is_readable(pid) else None
+        if first_routes and not process.is_readable(pid):
+            routes = first_routes if all(route.is_settled for route in first_routes) else routes
+        if routes:
+            return self._follow(routes, birth, as_main)
         return JobOutput((), _ANOTHER_USERS) if process.is_alive(pid, birth) else None
 
     def _settled_routes(self, pid: int, birth: float) -> list[Route]:

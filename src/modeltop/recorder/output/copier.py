@@ -1,4 +1,4 @@
-"""Copies into destinations.log what a job writes to files of its own."""
+"""Copies into output.log what a job writes to files of its own."""
 
 import contextlib
 import json
@@ -72,7 +72,10 @@ class Copier:
 
     def follow_file(self, file: Destination, birth: float, as_main: bool = False) -> int:
         """Starts copying a file from this job's part of it, and returns its stream. Raises OSError."""
-        descriptor = os.open(file.handle, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            descriptor = os.open(file.handle, os.O_RDONLY | os.O_NONBLOCK)
+        except (FileNotFoundError, PermissionError, ProcessLookupError):  # the job has gone, and its handle with it
+            descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
         stat = os.fstat(descriptor)
         if (stream := self._known_stream(stat)) is not None:
             os.close(descriptor)

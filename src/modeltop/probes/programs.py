@@ -1,0 +1,54 @@
+"""Finds the model programs that a command may start, and tells when one of them is being started."""
+
+import ctypes
+import os
+import re
+import shutil
+import string
+from collections.abc import Iterable, Mapping, Sequence
+
+from modeltop.engines import ENGINES
+from modeltop.probes.system import LINUX, read_text
+
+_IN_OPEN = 0x20
+_LONGEST_SCRIPT = 2**18
+_MOST_PATHS = 64
+_PATH_IN_TEXT = re.compile(r"""[^\s"'`=:;&|()<>]*/[^\s"'`:;&|()<>]*""")
+_BELOW_A_CHECKOUT = ("", "bin", "build/bin")
+
+
+class Openings:
+    """`handle` becomes readable when any process opens a watched program, as it does to run it. Needs Linux."""
+
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None) if LINUX else None
+        handle = self._libc.inotify_init1(os.O_CLOEXEC) if self._libc else -1
+        self.handle: int | None = handle if handle >= 0 else None
+
+    def watch(self, folders: Iterable[str]) -> bool:
+        """Watches the model programs in these folders, and returns whether there are any."""
+        if self._libc is None or self.handle is None:
+            return False
+        paths = (os.path.join(folder, name) for folder in folders for engine in ENGINES for name in engine.programs)
+        watches = [self._libc.inotify_add_watch(self.handle, os.fsencode(path), _IN_OPEN) for path in paths]
+        return any(watch >= 0 for watch in watches)
+
+
+def likely_folders(command: Sequence[str], environment: Mapping[str, str], folder: str) -> set[str]:
+    """Where a command may find its programs: on its PATH, and at each path that it, or its script, spells out."""
+    search_path = environment.get("PATH", "")
+    scripts = [os.path.join(folder, word) for word in command[:4]]
+    scripts += filter(None, (shutil.which(word, path=search_path) for word in command[:1]))
+    text = "\n".join([*command, *map(_text_of_script, scripts)])
+    spelt_out = _PATH_IN_TEXT.findall(string.Template(text).safe_substitute(environment))
+    places = {folder}
+    for path in list(dict.fromkeys(spelt_out))[:_MOST_PATHS]:
+        if "\0" not in path:
+            whole = os.path.join(folder, os.path.expanduser(path))
+            places |= {whole, os.path.dirname(whole)}
+    below = (os.path.join(place, part) for place in places for part in _BELOW_A_CHECKOUT)
+    return set(filter(os.path.isdir, [*search_path.split(os.pathsep), *below]))
+
+
+def _text_of_script(path: str) -> str:
+    return read_text(path) if os.path.isfile(path) and os.path.getsize(path) < _LONGEST_SCRIPT else ""

@@ -1,0 +1,93 @@
+"""Catches the model programs that a script starts, even those that are refused and gone within 60 ms.
+
+The kernel says when one of the known programs is opened, and a thread then looks through the run's processes.
+Without that, such a job is only found if it happens to be alive at one of the recorder's own looks.
+"""
+
+import contextlib
+import os
+import queue
+import select
+import sys
+import threading
+from collections.abc import Iterable
+
+from modeltop.probes import discover, process
+from modeltop.probes.destinations import routes_of
+from modeltop.probes.programs import Openings
+from modeltop.recorder import debug
+from modeltop.recorder.arrival import Arrival
+from modeltop.recorder.tree import MOST_MEMBERS, Member
+
+# A process takes the program's name a little after it has opened it, and later on a busy machine.
+_PAUSES = (0.0005, 0.001, 0.002, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064)
+_THREAD_TURN = 0.0002
+
+
+class Lookout:
+    """Looks at `top` and all below it. `handle` becomes readable when there is an arrival to take."""
+
+    def __init__(self, top: int, log_path: str, our_pipe: str | None) -> None:
+        self._top, self._log_path, self._our_pipe = top, log_path, our_pipe
+        self._openings: Openings | None = None
+        self._thread: threading.Thread | None = None
+        self._caught: set[tuple[int, float]] = set()
+        self._arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
+        self.handle, self._bell = os.pipe()
+        os.set_blocking(self.handle, False)
+        os.set_blocking(self._bell, False)
+
+    def watch(self, folders: Iterable[str]) -> None:
+        """Looks out for the model programs in these folders too."""
+        self._openings = self._openings or Openings()
+        if self._openings.watch(folders) and self._thread is None:
+            sys.setswitchinterval(_THREAD_TURN)  # or each of its system calls could wait 5 ms for another thread
+            self._thread = threading.Thread(target=self._keep_watch, args=(self._openings.handle,), daemon=True)
+            self._thread.start()
+
+    @property
+    def has_arrivals(self) -> bool:
+        """Whether `take` would give any."""
+        return not self._arrivals.empty()
+
+    def take(self) -> list[Arrival]:
+        """The processes that it has caught since the last call, in that order."""
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.handle, 4096)
+        return [self._arrivals.get() for _ in range(self._arrivals.qsize())]
+
+    def _keep_watch(self, openings: int) -> None:
+        waiter = select.poll()
+        waiter.register(openings, select.POLLIN)
+        while os.read(openings, 4096):
+            for pause in _PAUSES:
+                try:
+                    self._look()
+                except OSError:
+                    debug.log_fault("looking out for a brief job")
+                if waiter.poll(pause * 1000):
+                    break
+
+    def _look(self) -> None:
+        company, jobs, waiting = set[int](), [], [self._top]
+        while waiting and len(company) < MOST_MEMBERS:
+            company.add(pid := waiting.pop())
+            command = process.command(pid)
+            if not discover.is_known_job(command):
+                waiting += process.children(pid)
+            elif stat := process.stat(pid):
+                jobs.append(Member(pid, stat, command))
+        for job in sorted(jobs, key=lambda job: (job.stat.birth, job.pid)):
+            if (job.pid, job.stat.birth) not in self._caught:
+                self._catch(job, frozenset(company))
+        self._caught = {(job.pid, job.stat.birth) for job in jobs}
+
+    def _catch(self, job: Member, company: frozenset[int]) -> None:
+        log_length = os.path.getsize(self._log_path)
+        arrival, routes = Arrival.of(job, company), routes_of(job.pid, self._our_pipe)
+        arrival.log_length = log_length
+        if process.is_readable(job.pid):  # else it went while it was being looked at
+            arrival.routes = routes
+        self._arrivals.put(arrival)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._bell, b"\0")
