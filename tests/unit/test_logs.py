@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modeltop.engines import COMMON_PATTERNS, ENGINES, known_layouts
-from modeltop.engines.signal_words import SIGNAL_WORDS
+from modeltop.engines.common.signal_words import SIGNAL_WORDS
 from modeltop.logs.cutting import LONGEST_PIECE
 from modeltop.logs.layouts import SEARCH, Layouts
 from modeltop.logs.scanner import Scanner

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from modeltop.core.invocation import MODEL_SUFFIXES, CommandLine, Invocation
-from modeltop.engines import runtime, shell
+from modeltop.engines import common
 from modeltop.engines.base import Engine
 from modeltop.engines.ds4 import Ds4
 from modeltop.engines.koboldcpp import KoboldCpp
@@ -16,8 +16,7 @@ from modeltop.engines.vllm import Vllm
 from modeltop.logs.layouts import Layouts
 
 ENGINES: tuple[Engine, ...] = (LlamaCpp(), KoboldCpp(), Ds4(), Ollama(), Vllm(), Transformers())
-# What any program, or the shell around it, may print.
-COMMON_PATTERNS = (*runtime.PATTERNS, *shell.PATTERNS)
+COMMON_PATTERNS = common.PATTERNS
 
 _BY_NAME = {engine.name: engine for engine in ENGINES}
 _UNKNOWN = Engine()

@@ -4,7 +4,7 @@ import re
 
 from modeltop.core import events as e
 from modeltop.core.units import GIB, KIB, MIB, in_bytes, signal_name
-from modeltop.engines.signal_words import SIGNAL_WORDS
+from modeltop.engines.common.signal_words import SIGNAL_WORDS
 from modeltop.logs.pattern import Events, Pattern, failure
 
 _SIGNAL_BY_WORD = {word: signal for signal, words in SIGNAL_WORDS.items() for word in words.split("|")}
