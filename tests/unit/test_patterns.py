@@ -31,8 +31,9 @@ STATED = stated()
 def as_stated(found):
     """Sizes are in MiB, to be checked against the line by eye. A figure at its default, and advice, are left out."""
     kind, words = type(found.event).__name__, []
-    for field in fields(found.event):
-        value = getattr(found.event, field.name)
+    event = getattr(found.event, "failure", None) or found.event
+    for field in fields(event):
+        value = getattr(event, field.name)
         if value != field.default and field.name != "advice":
             is_a_size = field.name in SIZES | SIZES_OF.get(kind, set())
             words.append(f"{field.name}={value / 2**20:.2f}MiB" if is_a_size else f"{field.name}={value!r}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from modeltop.analysis.signs import MOST_SIGNS, SeenDeath, SeenStatus, evidence_of
+from modeltop.analysis.signs import MOST_SIGNS, SeenDeath, SeenFailure, SeenStatus, evidence_of
 from modeltop.analysis.step import Step
 from modeltop.core import events as e
 from modeltop.core.snapshot import ModelInfo
@@ -14,8 +14,9 @@ from modeltop.engines import engine_named
 
 _HEEDED_WHILE_QUOTING = (
     e.Began, e.ModelOpened, e.WorkBegan, e.Ready, e.Speed, e.Timings, e.Failure, e.Death, e.Status, e.ClockStamp,
-    e.Advanced,
+    e.Advanced, e.ErrorWords,
 )  # fmt: skip
+_MARKS_HEEDED_WHILE_QUOTING = (e.ERROR_GOES_ON, e.HARMLESS_ERROR_FOLLOWS)
 _FEWEST_DOTS = 8
 _DAY = 86400
 _CLOCK_JITTER = 60
@@ -43,7 +44,9 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
 
 def _is_heeded_while_quoting(step: Step, found: e.Found) -> bool:
     closes_this_task = found.event in (e.FINISHED, e.SHUTDOWN) and found.task == step.task.name
-    return isinstance(found.event, _HEEDED_WHILE_QUOTING) or closes_this_task
+    return (
+        isinstance(found.event, _HEEDED_WHILE_QUOTING) or closes_this_task or found.event in _MARKS_HEEDED_WHILE_QUOTING
+    )
 
 
 def _learn_engine(step: Step, name: str) -> None:
@@ -87,6 +90,14 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.failures = [seen for seen in step.signs.failures if seen.lasting]
         case e.SHUTDOWN:
             step.signs.shut_down = True
+        case e.DYING if not step.signs.shut_down:
+            step.signs.dying = True
+        case e.ANSWERED if step.ready:
+            step.survive(now)
+        case e.ERROR_GOES_ON if step.signs.failures and step.signs.failures[-1].is_quote:
+            step.signs.failures.pop()
+        case e.HARMLESS_ERROR_FOLLOWS:
+            step.signs.expects_harmless_error = True
         case e.FINISHED:
             step.finish(found, now)
 
@@ -172,11 +183,20 @@ def _timings(step: Step, event: e.Timings, found: e.Found, now: float | None) ->
 
 
 def _failure(step: Step, event: e.Failure, found: e.Found, now: float | None) -> None:
-    step.fail(event, found, now)
+    if event.awaits_words and step.signs.expects_harmless_error:
+        step.signs.expects_harmless_error = False
+    else:
+        step.fail(event, found, now)
+
+
+def _error_words(step: Step, event: e.ErrorWords, found: e.Found, now: float | None) -> None:
+    step.signs.expects_harmless_error = False
+    step.signs.give_words(SeenFailure.of(event.failure, found, now) if event.failure else None)
 
 
 def _complaint(step: Step, event: e.Complaint, found: e.Found, now: float | None) -> None:
     step.alerts.add(now, "error", f"a request failed: {one_line(mask_secrets(event.what), 160)}")
+    step.signs.clues["failed_request"] = evidence_of(found)
 
 
 def _clue(step: Step, event: e.Clue, found: e.Found, now: float | None) -> None:
@@ -185,6 +205,8 @@ def _clue(step: Step, event: e.Clue, found: e.Found, now: float | None) -> None:
 
 
 def _death(step: Step, event: e.Death, found: e.Found, now: float | None) -> None:
+    if step.is_stopping:
+        return
     if len(step.signs.deaths) < MOST_SIGNS and event.signal != "SIGPIPE":
         step.signs.deaths.append(SeenDeath(event.signal, event.pid, evidence_of(found)))
     if step.was_ready and step.alive and found.engine:
@@ -192,8 +214,7 @@ def _death(step: Step, event: e.Death, found: e.Found, now: float | None) -> Non
 
 
 def _status(step: Step, event: e.Status, found: e.Found, now: float | None) -> None:
-    if step.is_job:
-        step.signs.status = SeenStatus(event.code, evidence_of(found))
+    step.signs.status = SeenStatus(event.code, evidence_of(found))
 
 
 def _clock_stamp(step: Step, event: e.ClockStamp, found: e.Found, now: float | None) -> None:
@@ -225,6 +246,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Step, Any, e.Found, float | None], None
     e.Ready: _ready,
     e.Timings: _timings,
     e.Failure: _failure,
+    e.ErrorWords: _error_words,
     e.Complaint: _complaint,
     e.Clue: _clue,
     e.Death: _death,

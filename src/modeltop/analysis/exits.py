@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from modeltop.analysis.signs import SeenDeath
+from modeltop.analysis.signs import SeenDeath, SeenStatus
 from modeltop.analysis.step import Step
 from modeltop.core.facts import Ended, ProcessExited
 from modeltop.core.snapshot import Evidence
@@ -35,21 +35,28 @@ def exit_of(step: Step, ended: Ended | None, recorded: bool) -> Exit:
     for death in step.signs.deaths:
         if _is_the_jobs(death, step, recorded):
             return Exit(signal=death.signal, died=True, evidence=(death.line,))
-    if not step.signs.finished and (bad := _bad_end_around(step, ended)):
+    if not step.signs.finished and (bad := _bad_end_around(ended)):
         return bad
+    if (printed := step.signs.status) and printed.code and _is_the_jobs_status(printed, step, recorded):
+        return _from_status(printed.code, printed.line)
     if ended and ended.code == 0 and (not step.is_job or (ended.direct and not step.process)):
         return Exit(0)
     return Exit()
 
 
-def _bad_end_around(step: Step, ended: Ended | None) -> Exit | None:
+def _bad_end_around(ended: Ended | None) -> Exit | None:
     if ended and ended.signal:
         return Exit(signal=ended.signal, died=True, evidence=(Evidence(f"the command was ended by {ended.signal}"),))
     if ended and ended.code:
         return _from_status(ended.code, Evidence(f"the command exited with status {ended.code}"))
-    if step.signs.status and step.signs.status.code:
-        return _from_status(step.signs.status.code, step.signs.status.line)
     return None
+
+
+def _is_the_jobs_status(printed: SeenStatus, step: Step, recorded: bool) -> bool:
+    """A status that more output follows may be that of any command. A record has the true one of the whole script."""
+    if step.is_job and not (step.signs.finished or step.was_ready):
+        return True
+    return not recorded and step.transcript.tail.holds(printed.line.offset)
 
 
 def _from_status(code: int, said: Evidence) -> Exit:

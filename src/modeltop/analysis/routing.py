@@ -11,7 +11,7 @@ from modeltop.tasks import task_named
 LATEST_OUTPUT = 2.0
 _EXIT_SEEN_WITHIN = 0.5
 _RECENT = 256  # steps that are looked through for a live one
-_SCRIPTS_EVENTS = (e.Death, e.Status, e.ClockStamp, e.FreeTable, e.Clue, e.Failure)
+_SCRIPTS_EVENTS = (e.Death, e.Status, e.ClockStamp, e.FreeTable, e.Clue, e.Failure, e.ErrorWords)
 
 
 def reader_of(steps: Sequence[Step], stream: int, found: e.Found, now: float | None) -> Step | None:

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from modeltop.analysis import fact_handlers, readings
 from modeltop.analysis.step import Step
 from modeltop.analysis.step_list import Moment, StepList
-from modeltop.analysis.streams import Streams
-from modeltop.core import events as e
+from modeltop.analysis.streams import Streams, Stretch
 from modeltop.core import facts as f
 from modeltop.core.codec import State
 from modeltop.core.names import Figure
@@ -171,11 +170,12 @@ class Analysis(State):
         is_catching_up = self.took_over_at is not None and (self.now or 0) - self.took_over_at < _CATCH_UP
         return Moment(self.now, is_catching_up, self.recorded)
 
-    def _apply(self, events_by_stream: Iterable[tuple[int, list[e.Found]]]) -> None:
+    def _apply(self, stretches: Iterable[Stretch]) -> None:
         moment = self._moment
-        for stream, events in events_by_stream:
-            for found in events:
-                self.step_list.take_event(stream, found, moment)
+        for stretch in stretches:
+            for found in stretch.events:
+                self.step_list.take_event(stretch.stream, found, moment)
+            self.step_list.keep_tails(stretch)
 
     def _memory_read(self, reading: f.MemoryRead, now: float) -> None:
         """A reading is the whole run's. Every live step shows it, and the current one alone forecasts and alerts."""

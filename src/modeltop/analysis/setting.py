@@ -13,6 +13,7 @@ class Setting(NamedTuple):
     running: bool = False
     seconds: float | None = None
     stop: StopAsked | None = None
+    stopped_at: float | None = None
     ended: Ended | None = None
     wrapper_code: int | None = None
     timed_out: bool = False

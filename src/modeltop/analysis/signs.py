@@ -1,6 +1,7 @@
 """What a step's output has shown about how it is going to end. The verdict weighs these."""
 
 from msgspec import field
+from msgspec.structs import replace
 
 from modeltop.core import events as e
 from modeltop.core.codec import State, Value
@@ -26,12 +27,22 @@ class SeenFailure(Value, frozen=True):
     lasting: bool = False
     seen_at: float | None = None
     doubtful: bool = False
+    is_quote: bool = False
+    awaits_words: bool = False
 
     @classmethod
     def of(cls, failure: e.Failure, found: e.Found, now: float | None, doubtful: bool = False) -> "SeenFailure":
         """From its event."""
         what = one_line(mask_secrets(failure.what), 300)
-        return cls(failure.cause, what, evidence_of(found), failure.advice, failure.lasting, now, doubtful)
+        return cls(
+            failure.cause, what, evidence_of(found), failure.advice, failure.lasting, now, doubtful, failure.is_quote,
+            failure.awaits_words,
+        )  # fmt: skip
+
+    @property
+    def names_a_cause(self) -> bool:
+        """Whether a pattern knew what went wrong."""
+        return self.cause not in VAGUE_CAUSES and not self.is_quote
 
 
 class SeenDeath(Value, frozen=True):
@@ -54,6 +65,8 @@ class Signs(State):
 
     finished: Evidence | None = None
     shut_down: bool = False
+    dying: bool = False
+    expects_harmless_error: bool = False
     failures: list[SeenFailure] = field(default_factory=list)
     overheard: list[SeenFailure] = field(default_factory=list)  # in output that it shared with other jobs
     deaths: list[SeenDeath] = field(default_factory=list)
@@ -64,6 +77,13 @@ class Signs(State):
     def show_trouble(self) -> bool:
         """Whether an error or a death stands."""
         return bool(self.failures or self.deaths)
+
+    def give_words(self, words: SeenFailure | None) -> None:
+        """Completes the newest error that awaits its words, or with None takes it back."""
+        for index in reversed(range(len(self.failures))):
+            if (announced := self.failures[index]).awaits_words:
+                self.failures[index : index + 1] = [replace(words, doubtful=announced.doubtful)] if words else []
+                return
 
     def placed(self, line: Evidence) -> Evidence:
         """A line that was read from the job's own `tee` file has no place in the log, but its overheard copy has."""
@@ -77,12 +97,12 @@ def has_room_for(cause: Cause, failures: list[SeenFailure]) -> bool:
 
 
 def most_telling(failures: list[SeenFailure]) -> SeenFailure | None:
-    """The first that names a cause, else the very first if it has advice, else the first crash, else the first."""
+    """The first that names a cause, else the very first if it has advice, else the first crash or quote."""
     for seen in failures:
-        if seen.cause not in VAGUE_CAUSES:
+        if seen.names_a_cause:
             return seen
     if not failures:
         return None
     if failures[0].advice:
         return failures[0]
-    return next((seen for seen in failures if seen.cause == "crash"), failures[0])
+    return next((seen for seen in failures if seen.is_quote or seen.cause == "crash"), failures[0])

@@ -187,6 +187,7 @@ class SnapshotBuilder:
             running=self._live and is_open and not has_last_words,
             seconds=self._seconds(step),
             stop=None if was_cut_off and is_open else self._stop_that_reached(step),
+            stopped_at=analysis.stopped_at,
             ended=ended if end_concerns_it else None,
             wrapper_code=ended.code if ended and is_wrapped else None,
             timed_out=self._timed_out(step, is_last),

@@ -13,6 +13,7 @@ from modeltop.analysis.forecast import Forecaster
 from modeltop.analysis.loading import Loading
 from modeltop.analysis.memory import MemoryUse
 from modeltop.analysis.signs import SeenFailure, Signs, evidence_of, has_room_for
+from modeltop.analysis.tail import Tail
 from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.codec import State
@@ -46,6 +47,7 @@ class Transcript(State):
     tee_stream: int | None = None  # its own copy of what it writes to a shared one
     tee_has_all: bool = False
     tee_scanner: Scanner = field(default_factory=Scanner)
+    tail: Tail = field(default_factory=Tail)
 
     def writes_to(self, stream: int) -> bool:
         """Whether its output goes there, alone or not."""
@@ -140,6 +142,11 @@ class Step(State):
         return self.service != "never_ready"
 
     @property
+    def is_stopping(self) -> bool:
+        """Whether it is a server that has said that it is leaving, with nothing wrong before."""
+        return self.was_ready and self.signs.shut_down and not self.signs.dying
+
+    @property
     def phase(self) -> Phase:
         """What it is doing, or was doing when it ended."""
         if self.ready:
@@ -169,6 +176,7 @@ class Step(State):
 
     def become_ready(self, now: float | None) -> None:
         """A server takes requests, so its load is over and any error before was not fatal."""
+        self.signs.dying = False
         self.survive(now)
         if self.loading.began or not self.engine.announces_loads:
             self.loading.finish(now)
@@ -197,7 +205,9 @@ class Step(State):
         self.signs.finished = evidence_of(found)
 
     def fail(self, failure: e.Failure, found: e.Found, now: float | None) -> None:
-        """This line is an error."""
+        """This line is an error, unless it is only the noise of a server that was asked to stop."""
+        if self.is_stopping:
+            return
         if has_room_for(failure.cause, self.signs.failures):
             self.signs.failures.append(SeenFailure.of(failure, found, now, doubtful=self.transcript.quoting))
         if self.engine_name and not self.transcript.quoting:
@@ -215,6 +225,9 @@ class Step(State):
     def survive(self, now: float | None) -> None:
         """The job has got further, so whatever looked fatal before was not."""
         signs = self.signs
+        if signs.dying:  # its statistics go on for a while
+            return
+        signs.status = None
         if signs.show_trouble:
             if self.was_ready and not self.transcript.quoting:
                 self.alert_to_server_trouble(now)

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from modeltop.analysis import boundaries, event_handlers, fact_handlers, routing, sharing
 from modeltop.analysis.step import Step, Timing, Transcript
+from modeltop.analysis.streams import Stretch
+from modeltop.analysis.tail import Tail
 from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.codec import State
@@ -73,6 +75,18 @@ class StepList(State):
     def _numbered(self, numbers: list[int]) -> list[Step]:
         return [step for step in self.kept if step.number in numbers]
 
+    def keep_tails(self, stretch: Stretch) -> None:
+        """Shares out these bytes, whose events have been taken, among the steps that they were read for."""
+        data = stretch.data
+        for step in reversed(self.kept):
+            transcript = step.transcript
+            if data and stretch.stream in transcript.streams:
+                skipped = max(transcript.start - stretch.start, 0)
+                if skipped < len(data) and (step is self.kept[-1] or not _went_well(step)):
+                    transcript.tail.add(data[skipped:], stretch.start + skipped)
+                if not (data := data[:skipped]):
+                    return
+
     def take_process(self, process: f.ProcessStarted, position: int, moment: Moment) -> None:
         """Gives a new process the step that its first lines have opened, or else a new one."""
         step = self._awaiting(process)
@@ -133,6 +147,10 @@ class StepList(State):
         step = Step(before.number + 1, transcript=Transcript(start=offset or 0, streams=streams), timing=timing)
         if not before.alive:
             before.timing.ended_at = before.timing.ended_at or moment.now
+        if _went_well(before):
+            before.transcript.tail = Tail()
+        elif offset is not None and streams == before.transcript.streams:
+            before.transcript.tail.cut_at(offset)
         self.kept.append(step)
         if len(self.kept) > (MOST_STEPS if moment.recorded else _MOST_STEPS_OF_A_LOG):
             # In a run, a step that failed still counts for the verdict, so one that went well goes first.

@@ -5,6 +5,7 @@ recorder copies into the log a block at a time, noting where each block went.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import field
 
@@ -13,6 +14,15 @@ from modeltop.core.events import Found
 from modeltop.core.facts import MAIN_STREAM, OutputCopied
 from modeltop.engines import known_layouts
 from modeltop.logs.scanner import Scanner
+
+
+class Stretch(NamedTuple):
+    """Bytes of one stream, which lie at `start` in the log, and the events that they complete."""
+
+    stream: int
+    events: list[Found]
+    data: bytes = b""
+    start: int = 0
 
 
 class Streams(State):
@@ -27,13 +37,13 @@ class Streams(State):
         if copy.end > self.position and copy not in self.copies[-1:]:
             self.copies.append(copy)
 
-    def read(self, data: bytes) -> Iterator[tuple[int, list[Found]]]:
+    def read(self, data: bytes) -> Iterator[Stretch]:
         """The events in the log's next bytes, a stretch of one stream at a time."""
         while data:
             stream, length = self._next_stretch(len(data))
-            found = self._scan(stream, data[:length])
+            stretch = Stretch(stream, self._scan(stream, data[:length]), data[:length], self.position)
             self.position, data = self.position + length, data[length:]
-            yield stream, found
+            yield stretch
         self._forget_copies_read()
 
     def _next_stretch(self, most: int) -> tuple[int, int]:
@@ -57,9 +67,10 @@ class Streams(State):
             self.in_mid_line[stream] = scanner
         return found
 
-    def last_lines(self) -> list[tuple[int, list[Found]]]:
+    def last_lines(self) -> list[Stretch]:
         """What each stream's unfinished line says, if it ends here."""
-        return [(stream, found) for stream, one in self.in_mid_line.items() if (found := one.peek(known_layouts()))]
+        peeked = ((stream, scanner.peek(known_layouts())) for stream, scanner in self.in_mid_line.items())
+        return [Stretch(stream, found) for stream, found in peeked if found]
 
     def skip_to(self, position: int) -> None:
         """Goes on from there, and forgets every unfinished line."""

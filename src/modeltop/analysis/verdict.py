@@ -2,14 +2,15 @@
 
 from modeltop.analysis import kills, sharing
 from modeltop.analysis.advice import advice_for
+from modeltop.analysis.errors import last_words, standing_failure
 from modeltop.analysis.exits import CRASHES, REQUESTS_TO_END, Exit, exit_of, shell_status
 from modeltop.analysis.loading import HEADER_SHARE
 from modeltop.analysis.setting import Setting
-from modeltop.analysis.signs import SeenFailure, most_telling
+from modeltop.analysis.signs import SeenFailure
 from modeltop.analysis.step import Step
 from modeltop.analysis.success import claim_success, should_have_scored
 from modeltop.core.facts import Ended, StopAsked
-from modeltop.core.names import VAGUE_CAUSES, Cause, Certainty
+from modeltop.core.names import Cause, Certainty
 from modeltop.core.snapshot import Evidence, Verdict
 from modeltop.core.text import one_line
 from modeltop.core.units import duration, exact_size, size
@@ -47,28 +48,40 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
     when, stop = _when(step, setting), setting.stop
     if stop and stop.by == "guard" and not (step.signs.finished and exit_.code == 0):
         return _stopped_by_guard(step, stop, when)
-    failure = _standing_failure(step, exit_, stopped=stop is not None)
-    if failure and failure.cause not in VAGUE_CAUSES:
+    failure = standing_failure(step, setting, exit_)
+    if failure and failure.names_a_cause:
         return _from_log(step, failure, when)
-    failed_by_itself = failure is not None and not step.was_ready and not exit_.died
+    failed_by_itself = failure is not None and (step.signs.dying or not (step.was_ready or exit_.died))
     if stop and not failed_by_itself:
         return _stopped_by_user(step, setting, exit_, when)
     if setting.timed_out or exit_.code == _TIMEOUTS_STATUS:
         advice = ("Give `timeout` a longer limit.",)
         return _failed("timeout", f"Its time limit ran out {when}.")._replace(advice=advice)
-    if exit_.died and not (failure and exit_.signal in (*CRASHES, *REQUESTS_TO_END)):
+    if step.is_stopping and (claim := claim_success(step, setting, exit_)):
+        return claim
+    if exit_.died and not (failure and (exit_.signal in (*CRASHES, *REQUESTS_TO_END) or _kills_itself(step, failure))):
         return _from_signal(step, setting, exit_, when)
     if failure:
         verdict = _from_log(step, failure, when)
-        return verdict._replace(cause="crash") if exit_.signal in CRASHES else verdict
+        return verdict._replace(cause="crash") if exit_.signal in CRASHES and failure.cause == "error" else verdict
     if (predicted := _predicted_failure(step, exit_)) is not None:
         return predicted
-    if exit_.code and not (step.was_ready and step.signs.shut_down):
+    has_run_out = exit_.code != 0 and (setting.ended is None or setting.ended.how == "finished")
+    if has_run_out and (said := last_words(step, exit_)):
+        return _from_log(step, said, when)
+    if step.signs.dying:
+        return _failed("error", f"It shut itself down after an error {when}.")
+    if exit_.code:
         exited = f"It exited with status {exit_.code} {when}"
         if last_error := step.signs.clues.get("last_error"):
             return _failed("error", f"{exited}.", last_error)
         return _failed("error", f"{exited}, and its log names no error that modeltop knows.")
     return _without_complaint(step, setting, exit_, when)
+
+
+def _kills_itself(step: Step, failure: SeenFailure) -> bool:
+    """A server of several processes ends them all with SIGKILL once one has failed."""
+    return step.signs.dying and failure.is_quote and not step.signs.clues.get("oom_killed")
 
 
 def _failed(cause: Cause, summary: str, *evidence: Evidence, certainty: Certainty = "certain") -> Verdict:
@@ -92,31 +105,23 @@ def _stopped_by_user(step: Step, setting: Setting, exit_: Exit, when: str) -> Ve
     return Verdict("interrupted", f"You stopped it {when}.", None, "certain", stopped_by="user")
 
 
-def _standing_failure(step: Step, exit_: Exit, stopped: bool) -> SeenFailure | None:
-    """The error that explains the end best, of those that the end does not show to have been harmless."""
-    failures = step.signs.failures
-    if exit_.code == 0 and step.engine.status_tells_success:
-        return None
-    if step.was_ready and (stopped or step.signs.shut_down or exit_.code == 0):
-        return None
-    if exit_.code == 0 or stopped:
-        failures = [seen for seen in failures if not seen.doubtful]
-    if step.signs.finished and not exit_.code:
-        failures = [seen for seen in failures if seen.lasting or seen.cause == "crash"]
-    return most_telling(failures)
-
-
 def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
-    alike = [seen for seen in step.signs.failures if seen.cause == first.cause]
-    lines = [first.line, *(seen.line for seen in alike if seen.what != first.what)][:2]
-    if first.cause == "error" and (last_error := step.signs.clues.get("last_error")):
-        lines = [first.line, last_error]  # a traceback's last line is the telling one
+    alike = [first, *(seen for seen in step.signs.failures if seen.cause == first.cause and seen.what != first.what)]
+    lines = [seen.line for seen in alike[:2]]
+    what = first.what
+    if not (first.names_a_cause or first.is_quote or first.advice):  # our words say little, so the program's are added
+        said = last_words(step, Exit(code=1))
+        is_its_start = said is not None and (first.awaits_words or (said.line.offset or 0) <= (first.line.offset or 0))
+        if said and is_its_start:
+            what, lines = f"{what}: {said.what}", [said.line, first.line]
+        elif last_error := step.signs.clues.get("last_error"):
+            lines = [first.line, last_error]
     if step.signs.finished:
         lead = "It ran to the end, but"
     else:
         lead = "It failed:" if step.task.failed_at_named_place() else f"It failed {when}:"
-    verdict = _failed(first.cause, f"{lead} {first.what}.", *lines, certainty="likely" if first.doubtful else "certain")
-    advice = [seen.advice for seen in alike if seen.advice]
+    verdict = _failed(first.cause, f"{lead} {what}.", *lines, certainty="likely" if first.doubtful else "certain")
+    advice = list(dict.fromkeys(seen.advice for seen in alike if seen.advice))
     return verdict._replace(advice=tuple(advice[:2]))
 
 

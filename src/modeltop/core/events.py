@@ -36,6 +36,10 @@ QUOTING = Mark("quoting")  # a chat template or generated text follows
 RECOVERED = Mark("recovered")  # the errors just before were dealt with
 FINISHED = Mark("finished")
 SHUTDOWN = Mark("shutdown")
+DYING = Mark("dying")  # a server cannot go on, so the shutdown that follows is no deliberate stop
+ANSWERED = Mark("answered")  # a server has answered a request
+ERROR_GOES_ON = Mark("error_goes_on")  # the error just before led to another, which takes its place
+HARMLESS_ERROR_FOLLOWS = Mark("harmless_error_follows")
 
 
 class ModelNamed(Event, frozen=True):
@@ -190,13 +194,22 @@ class Timings(Event, frozen=True):
 class Failure(Event, frozen=True):
     """An error. Later progress shows that it was survived, unless it is `lasting`.
 
-    `what` continues "It failed: ...".
+    `what` continues "It failed: ...". Where it `is_quote`, it is the program's own words, and `cause` is only what they
+    suggest. Where it `awaits_words`, a later line is going to give them.
     """
 
     cause: Cause
     what: str
     advice: str | None = None
     lasting: bool = False
+    is_quote: bool = False
+    awaits_words: bool = False
+
+
+class ErrorWords(Event, frozen=True):
+    """The words of an error that an earlier line announced. None where it has turned out to be no failure."""
+
+    failure: Failure | None
 
 
 class Complaint(Event, frozen=True):

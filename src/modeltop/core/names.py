@@ -39,6 +39,7 @@ ClueKind = Literal[
     "costly_load",  # it warned that its weights will take more memory than usual
     "oom_killed",  # something says that a process was killed for memory
     "last_error",  # the newest line that looks like an error
+    "failed_request",  # the newest error that only concerned one request to a server
 ]
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)

@@ -26,14 +26,11 @@ _PATTERNS = (
             "INFO [gpu_worker.py:255] Available KV cache memory: 5.20 GiB", rf"Available KV cache memory: ({NUMBER}) GiB"),
     Pattern("Starting vLLM API server|Starting vLLM server", e.SERVING,
             "INFO [api_server.py:1090] Starting vLLM API server on http://0.0.0.0:8000", task="serve"),
-    Pattern("Application startup complete", e.Ready(), "INFO:     Application startup complete.", task="serve",
-            shows_engine=False),
-    Pattern("Uvicorn running on", lambda m: e.Ready(m[1]), "INFO:     Uvicorn running on http://0.0.0.0:8000 (Press CTRL+C",
-            r"Uvicorn running on (\S{1,200})", "serve", shows_engine=False),
     Pattern("Avg prompt throughput", lambda m: e.Speed(float(m[1]) or None, float(m[2]) or None),
             "Engine 000: Avg prompt throughput: 12.1 tokens/s, Avg generation throughput: 48.3 tokens/s, Running: 1 reqs",
             rf"Avg prompt throughput: ({NUMBER}) tokens/s, Avg generation throughput: ({NUMBER}) "),
-    Pattern("Shutting down FastAPI", e.SHUTDOWN, "INFO [launcher.py:79] Shutting down FastAPI HTTP server.", task="serve"),
+    Pattern("hutting down FastAPI|trigger received signal|API server: shutdown triggered", e.SHUTDOWN,
+            "INFO [launcher.py:79] Shutting down FastAPI HTTP server.", task="serve"),
     failure("No available memory for the cache blocks|larger than the available KV cache|can be stored in KV cache",
             "gpu_out_of_memory", "the GPU has no room for the KV cache",
             "ValueError: No available memory for the cache blocks. Try increasing `gpu_memory_utilization`",
@@ -43,8 +40,12 @@ _PATTERNS = (
             "Free the GPU, or lower --gpu-memory-utilization."),
     failure("are not supported for now", "unsupported_model", "this version does not know the model's architecture",
             "ValueError: Model architectures ['NewForCausalLM'] are not supported for now.", "Update vLLM."),
-    failure("Engine core initialization failed|Engine process failed to start|EngineCore failed to start|EngineDeadError",
-            "error", "its engine stopped", "RuntimeError: Engine core initialization failed. See root cause above."),
+    Pattern("Engine core initialization failed|Engine process failed to start|EngineCore failed to start|EngineDeadError"
+            "|EngineCore encountered a fatal error|died unexpectedly|engine core exited unexpectedly|terminating server process"
+            "|Engine background task failed|WorkerProc failed to start",
+            [e.DYING, e.Failure("error", "its engine stopped")], "RuntimeError: Engine core initialization failed. See root cause above.",
+            r"Engine(?: core initialization| process|Core| background task) failed|EngineDeadError|EngineCore encountered a fatal"
+            r"|(?:core|Worker) ?[Pp]roc \S+ died unexpectedly|engine core exited unexpectedly|terminating server process|WorkerProc failed to start"),
 )
 # fmt: on
 

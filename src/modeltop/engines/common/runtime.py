@@ -14,13 +14,7 @@ PATTERNS = (
     failure("out of memory", "gpu_out_of_memory", "PyTorch ran out of GPU memory",
             "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 112.00 MiB.",
             regex=r"(?:CUDA|HIP|XPU|MPS backend) out of memory[.\s]"),
-    failure("terminate called|terminating due to uncaught|terminating with uncaught", "crash", "an exception was not caught",
-            "terminate called after throwing an instance of 'std::length_error'"),
-    failure("free(): invalid|double free or corruption|munmap_chunk(): invalid|exception: access violation"
-            "|SIGSEGV: segmentation violation", "crash", "it corrupted its own memory", "free(): invalid pointer"),
-    failure("Traceback (most recent call last)", "error", "Python raised an exception", "Traceback (most recent call last):"),
     Pattern("rror:|RROR:", e.Clue("last_error"), "ValueError: no such layer", r"(?:rror|RROR): \S"),
-    Pattern("KeyboardInterrupt", e.Death("SIGINT"), "KeyboardInterrupt"),
     failure("error while loading shared libraries|Library not loaded:", "missing_file", "the library {0} is missing",
             "./llama-cli: error while loading shared libraries: libllama.so: cannot open shared object file",
             "Put the folder that holds it on LD_LIBRARY_PATH.", regex=r"(?:shared libraries|Library not loaded): ([^\s:]{1,200})"),

@@ -1,11 +1,11 @@
-"""What shells, supervisors and people's wrapper scripts print around a job. Read by shape, in any language."""
+"""What shells and people's wrapper scripts print around a job. Read by shape, in any language."""
 
 import re
 
 from modeltop.core import events as e
 from modeltop.core.units import GIB, KIB, MIB, in_bytes, signal_name
 from modeltop.engines.common.signal_words import SIGNAL_WORDS
-from modeltop.logs.pattern import Events, Pattern, failure
+from modeltop.logs.pattern import Events, Pattern
 
 _SIGNAL_BY_WORD = {word: signal for signal, words in SIGNAL_WORDS.items() for word in words.split("|")}
 _OTHER_WORDS = {"Abort trap": "SIGABRT", "Hangup": "SIGHUP", "Broken pipe": "SIGPIPE", "File size limit": "SIGXFSZ"}
@@ -66,15 +66,6 @@ PATTERNS = (
             "fish: Job 1, './llama-cli' terminated by signal SIGKILL (Forced quit)",
             r"' terminated by signal (SIG[A-Z]{2,6})|Command terminated by signal (\d\d?)"),
     Pattern("^C", e.Death("SIGINT"), "[24]nan,^C", r"(?<![\w^\"'`])\^C(?![\w\"'`])"),
-    Pattern("Main process exited", lambda m: e.Death(f"SIG{m[1]}"),
-            "systemd[1]: llama.service: Main process exited, code=killed, status=9/KILL",
-            r"Main process exited, code=(?:killed|dumped), status=\d+/([A-Z]{2,6})"),
-    Pattern("oom-kill|killed by the OOM killer|ut of memory: Killed process|oom_kill event|systemd-oomd killed",
-            [e.Death("SIGKILL"), e.Clue("oom_killed")], "systemd[1]: llama.service: Failed with result 'oom-kill'.",
-            r"Failed with result 'oom-kill'|killed by the OOM killer|ut of memory: Killed process \d+"
-            r"|Detected \d+ oom[-_]kill event|systemd-oomd killed \d+"),
-    failure("DUE TO TIME LIMIT", "timeout", "Slurm's time limit ran out",
-            "slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***", "Raise --time."),
     Pattern("rc=|RC=|exit code|exit status|exit=|EXIT=|Exit code|exit_code", lambda m: e.Status(int(m[1])), "[11:27:50] rc=0",
             r"(?i)(?<![\w\"=-])(?<!terminated:\s)(?:rc|exit(?:[\s_](?:code|status))?)(?:=|:? )(\d{1,3})(?![\w.\"])"),
     Pattern("[::]", lambda m: e.ClockStamp(int(m[1]) * 3600 + int(m[2]) * 60 + int(m[3])), "[11:21:16] START",

@@ -1,7 +1,8 @@
 """What llama.cpp prints when something goes wrong, each with its cause."""
 
 from modeltop.core import events as e
-from modeltop.logs.pattern import COUNT, Pattern, failure
+from modeltop.engines.common.own_words import quoted
+from modeltop.logs.pattern import COUNT, END, Pattern, failure
 
 _DOWNLOAD_AGAIN = "Download the model again, and compare its size and checksum with the source's."
 _NEWER_BUILD = "Use a newer build, or the fork that this model was made for."
@@ -109,11 +110,8 @@ FAILURES = (
             "failed to quantize: requantizing from type q8_0 is disabled", "Start from F16, or add --allow-requantize."),
     failure("couldn't bind", "error", "its port is taken", "srv start: couldn't bind HTTP server socket, port: 8080",
             "Choose another with --port.", regex=r"couldn't bind (?:HTTP|to) server socket"),
-    failure("GGML_ASSERT", "crash", "an assertion failed", "ggml.c:16600: GGML_ASSERT(fms.S[j] > 0) failed",
-            regex=r"GGML_ASSERT(?:\(|: )"),
-    failure("CUDA error|ROCm error|SYCL error|ErrorDeviceLost|: fatal error", "crash", "the backend reported an error",
-            "CUDA error: an illegal memory access was encountered",
-            regex=r"(?:CUDA|ROCm|SYCL) error(?::| \d+ at)|ErrorDeviceLost|\.(?:c|cpp|cu|m):\d+: fatal error"),
+    Pattern("GGML_ASSERT", lambda m: quoted(m[0], "crash"), "GGML_ASSERT: ggml.c:16600: fms.S[j] > 0",
+            rf"GGML_ASSERT(?:\(|: ).{{0,300}}?(?:{END}|(?<=failed)|(?<=.{{300}}))"),
     failure("error loading model|failed to load model|unable to load model|failed to create context"
             "|failed to allocate compute|failed to init$", "error", "the model could not be loaded",
             "common_init_from_params: failed to load model 'a.gguf'"),

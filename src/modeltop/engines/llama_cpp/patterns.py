@@ -160,9 +160,9 @@ _QUANTIZE = (
 _TOKENS = (
     Pattern("binding port with|HTTP server is listening|threads for HTTP server", e.SERVING,
             "main: HTTP server is listening, hostname: 127.0.0.1, port: 8080, http threads: 3", task="serve"),
-    Pattern("server is listening on|server listening at", lambda m: e.Ready(m[1]),
+    Pattern("server is listening on|llama server listening at", lambda m: e.Ready(m[1]),
             "srv          main: server is listening on http://127.0.0.1:8080",
-            r"server (?:is listening on|listening at) ([\w:/.\[\]-]{1,200})", "serve"),
+            r"(?:server is listening on|llama server listening at) ([\w:/.\[\]-]{1,200})", "serve"),
     Pattern(': model loaded|] model loaded|"model loaded"|HTTP server listening|all slots are idle', e.Ready(),
             "srv          main: model loaded",
             r'(?:(?:main|server|srv \w+): |\] |")model loaded(?! )|(?:main: |\] )model loaded'

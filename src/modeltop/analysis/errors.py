@@ -1,0 +1,59 @@
+"""Picks, among the errors in a step's output, the one that explains its end."""
+
+from msgspec.structs import replace
+
+from modeltop.analysis.exits import REQUESTS_TO_END, Exit
+from modeltop.analysis.setting import Setting
+from modeltop.analysis.signs import SeenFailure, most_telling
+from modeltop.analysis.step import Step
+from modeltop.core.events import Failure
+
+# More than the summaries that launchers, schedulers and trackers print after a job has died.
+_CARRIED_ON_FOR = 20_000  # bytes
+
+
+def standing_failure(step: Step, setting: Setting, exit_: Exit) -> SeenFailure | None:
+    """The most telling of the errors that the end does not show to have been harmless."""
+    signs, stopped = step.signs, setting.stop is not None
+    if step.was_ready and not signs.dying and (stopped or signs.shut_down or exit_.code == 0):
+        return None
+    failures = [seen for seen in signs.failures if seen.lasting or not _came_after_a_stop(seen, setting, exit_)]
+    if exit_.code == 0 and step.engine.status_tells_success and not signs.dying:
+        failures = [seen for seen in failures if seen.lasting]
+    if exit_.code == 0 or stopped:
+        failures = [seen for seen in failures if not seen.doubtful]
+    if signs.finished and setting.recorded and not exit_.code:  # any other is its script's
+        failures = [seen for seen in failures if seen.lasting or (seen.cause == "crash" and exit_.code is None)]
+    if not (setting.recorded or exit_.code or exit_.died) and _has_carried_on(step):
+        failures = [seen for seen in failures if seen.names_a_cause or seen.cause == "crash"]
+    return most_telling(failures)
+
+
+def _came_after_a_stop(seen: SeenFailure, setting: Setting, exit_: Exit) -> bool:
+    if setting.stop and setting.stopped_at is not None and seen.seen_at is not None:
+        return seen.seen_at > setting.stopped_at
+    told_at = exit_.evidence[0].offset if exit_.signal in REQUESTS_TO_END else None
+    return told_at is not None and seen.line.offset is not None and seen.line.offset > told_at
+
+
+def _has_carried_on(step: Step) -> bool:
+    """Whether a log runs on for long after its last error, in lines that tell nothing else."""
+    signs = step.signs
+    errors = [*(seen.line for seen in signs.failures), signs.clues.get("last_error")]
+    last = max((line.offset or 0 for line in errors if line), default=0)
+    return step.transcript.tail.end - last > _CARRIED_ON_FOR and not signs.dying
+
+
+def last_words(step: Step, exit_: Exit) -> SeenFailure | None:
+    """The error that its output ends with, where no pattern knew it."""
+    may_be_generated = step.transcript.quoting and not step.task.serves
+    if not exit_.code and (may_be_generated or step.signs.finished or step.is_stopping):
+        return None
+    found = step.transcript.tail.last_error()
+    if found is None or not isinstance(found.event, Failure):
+        return None
+    seen = SeenFailure.of(found.event, found, None)
+    request = step.signs.clues.get("failed_request")
+    if request and (request.offset or 0) >= (found.offset or 0):
+        return None
+    return replace(seen, doubtful=not exit_.code)

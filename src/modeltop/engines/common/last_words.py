@@ -1,0 +1,43 @@
+"""Reads the end of a job's output for an error that no pattern knows.
+
+Healthy logs are full of such lines too, so they count only where nothing else follows them.
+"""
+
+import re
+
+from modeltop.core.events import Found
+from modeltop.engines.common.own_words import quoted, without_prefix
+from modeltop.logs.matching import as_text
+
+_START_OF_A_LINE = 160  # a level, or the word "error", stands within this
+_ERROR = re.compile(
+    r"\d\.\d{3} E |\b(?:ERROR|FATAL|CRITICAL|ERR)\b(?![=_])|(?:^|[\s\[])[EF]\d{4} \d|\"level\": ?\"(?:error|fatal)\""
+    r"|(?:^|[:\]] ?)(?:[Ff]atal(?: error)?|[Ee]rror)(?::| (?:loading|while|in|opening|reading) )|^[\w.]+(?:Error|Exception): "
+    r"|(?:^|\w: +)(?:[Ff]ailed|[Uu]nable) to \w"
+    r"|undefined symbol|symbol lookup error|Symbol not found|version `\w+_[\d.]+' not found|Exec format error"
+    r"|cannot execute (?:binary|required)|(?<!\d): command not found|sh: .{1,120}: (?:No such file or directory|Permission denied)"
+)
+_HARMLESS = re.compile(r"\b(?:WARN(?:ING)?|DEBUG)\b|[Ww]arning\b|\d\.\d{3} [WID] |\[W\d* |level=INFO|^INFO\b")
+# A prompt, a rule, the rest of a message, and what runtimes print as they are torn down.
+_AFTERMATH = re.compile(
+    r"^[\W\d]*$|^\S{0,80}[$#%>] ?$|^(?:\(\S+\) )?\S+@\S+.{0,80}[$#%] ?$|^\s{2,}\S|^exit status \d|[Pp]ress (?:any key|enter)"
+    r"|resource_tracker|destroy_process_group|warnings\.warn\("
+)
+
+
+def last_error(tail: bytes, start: int) -> Found | None:
+    """The first of the error lines that end this output. `start` is where the output lies in the log."""
+    first_error, end = None, start + len(tail)
+    for raw in reversed(tail.splitlines(keepends=True)):
+        end -= len(raw)
+        line = as_text(raw).rstrip().lstrip(">").removeprefix(" ")
+        if _is_an_error(line):
+            first_error = Found(quoted(without_prefix(line)), end, line)
+        elif first_error or not _AFTERMATH.search(line):
+            break
+    return first_error
+
+
+def _is_an_error(line: str) -> bool:
+    error = _ERROR.search(line, 0, _START_OF_A_LINE)
+    return error is not None and not _HARMLESS.search(line, 0, error.start() + 1)
