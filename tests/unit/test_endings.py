@@ -146,3 +146,39 @@ def test_each_job_of_a_log_has_its_own_last_words():
 
 def test_a_secret_in_quoted_words_is_masked():
     assert "hunter2" not in str(report_of(traceback("ValueError: bad api_key=hunter2")))
+
+
+STREAM = "compute_imatrix: computing over 2 chunks with batch_size 8\n[1]5.0000,[2]5.0000,\n"
+FINAL = "Final estimate: PPL = 5.0000 +/- 0.10000\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        (f"0.16.000.000 I {STREAM}{FINAL}", None),
+        (f"0.16.000.000 I {STREAM}Killed\n", None),
+        (f"0.16.000.000 I {STREAM}5.00.000.000 I {FINAL}", 300),
+        (f"0.16.000.000 I {STREAM}{FINAL}llama_perf_context_print: total time = 300000.00 ms\n", 300),
+        (f"[10:00:00] start\n{LOADING}[10:00:16] loaded\n{STREAM}{FINAL}", None),
+        (f"[10:00:00] start\n{STREAM}{FINAL}[10:05:00] done\n", 300),
+    ],
+)
+def test_a_time_that_the_work_outran_is_not_its_duration(text, seconds):
+    assert report_of(text)["seconds"] == seconds
+
+
+@pytest.mark.parametrize("said", ["", "llama_context: n_ctx = 512\n"], ids=["unheard", "loaded"])
+@pytest.mark.parametrize(("seconds", "is_early"), [(2, True), (3 * 3600, False)])
+def test_a_failure_after_hours_is_not_at_the_start(said, seconds, is_early):
+    run = Simulation(("llama-embedding", "-m", "a.gguf"))
+    run.say(said)
+    run.memory(seconds=seconds)
+    run.end(signal="SIGSEGV")
+    summary = run.step.verdict.summary
+    assert ("at the start" in summary or "after the load" in summary) == is_early != ("after 3 h" in summary)
+
+
+def test_the_end_of_a_long_log_is_not_its_start():
+    assert (
+        report_of("CUDA error: out of memory\n")["verdict"]["summary"] == "It failed: the GPU had no room for a buffer."
+    )

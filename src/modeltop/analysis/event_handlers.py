@@ -17,6 +17,7 @@ _HEEDED_WHILE_QUOTING = (
     e.Advanced, e.ErrorWords,
 )  # fmt: skip
 _MARKS_HEEDED_WHILE_QUOTING = (e.ERROR_GOES_ON, e.HARMLESS_ERROR_FOLLOWS)
+_NO_SIGN_OF_WORK = (e.ClockStamp, e.FreeTable, e.Status, e.Clue)
 _FEWEST_DOTS = 8
 _DAY = 86400
 _CLOCK_JITTER = 60
@@ -28,6 +29,8 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
         step.timing.logged_seconds = found.uptime
     if step.transcript.quoting and not _is_heeded_while_quoting(step, found):
         return
+    if not (isinstance(found.event, _NO_SIGN_OF_WORK) or step.signs.finished or step.signs.failures):
+        _forget_outrun_times(step, found)
     if found.engine and found.engine != step.engine_name:
         if engine_named(found.engine).is_library and not step.engine.uses_libraries:
             return  # its model wrote this
@@ -40,6 +43,15 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
         handler(step, found.event, found, now)
     else:
         step.task.take_event(step, found, now)
+
+
+def _forget_outrun_times(step: Step, found: e.Found) -> None:
+    """A log's last time is not the job's duration where the work goes on in lines that have none."""
+    timing = step.timing
+    if found.uptime is None:
+        timing.logged_seconds = None
+    if found.offset != timing.stamp_offset:
+        timing.outran_stamps = True
 
 
 def _is_heeded_while_quoting(step: Step, found: e.Found) -> bool:
@@ -175,7 +187,7 @@ def _timings(step: Step, event: e.Timings, found: e.Found, now: float | None) ->
     if step.task.loads_repeatedly:
         return
     signs = step.signs
-    step.timing.logged_seconds = max(step.timing.logged_seconds or 0, event.seconds)
+    step.timing.logged_seconds = max(step.timing.logged_seconds or 0, event.seconds) or None
     interrupted = any(death.signal == "SIGINT" for death in signs.deaths)
     went_wrong = any(not seen.doubtful or seen.cause == "error" for seen in signs.failures)
     if not (signs.finished or interrupted or went_wrong) and step.task.is_finished_by_timings(step.progress):
@@ -219,6 +231,7 @@ def _status(step: Step, event: e.Status, found: e.Found, now: float | None) -> N
 
 def _clock_stamp(step: Step, event: e.ClockStamp, found: e.Found, now: float | None) -> None:
     timing = step.timing
+    timing.stamp_offset, timing.outran_stamps = found.offset, False
     if timing.last_stamp is None or not step.is_job:
         timing.first_stamp = timing.last_stamp = event.second_of_day
         return

@@ -209,9 +209,9 @@ class SnapshotBuilder:
         if self._analysis.recorded:
             end = timing.ended_at if timing.ended_at is not None else self._now
             return None if end is None else round(max(end - (timing.began_at or 0), 0), 3)
-        if timing.first_stamp is not None and timing.last_stamp is not None and timing.last_stamp > timing.first_stamp:
-            return timing.last_stamp - timing.first_stamp
-        return timing.logged_seconds
+        if timing.first_stamp is None or timing.last_stamp is None or timing.outran_stamps:
+            return timing.logged_seconds
+        return timing.last_stamp - timing.first_stamp or timing.logged_seconds
 
     def _timed_out(self, step: Step, is_last: bool) -> bool:
         if step.exit and step.exit.code == 0 and step.signs.finished:

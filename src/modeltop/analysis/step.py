@@ -75,6 +75,8 @@ class Timing(State):
     first_stamp: int | None = None
     last_stamp: int | None = None
     logged_seconds: float | None = None
+    stamp_offset: int | None = None  # where the line with the last stamp lies
+    outran_stamps: bool = False  # its work went on after that line
 
 
 class Activity(State):

@@ -4,7 +4,7 @@ from modeltop.analysis import kills, sharing
 from modeltop.analysis.advice import advice_for
 from modeltop.analysis.errors import last_words, standing_failure
 from modeltop.analysis.exits import CRASHES, REQUESTS_TO_END, Exit, exit_of, shell_status
-from modeltop.analysis.loading import HEADER_SHARE
+from modeltop.analysis.moments import how_far, when_it_ended
 from modeltop.analysis.setting import Setting
 from modeltop.analysis.signs import SeenFailure
 from modeltop.analysis.step import Step
@@ -13,7 +13,7 @@ from modeltop.core.facts import Ended, StopAsked
 from modeltop.core.names import Cause, Certainty
 from modeltop.core.snapshot import Evidence, Verdict
 from modeltop.core.text import one_line
-from modeltop.core.units import duration, exact_size, size
+from modeltop.core.units import size
 
 _TIMEOUTS_STATUS = 124
 
@@ -23,8 +23,8 @@ def judge(step: Step, setting: Setting) -> Verdict:
     if setting.running:
         if step.ready or (step.was_ready and step.alive and step.signs.show_trouble):
             return Verdict("ready", step.task.readiness())
-        how_far = _how_far(step)
-        return Verdict("running", f"Running: {step.phase}{f', {how_far}' if how_far else ''}.")
+        so_far = how_far(step)
+        return Verdict("running", f"Running: {step.phase}{f', {so_far}' if so_far else ''}.")
     exit_ = exit_of(step, setting.ended, setting.recorded)
     verdict = _ending(step, setting, exit_)
     verdict = sharing.without_clearing(step, verdict, setting.explained)
@@ -45,7 +45,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
 
 def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
     """The explanations, from the strongest down."""
-    when, stop = _when(step, setting), setting.stop
+    when, stop = when_it_ended(step, setting.seconds), setting.stop
     if stop and stop.by == "guard" and not (step.signs.finished and exit_.code == 0):
         return _stopped_by_guard(step, stop, when)
     failure = standing_failure(step, setting, exit_)
@@ -56,7 +56,7 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
         return _stopped_by_user(step, setting, exit_, when)
     if setting.timed_out or exit_.code == _TIMEOUTS_STATUS:
         advice = ("Give `timeout` a longer limit.",)
-        return _failed("timeout", f"Its time limit ran out {when}.")._replace(advice=advice)
+        return _failed("timeout", f"Its time limit ran out{when}.")._replace(advice=advice)
     if step.is_stopping and (claim := claim_success(step, setting, exit_)):
         return claim
     if exit_.died and not (failure and (exit_.signal in (*CRASHES, *REQUESTS_TO_END) or _kills_itself(step, failure))):
@@ -70,9 +70,9 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
     if has_run_out and (said := last_words(step, exit_)):
         return _from_log(step, said, when)
     if step.signs.dying:
-        return _failed("error", f"It shut itself down after an error {when}.")
+        return _failed("error", f"It shut itself down after an error{when}.")
     if exit_.code:
-        exited = f"It exited with status {exit_.code} {when}"
+        exited = f"It exited with status {exit_.code}{when}"
         if last_error := step.signs.clues.get("last_error"):
             return _failed("error", f"{exited}.", last_error)
         return _failed("error", f"{exited}, and its log names no error that modeltop knows.")
@@ -91,7 +91,7 @@ def _failed(cause: Cause, summary: str, *evidence: Evidence, certainty: Certaint
 def _stopped_by_guard(step: Step, stop: StopAsked, when: str) -> Verdict:
     pool = step.memory.pool_name
     left = Evidence(f"{size(stop.available)} of {pool} was left when the guard acted")
-    summary = f"Stopped by the guard {when}, before {pool} ran out."
+    summary = f"Stopped by the guard{when}, before {pool} ran out."
     return _failed("out_of_memory", summary, left, *kills.forecast_evidence(step))._replace(stopped_by="guard")
 
 
@@ -102,7 +102,7 @@ def _stopped_by_user(step: Step, setting: Setting, exit_: Exit, when: str) -> Ve
     went_well = step.was_ready or (was_done and not (step.output and step.output.problem))
     if went_well and (claim := claim_success(step, setting, exit_)):
         return claim._replace(stopped_by="user")
-    return Verdict("interrupted", f"You stopped it {when}.", None, "certain", stopped_by="user")
+    return Verdict("interrupted", f"You stopped it{when}.", None, "certain", stopped_by="user")
 
 
 def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
@@ -119,7 +119,7 @@ def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
     if step.signs.finished:
         lead = "It ran to the end, but"
     else:
-        lead = "It failed:" if step.task.failed_at_named_place() else f"It failed {when}:"
+        lead = "It failed:" if step.task.failed_at_named_place() else f"It failed{when}:"
     verdict = _failed(first.cause, f"{lead} {what}.", *lines, certainty="likely" if first.doubtful else "certain")
     advice = list(dict.fromkeys(seen.advice for seen in alike if seen.advice))
     return verdict._replace(advice=tuple(advice[:2]))
@@ -128,22 +128,22 @@ def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
 def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdict:
     signal = exit_.signal
     if signal in CRASHES:
-        moment = "after its work was done" if step.signs.finished else when
-        return _failed("crash", f"It crashed with {signal} {moment}.")
+        moment = " after its work was done" if step.signs.finished else when
+        return _failed("crash", f"It crashed with {signal}{moment}.")
     if signal == "SIGXFSZ":
-        return _failed("output_failed", f"Its output passed the limit on file size (`ulimit -f`) {when}.")
+        return _failed("output_failed", f"Its output passed the limit on file size (`ulimit -f`){when}.")
     if signal == "SIGPIPE":
-        return _failed("error", f"Whatever read its output went away {when}, which ended it with SIGPIPE.")
+        return _failed("error", f"Whatever read its output went away{when}, which ended it with SIGPIPE.")
     if shortage := kills.memory_shortage(step, signal):
-        summary = f"Killed by {signal} {when}: {shortage.reason}."
+        summary = f"Killed by {signal}{when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
     by_its_script = setting.wrapper_code == 0 and step.process is not None and bool(step.process.wrappers)
     was_stopped = signal in REQUESTS_TO_END or by_its_script
     if step.was_ready and was_stopped and (claim := claim_success(step, setting, exit_)):
         return claim
     if signal in REQUESTS_TO_END:
-        return Verdict("interrupted", f"Interrupted by {signal} {when}.", None, "certain")
-    summary = f"Killed by {signal or 'a signal'} {when}, and nothing shows who sent it."
+        return Verdict("interrupted", f"Interrupted by {signal}{when}.", None, "certain")
+    summary = f"Killed by {signal or 'a signal'}{when}, and nothing shows who sent it."
     return _failed("killed", summary, *kills.plenty_evidence(step))
 
 
@@ -180,16 +180,16 @@ def _log_stops(step: Step, when: str) -> Verdict:
         return Verdict("ready", step.task.readiness(), None, "certain")
     if not step.is_job:
         return Verdict("incomplete", "Nothing in this log is from a model program that modeltop knows.")
-    return Verdict("incomplete", f"The log stops {when}, and does not say why.")
+    return Verdict("incomplete", f"The log stops{when}, and does not say why.")
 
 
 def _vanished(step: Step, setting: Setting, when: str) -> Verdict:
     if (shortage := kills.memory_shortage(step, None)) is not None:
-        summary = f"It vanished {when}: {shortage.reason}."
+        summary = f"It vanished{when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
     if step.was_ready and (claim := claim_success(step, setting, Exit())):
         return claim
-    ended = f"It ended {when}" if step.is_job else "It ended"
+    ended = f"It ended{when}" if step.is_job else "It ended"
     return Verdict("unknown", f"{ended}, and nothing says how.")
 
 
@@ -199,39 +199,12 @@ def _cut_off(step: Step, setting: Setting, ended: Ended, when: str) -> Verdict:
     if ended.how == "machine_down":
         evidence = (*kills.last_memory(step), *kills.forecast_evidence(step))
         if kills.was_short(step):
-            summary = f"The machine went down {when}, probably out of memory."
+            summary = f"The machine went down{when}, probably out of memory."
             return _failed("out_of_memory", summary, *evidence, certainty="likely")
-        return Verdict("interrupted", f"The machine went down {when}.", None, "certain", evidence)
+        return Verdict("interrupted", f"The machine went down{when}.", None, "certain", evidence)
     if ended.how == "detached":
-        return Verdict("ready" if step.ready else "incomplete", f"The recording was ended {when}; the job ran on.")
-    return Verdict("incomplete", f"The record stops {when}: its recorder is gone.", evidence=kills.last_memory(step))
-
-
-def _how_far(step: Step) -> str | None:
-    """Such as "at 12 of 40 chunks"."""
-    progress = step.progress
-    if not progress.begun or progress.done is None or not progress.unit:
-        return None
-    return f"at {progress.done}{f' of {progress.total}' if progress.total else ''} {progress.unit}"
-
-
-def _when(step: Step, setting: Setting) -> str:
-    """Such as "while loading, after 394 s and 92.51 GiB"."""
-    after = [duration(setting.seconds)] if setting.seconds else []
-    if step.phase == "loading":
-        if step.loading.finished:
-            return "after the load"
-        doing = "while loading"
-        load = step.loading.position(step.model.size)
-        if load.done and (load.fraction is None or load.fraction >= HEADER_SHARE):
-            after.append(exact_size(load.done))
-    elif step.phase == "starting":
-        if not step.is_job and after:
-            return f"after {after[0]}"
-        doing = "at the start"
-    else:
-        doing = _how_far(step) or f"while {step.phase}"
-    return f"{doing}, after {' and '.join(after)}" if after else doing
+        return Verdict("ready" if step.ready else "incomplete", f"The recording was ended{when}; the job ran on.")
+    return Verdict("incomplete", f"The record stops{when}: its recorder is gone.", evidence=kills.last_memory(step))
 
 
 def _misleading_status(step: Step, setting: Setting, exit_: Exit, verdict: Verdict) -> list[Evidence]:

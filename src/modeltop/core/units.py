@@ -112,3 +112,9 @@ def signal_name(number: int) -> str:
 def signal_number(name: str) -> int | None:
     """Such as 9 for "SIGKILL", or None where this system has no such signal."""
     return int(signal.Signals[name]) if name in signal.Signals.__members__ else None
+
+
+def share_of(done: int, total: int | None, unit: str | None, of: str = " of ") -> str:
+    """Such as "12 of 40 chunks", or "1.10 GiB of 2.05 GiB" for bytes."""
+    amounts = (done, total) if total else (done,)
+    return of.join(map(size, amounts)) if unit == "bytes" else f"{of.join(map(str, amounts))} {unit}"

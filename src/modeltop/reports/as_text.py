@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from modeltop.core.snapshot import Scores, Snapshot, StepSnapshot, Verdict
 from modeltop.core.text import file_name, without_escapes
-from modeltop.core.units import clock, count_of, duration, exact_size, percent, size
+from modeltop.core.units import clock, count_of, duration, exact_size, percent, share_of, size
 
 _MOST_ALERTS = 5
 _MOST_STEPS = 20
@@ -84,7 +84,7 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     if step.forecast.text and not load.finished:
         yield "forecast", f"{step.forecast.text} (before context buffers)"
     if progress.done is not None:
-        done = f"{progress.done}{f' of {progress.total}' if progress.total else ''} {progress.unit}"
+        done = share_of(progress.done, progress.total, progress.unit)
         yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
     if ppl.final is not None or ppl.last:
         odd = ", ".join(f"chunk {point.chunk} has {point.own:.4g}" for point in ppl.outliers[:3])
