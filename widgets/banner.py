@@ -55,6 +55,8 @@ def _notices(snapshot: Snapshot) -> list[_Notice]:
 
 def _verdict(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
     title, ink = outcome_badge(verdict.outcome)
+    if verdict.outcome == "succeeded" and verdict.cautions:
+        title, ink = "▲ succeeded, with a doubtful result", WARN.bold
     if verdict.cause:
         hedge = "probably " if verdict.certainty == "likely" else ""
         title += f": {hedge}{verdict.cause.replace('_', ' ')}"
@@ -66,8 +68,8 @@ def _verdict(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
     if verdict.outcome != "succeeded":
         for number, evidence in enumerate(verdict.evidence):
             stack.add(2 + 2 * number, *_bulleted(pen, ("• ", ink), (evidence.text, DIM), width, most=1))
-    for number, gap in enumerate(verdict.gaps):
-        stack.add(2 + 2 * number, *_bulleted(pen, ("▲ ", WARN), (gap, WARN), width, most=1))
+    for number, text in enumerate((*verdict.cautions, *verdict.gaps)):
+        stack.add(2 + 2 * number, *_bulleted(pen, ("▲ ", WARN), (text, WARN), width, most=2))
     for number, advice in enumerate(verdict.advice):
         stack.add(1 + 2 * number, *_bulleted(pen, ("→ ", ink), (advice, TEXT), width, most=1 if most < 9 else 3))
     rows = stack.within(most - 2)

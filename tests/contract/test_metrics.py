@@ -59,4 +59,5 @@ def test_every_metric_and_label(modeltop, replayed):
         "save_failed",
         "error",
         "disk_low",
+        "implausible",
     }

@@ -3,6 +3,8 @@
 import pytest
 
 from modeltop.core import facts as f
+from modeltop.widgets.banner import draw_banner
+from modeltop.widgets.drawing.pen import Pen
 from simulation import Simulation
 from support import ending, report_of
 
@@ -182,3 +184,14 @@ def test_the_end_of_a_long_log_is_not_its_start():
     assert (
         report_of("CUDA error: out of memory\n")["verdict"]["summary"] == "It failed: the GPU had no room for a buffer."
     )
+
+
+@pytest.mark.parametrize(("last", "stands"), [("10000.0001", True), ("9999.0000", False)])
+def test_a_ppl_above_10000_is_implausible(last, stands):
+    run = Simulation(("llama-perplexity", "-m", "a.gguf"))
+    run.say("perplexity: calculating perplexity over 2 chunks, n_ctx=8\n[1]25000.0000,")
+    assert [alert.active for alert in run.alerts("implausible")] == [True]
+    run.say(f"[2]{last},\nFinal estimate: PPL = {last} +/- 1.00000\n")
+    run.end(0)
+    banner = "".join(text for line in draw_banner(Pen(False), run.snapshot, 120, 8) for text, _ in line)
+    assert (run.step.verdict.outcome, "broken quant" in banner) == ("succeeded", stands)

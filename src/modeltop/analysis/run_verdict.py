@@ -43,7 +43,13 @@ def judge_run(
     if verdict.outcome == "succeeded" and ended.left_running:
         verdict = _with_work_left(verdict, has_had_a_job=any(step.is_job for step in steps))
     evidence = (*verdict.evidence, *forgiven[-_MOST_FORGIVEN_SHOWN:])
-    return verdict._replace(exit_code=shell_status(ended), evidence=evidence)
+    return verdict._replace(exit_code=shell_status(ended), evidence=evidence, cautions=_cautions(verdicts))
+
+
+def _cautions(verdicts: Sequence[Verdict]) -> tuple[str, ...]:
+    if len(verdicts) == 1:
+        return verdicts[0].cautions
+    return tuple(f"step {number}: {text}" for number, one in enumerate(verdicts, 1) for text in one.cautions)
 
 
 def _with_work_left(success: Verdict, has_had_a_job: bool) -> Verdict:

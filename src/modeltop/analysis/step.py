@@ -18,7 +18,7 @@ from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.codec import State
 from modeltop.core.invocation import Invocation
-from modeltop.core.names import Cause, Phase, TaskName, Unit
+from modeltop.core.names import AlertKind, Cause, Phase, TaskName, Unit
 from modeltop.core.series import Rate
 from modeltop.core.snapshot import ModelInfo
 from modeltop.core.text import mask_secrets, one_line
@@ -214,6 +214,13 @@ class Step(State):
             self.signs.failures.append(SeenFailure.of(failure, found, now, doubtful=self.transcript.quoting))
         if self.engine_name and not self.transcript.quoting:
             self.alert_to(failure.cause, one_line(mask_secrets(failure.what), 300), now)
+
+    def set_alert(self, kind: AlertKind, text: str | None, now: float | None) -> None:
+        """Raises an alert of this kind, or with no text calms it."""
+        if text:
+            self.alerts.add(now, kind, text)
+        else:
+            self.alerts.calm(kind)
 
     def alert_to(self, cause: Cause, what: str, now: float | None) -> None:
         """Raises an alert for a failure, if it is one that a job runs on after."""

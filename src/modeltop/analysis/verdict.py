@@ -10,7 +10,7 @@ from modeltop.analysis.signs import SeenFailure
 from modeltop.analysis.step import Step
 from modeltop.analysis.success import claim_success, should_have_scored
 from modeltop.core.facts import Ended, StopAsked
-from modeltop.core.names import Cause, Certainty
+from modeltop.core.names import CAUTIONS, Cause, Certainty
 from modeltop.core.snapshot import Evidence, Verdict
 from modeltop.core.text import one_line
 from modeltop.core.units import size
@@ -38,6 +38,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
     return verdict._replace(
         evidence=tuple(dict.fromkeys(evidence)),
         advice=tuple(dict.fromkeys(advice)),
+        cautions=tuple(alert.text for alert in step.alerts.kept if alert.active and alert.kind in CAUTIONS),
         signal=exit_.signal,
         exit_code=shell_status(step.exit) if step.exit else None,
     )

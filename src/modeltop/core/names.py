@@ -23,7 +23,9 @@ Cause = Literal[
     "crash",
     "error",
 ]
-AlertKind = Literal["will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low"]
+AlertKind = Literal[
+    "will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low", "implausible"
+]
 LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
 Unit = Literal["chunks", "tensors", "tokens", "layers"]
 BufferKind = Literal["weights", "KV", "compute"]
@@ -45,5 +47,7 @@ ClueKind = Literal[
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 ALERT_KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
 LIVE_OUTCOMES: tuple[Outcome, ...] = ("running", "ready")
+# A job can end well with one of these standing, and its verdict then says so.
+CAUTIONS: tuple[AlertKind, ...] = ("implausible",)
 # These say that something went wrong, but not what.
 VAGUE_CAUSES: tuple[Cause, ...] = ("crash", "error")

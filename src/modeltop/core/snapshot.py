@@ -240,6 +240,7 @@ class Verdict(NamedTuple):
     exit_code: int | None = None
     signal: str | None = None
     stopped_by: Stopper | None = None
+    cautions: tuple[str, ...] = ()  # what is amiss, though it is no failure
     gaps: tuple[str, ...] = ()  # what it was reached without
 
 

@@ -30,6 +30,7 @@ def verdict_text(verdict: Verdict) -> str:
     lines = [f"{head}: {verdict.summary}"]
     if verdict.outcome != "succeeded" or len(verdict.evidence) > 1:
         lines += [_row("evidence", evidence.text) for evidence in verdict.evidence]
+    lines += [_row("caution", caution) for caution in verdict.cautions]
     lines += [_row("gap", gap) for gap in verdict.gaps]
     lines += [_row("try", advice) for advice in verdict.advice]
     return "\n".join(lines)
@@ -93,7 +94,8 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
         yield "KLD", _joined(f"mean {ppl.kld:.6f}", ppl.same_top is not None and f"same top token {ppl.same_top:g}%")
     yield from _products(step)
     yield from (("warning", warning) for warning in step.warnings)
-    for alert in step.alerts[-_MOST_ALERTS:]:
+    alerts = [alert for alert in step.alerts if alert.text not in step.verdict.cautions]
+    for alert in alerts[-_MOST_ALERTS:]:
         yield "alert", alert.text + (f" (at {clock(alert.seconds)})" if alert.seconds is not None else "")
 
 

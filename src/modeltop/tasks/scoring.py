@@ -11,6 +11,9 @@ from modeltop.core.units import count_of
 from modeltop.tasks.base import StepAccess, Task, took
 from modeltop.tasks.curve import MOST_POINTS, Curve
 
+_HIGHEST_PLAUSIBLE = 10_000
+_IMPLAUSIBLE = f"a PPL above {_HIGHEST_PLAUSIBLE:,} is implausible: it usually means a broken quant or conversion"
+
 
 class Scoring(Task):
     """A PPL stream, and the result at its end."""
@@ -38,6 +41,7 @@ class Scoring(Task):
             case e.Chunk() as chunk:
                 self.score(step, chunk, found, now)
             case e.Result(ppl, error, kld, same_top):
+                _judge_plausibility(step, ppl, now)
                 known = self.result
                 self.result = e.Result(
                     known.ppl if ppl is None else ppl,
@@ -60,6 +64,7 @@ class Scoring(Task):
             step.count("chunks", chunk.total, now)
             step.progress.move_to(chunk.number, now)
         self.curve.add(chunk)
+        _judge_plausibility(step, chunk.ppl, now)
         if chunk.ppl is None and self.curve.first_nan == chunk.number:
             step.fail(e.Failure("non_finite", f"the PPL became NaN at chunk {chunk.number}", lasting=True), found, now)
 
@@ -91,10 +96,16 @@ class Scoring(Task):
         chunks = f" {count_of(progress.done, 'chunk')}" if progress.done and progress.unit == "chunks" else ""
         if result.ppl is not None:
             error = f" ± {result.error:g}" if result.error is not None else ""
-            return f"Finished{chunks}{took(seconds)}: PPL {result.ppl:.4f}{error}."
+            doubt = ", which is implausible" if result.ppl > _HIGHEST_PLAUSIBLE else ""
+            return f"Finished{chunks}{took(seconds)}: PPL {result.ppl:.4f}{error}{doubt}."
         if self.curve.points and (running := self.curve.points[-1].running):
             return f"Finished{chunks}{took(seconds)}: the last PPL printed was {running:.4f}."
         return super().success(step, seconds)
 
     def failed_at_named_place(self) -> bool:
         return bool(self.curve.first_nan)
+
+
+def _judge_plausibility(step: StepAccess, ppl: float | None, now: float | None) -> None:
+    if ppl is not None:
+        step.set_alert("implausible", _IMPLAUSIBLE if ppl > _HIGHEST_PLAUSIBLE else None, now)
