@@ -224,3 +224,10 @@ def test_a_replayed_server_is_ready_until_it_is_stopped(modeltop, replayed):
     run = modeltop.detached(*serving)
     assert modeltop("wait", run, "--until", "ready").returncode == 0 and ending(modeltop.report()) == ("ready", None)
     assert modeltop("stop", run).returncode == 0 and modeltop("wait", run).returncode == 0
+
+
+def test_a_folder_given_as_the_model_is_no_corrupt_file(modeltop, llama):
+    (llama / "heron.v2").mkdir()
+    modeltop("run", "--", *scoring(4, model="heron.v2"))
+    verdict = modeltop.report()["verdict"]
+    assert verdict["cause"] == "missing_file" and "heron.v2 is a folder" in verdict["summary"]

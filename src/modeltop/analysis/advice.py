@@ -23,9 +23,10 @@ def advice_for(cause: Cause, step: Step) -> list[str]:
         weights_placed=step.loading.finished or step.loading.dots > 0,
         layers_offloaded=step.model.layers_offloaded,
         invocation=step.invocation,
+        backend=step.backend,
         clues=step.signs.clues,
     )
-    advice = step.engine.advise(cause, situation)
+    advice = _for_a_refused_buffer(cause, step.engine, situation) or step.engine.advise(cause, situation)
     if advice is None:
         advice = _usual_advice(cause, step, situation)
     advice = step.task.advise(step, cause, advice)
@@ -33,6 +34,21 @@ def advice_for(cause: Cause, step: Step) -> list[str]:
     if cause == "out_of_memory" and was_killed:
         return [*advice, "`modeltop run --min-free 2G` stops such a job before the machine runs out."]
     return advice
+
+
+def _for_a_refused_buffer(cause: Cause, engine: Engine, situation: Situation) -> list[str] | None:
+    """Where the log says which buffer found no room, a smaller quant is not the first thing to try."""
+    if cause not in ("out_of_memory", "gpu_out_of_memory"):
+        return None
+    if "cache_refused" in situation.clues:
+        first = f"Set a smaller context with {engine.context_flag}: it may default to the model's longest."
+    elif "compute_refused" in situation.clues and engine.batch_flag:
+        first = f"The compute buffer did not fit: set a smaller batch with {engine.batch_flag}, or a smaller context."
+    else:
+        return None
+    if cause == "gpu_out_of_memory" and engine.gpu_layers_flag:
+        return [first, f"Or {fewer_layers(situation, engine.gpu_layers_flag)}."]
+    return [first]
 
 
 def _usual_advice(cause: Cause, step: Step, situation: Situation) -> list[str]:
@@ -64,6 +80,5 @@ def _for_a_crash(step: Step) -> str:
     if "SIGILL" in signals:
         return "The program was built for another CPU: build it on this machine."
     if "SIGBUS" in signals:
-        unmapped = f", or try {flag}" if (flag := step.engine.no_mapping_flag) else ""
-        return f"A mapped file may have been cut short or become unreadable: check the model{unmapped}."
+        return "A mapped file may have been cut short or become unreadable: check the model and its disk."
     return "Try a newer build. If it still crashes, report it upstream with this text."

@@ -26,7 +26,20 @@ def standing_failure(step: Step, setting: Setting, exit_: Exit) -> SeenFailure |
         failures = [seen for seen in failures if seen.lasting or (seen.cause == "crash" and exit_.code is None)]
     if not (setting.recorded or exit_.code or exit_.died) and _has_carried_on(step):
         failures = [seen for seen in failures if seen.names_a_cause or seen.cause == "crash"]
-    return most_telling(failures)
+    failure = most_telling(failures)
+    return failure and _first_cause(step, failure)
+
+
+def _first_cause(step: Step, failure: SeenFailure) -> SeenFailure:
+    """The failure itself, unless it only followed from something that the log or `check` shows."""
+    findings = step.inputs.findings if step.inputs and "nothing_to_read" in step.signs.clues else ()
+    for finding in findings:
+        if finding.cause in ("missing_file", "bad_model_file"):  # a look at the path tells more than a failed read
+            return replace(failure, cause=finding.cause, what=finding.text, advice=None)
+    if explained := step.engine.explain(failure.cause, step.signs.clues):
+        first, line = explained
+        return SeenFailure(first.cause, first.what, line, first.advice)
+    return failure
 
 
 def _came_after_a_stop(seen: SeenFailure, setting: Setting, exit_: Exit) -> bool:

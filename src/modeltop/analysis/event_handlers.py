@@ -63,7 +63,7 @@ def _is_heeded_while_quoting(step: Step, found: e.Found) -> bool:
 
 def _learn_engine(step: Step, name: str) -> None:
     """A program that is built on a library takes its name from its own lines, whichever come first."""
-    is_built_on_it = step.engine.is_library and not engine_named(name).is_library
+    is_built_on_it = step.engine.is_anonymous or (step.engine.is_library and not engine_named(name).is_library)
     if not step.transcript.quoting and (step.engine_name is None or is_built_on_it):
         step.engine_name = name
 
@@ -139,6 +139,10 @@ def _model_named(step: Step, event: e.ModelNamed, found: e.Found, now: float | N
         size=from_header.size or event.size or model.size,
         parameters=model.parameters or event.parameters,
     )
+
+
+def _backend(step: Step, event: e.Backend, found: e.Found, now: float | None) -> None:
+    step.backend = event.name
 
 
 def _layers(step: Step, event: e.Layers, found: e.Found, now: float | None) -> None:
@@ -250,6 +254,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Step, Any, e.Found, float | None], None
     e.ModelOpened: _model_opened,
     e.Mark: _mark,
     e.ModelNamed: _model_named,
+    e.Backend: _backend,
     e.Layers: _layers,
     e.Buffer: _buffer,
     e.Device: _device,

@@ -95,5 +95,7 @@ def _why(step: Step, reading: MemoryRead, busy: bool) -> str:
         return "it is waiting for the disk"
     if not busy:
         return "it is idle, not waiting for the disk"
-    flag = step.engine.no_mapping_flag
-    return f"it is using the CPU (try {flag})" if flag and step.loading.under_way else "it is using the CPU"
+    is_mapping = step.engine.can_load_unmapped and step.invocation is not None and step.invocation.maps_model
+    if is_mapping and step.loading.under_way:
+        return "it is using the CPU (try it with mmap turned off)"  # the flag for that differs between builds
+    return "it is using the CPU"

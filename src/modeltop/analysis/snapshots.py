@@ -151,7 +151,7 @@ class SnapshotBuilder:
             program=one_line(invocation.line.program, 60) if invocation else None,
             pid=step.process.pid if step.process else None,
             seconds=setting.seconds,
-            engine=step.engine_name,
+            engine=None if step.engine.is_anonymous else step.engine_name,
             task=step.task.name,
             traits=_traits(step),
             phase="done" if verdict.outcome == "succeeded" else step.phase,

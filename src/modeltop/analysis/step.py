@@ -18,7 +18,7 @@ from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.codec import State
 from modeltop.core.invocation import Invocation
-from modeltop.core.names import AlertKind, Cause, Phase, TaskName, Unit
+from modeltop.core.names import PASSING_CLUES, AlertKind, BackendName, Cause, Phase, TaskName, Unit
 from modeltop.core.series import Rate
 from modeltop.core.snapshot import ModelInfo
 from modeltop.core.text import mask_secrets, one_line
@@ -91,6 +91,7 @@ class Step(State):
 
     number: int = 1
     engine_name: str | None = None
+    backend: BackendName | None = None
     task: AnyTask = field(default_factory=Unknown)
     model: ModelInfo = field(default_factory=ModelInfo)
 
@@ -237,6 +238,8 @@ class Step(State):
         if signs.dying:  # its statistics go on for a while
             return
         signs.status = None
+        if signs.clues:
+            signs.clues = {kind: line for kind, line in signs.clues.items() if kind not in PASSING_CLUES}
         if signs.show_trouble:
             if self.was_ready and not self.transcript.quoting:
                 self.alert_to_server_trouble(now)

@@ -29,7 +29,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
     verdict = _ending(step, setting, exit_)
     verdict = sharing.without_clearing(step, verdict, setting.explained)
     advice = list(verdict.advice)
-    if verdict.cause:
+    if verdict.cause and not (verdict.cause == "crash" and advice):
         advice += advice_for(verdict.cause, step)
     if verdict.outcome != "succeeded":
         advice = [*step.task.resume_advice(step, verdict.cause), *advice]
@@ -64,7 +64,8 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
         return _from_signal(step, setting, exit_, when)
     if failure:
         verdict = _from_log(step, failure, when)
-        return verdict._replace(cause="crash") if exit_.signal in CRASHES and failure.cause == "error" else verdict
+        is_unexplained = failure.cause == "error" and not failure.advice
+        return verdict._replace(cause="crash") if exit_.signal in CRASHES and is_unexplained else verdict
     if (predicted := _predicted_failure(step, exit_)) is not None:
         return predicted
     has_run_out = exit_.code != 0 and (setting.ended is None or setting.ended.how == "finished")
@@ -107,8 +108,8 @@ def _stopped_by_user(step: Step, setting: Setting, exit_: Exit, when: str) -> Ve
 
 
 def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
-    alike = [first, *(seen for seen in step.signs.failures if seen.cause == first.cause and seen.what != first.what)]
-    lines = [seen.line for seen in alike[:2]]
+    alike = [first, *(seen for seen in step.signs.failures if seen.cause == first.cause)]
+    lines = [first.line, *(seen.line for seen in alike if seen.what != first.what)][:2]
     what = first.what
     if not (first.names_a_cause or first.is_quote or first.advice):  # our words say little, so the program's are added
         said = last_words(step, Exit(code=1))

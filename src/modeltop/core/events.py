@@ -1,7 +1,7 @@
 """What a line of a log can say. An engine's patterns turn its own words into these."""
 
 from modeltop.core.codec import Value
-from modeltop.core.names import BufferKind, Cause, ClueKind, TaskName, Unit
+from modeltop.core.names import BackendName, BufferKind, Cause, ClueKind, TaskName, Unit
 
 
 class Event(Value, frozen=True):
@@ -28,6 +28,7 @@ class Mark(Event, frozen=True):
     what: str
 
 
+NAMED = Mark("named")  # the line tells nothing but which engine printed it
 SERVING = Mark("serving")  # this is a server, though not ready yet
 LOADING = Mark("loading")
 DRY_LOAD_ENDED = Mark("dry_load_ended")
@@ -49,6 +50,12 @@ class ModelNamed(Event, frozen=True):
     name: str | None = None
     size: int | None = None
     parameters: int | None = None
+
+
+class Backend(Event, frozen=True):
+    """What the program computes with."""
+
+    name: BackendName
 
 
 class Layers(Event, frozen=True):

@@ -29,6 +29,7 @@ AlertKind = Literal[
 LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
 Unit = Literal["chunks", "tensors", "tokens", "layers"]
 BufferKind = Literal["weights", "KV", "compute"]
+BackendName = Literal["cuda", "rocm", "metal"]
 Stopper = Literal["user", "guard"]
 # How a recording ended. It is `lost` where it just stops.
 RunEnding = Literal["finished", "detached", "machine_down", "lost"]
@@ -41,6 +42,11 @@ ClueKind = Literal[
     "costly_load",  # it warned that its weights will take more memory than usual
     "oom_killed",  # something says that a process was killed for memory
     "last_error",  # the newest line that looks like an error
+    "cache_refused",  # it was the KV cache that found no room
+    "compute_refused",  # it was a compute buffer
+    "peer_unreachable",  # another machine that was to hold part of the model did not answer
+    "nothing_to_read",  # the model's path gave not even a file's first bytes
+    "named_like_a_folder",  # a model that would not load has no suffix
     "failed_request",  # the newest error that only concerned one request to a server
 ]
 
@@ -49,5 +55,13 @@ ALERT_KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
 LIVE_OUTCOMES: tuple[Outcome, ...] = ("running", "ready")
 # A job can end well with one of these standing, and its verdict then says so.
 CAUTIONS: tuple[AlertKind, ...] = ("implausible",)
+# These only explain a failure that follows at once.
+PASSING_CLUES: tuple[ClueKind, ...] = (
+    "cache_refused",
+    "compute_refused",
+    "peer_unreachable",
+    "nothing_to_read",
+    "named_like_a_folder",
+)
 # These say that something went wrong, but not what.
 VAGUE_CAUSES: tuple[Cause, ...] = ("crash", "error")

@@ -1,10 +1,12 @@
 """What every engine has: its patterns, its way of reading a command, its quirks and its advice."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import ClassVar, NamedTuple
 
+from modeltop.core.events import Failure
 from modeltop.core.invocation import CommandLine, Invocation
-from modeltop.core.names import Cause, ClueKind
+from modeltop.core.names import BackendName, Cause, ClueKind
+from modeltop.core.snapshot import Evidence
 from modeltop.logs.pattern import Pattern
 
 
@@ -15,6 +17,7 @@ class Situation(NamedTuple):
     weights_placed: bool  # the weights had found room, though the load may not have been over
     layers_offloaded: int | None
     invocation: Invocation | None
+    backend: BackendName | None
     clues: Collection[ClueKind]
 
 
@@ -30,6 +33,7 @@ class Engine:
 
     # How its log is to be read.
     is_library: ClassVar[bool] = False  # other programs are built on it, and print its lines too
+    is_anonymous: ClassVar[bool] = False  # a library whose name says nothing of the program, so it is never shown
     uses_libraries: ClassVar[bool] = True  # if not, a library's line in its log was written by its model
     announces_loads: ClassVar[bool] = False  # only its own word starts a load: it opens models for other reasons too
     counter_ends_load: ClassVar[bool] = False  # nothing but a full counter says that its load is over
@@ -41,12 +45,13 @@ class Engine:
     starts_programs: ClassVar[bool] = True  # even where it is no server
     always_offloads: ClassVar[bool] = False
     closes_loaded_model: ClassVar[bool] = False
+    can_load_unmapped: ClassVar[bool] = False
     rereads_model: ClassVar[bool] = False  # so having read all of it does not mean that the load is over
 
     # The flags that advice names.
     context_flag: ClassVar[str] = "-c"
     gpu_layers_flag: ClassVar[str | None] = None
-    no_mapping_flag: ClassVar[str | None] = None
+    batch_flag: ClassVar[str | None] = None
 
     def read_command(self, line: CommandLine) -> Invocation | None:
         """What the command means, if it starts one of this engine's programs."""
@@ -55,6 +60,10 @@ class Engine:
     def job_variables(self, invocation: Invocation, named: Collection[str]) -> dict[str, str]:
         """What to add to a launched job's environment. `named` holds the variables that the user has set."""
         return {}
+
+    def explain(self, cause: Cause, clues: Mapping[ClueKind, Evidence]) -> tuple[Failure, Evidence] | None:
+        """What really went wrong, and the line that shows it, where an error of this cause only followed from that."""
+        return None
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         """What to try, where this engine knows better than the usual advice."""

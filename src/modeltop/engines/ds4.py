@@ -5,7 +5,7 @@ import re
 from modeltop.core import events as e
 from modeltop.core.hardware import is_integrated
 from modeltop.core.invocation import CommandLine, Invocation
-from modeltop.core.names import Cause, TaskName
+from modeltop.core.names import BackendName, Cause, TaskName
 from modeltop.core.units import in_bytes
 from modeltop.engines.base import Engine, Situation
 from modeltop.logs.pattern import COUNT, NUMBER, VALUE, Events, Pattern, failure, finite
@@ -16,7 +16,13 @@ _PROGRAMS: dict[str, TaskName | None] = {
     "ds4-bench": "bench",
     "ds4-eval": None,
 }
+_BACKENDS: dict[str, BackendName] = {"cuda": "cuda", "rocm": "rocm", "metal": "metal"}
 _GPU = "(?:CUDA|ROCm)"
+_MORE_ROOM: dict[BackendName, str] = {
+    "cuda": "Set DS4_CUDA_WEIGHT_ARENA_CHUNK_MB=256: the default 1792 MiB arenas can waste a fifth or more of memory.",
+    "rocm": "On Strix Halo, give the GPU a larger GTT, with the kernel's options amdgpu.gttsize and ttm.pages_limit.",
+    "metal": "Close other programs, and raise the GPU's limit with `sudo sysctl iogpu.wired_limit_mb=N`.",
+}
 
 
 def _memory_plan(found: re.Match[str]) -> Events:
@@ -32,6 +38,8 @@ def _final_score(found: re.Match[str]) -> Events:
 
 # fmt: off
 _LOAD = (
+    Pattern("ds4: CUDA|ds4: ROCm|ds4: Metal|ds4: Linux cuda|ds4: Linux rocm", lambda m: e.Backend(_BACKENDS[m[1].lower()]),
+            "ds4: ROCm is in use", r"ds4: (?:Linux )?(CUDA|ROCm|Metal|cuda|rocm) "),
     Pattern("backend set oom_score_adj", [e.Began("oom_score"), e.Clue("first_victim")],
             "ds4: Linux cuda backend set oom_score_adj=1000"),
     Pattern("backend initialized on",
@@ -180,13 +188,13 @@ class Ds4(Engine):
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         if cause in ("out_of_memory", "gpu_out_of_memory") and not situation.loaded:
-            arenas = "Set DS4_CUDA_WEIGHT_ARENA_CHUNK_MB=256: the default 1792 MiB arenas can waste a fifth or more of memory."
+            room = [_MORE_ROOM[situation.backend]] if situation.backend else []
             if "costly_load" in situation.clues:
                 return [
-                    arenas,
+                    *room,
                     "Use a quant without MXFP4 (type 39) experts, so that the repack runs, or a smaller one.",
                 ]
-            return [arenas, "Use a smaller quant, or close other programs."]
+            return [*room, "Use a smaller quant, or --ssd-streaming, under which the model may be larger than memory."]
         if cause == "gpu_out_of_memory":
             return ["Use a smaller --ctx."]
         return None

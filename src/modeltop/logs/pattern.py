@@ -70,11 +70,14 @@ def failure(
     regex: str | None = None,
     lasting: bool = False,
     task: TaskName | None = None,
+    shows_engine: bool = True,
 ) -> Pattern:
     """A pattern for an error. `what` may hold `{0}`, `{1}`, for the regex's groups."""
-    return Pattern(
-        key, lambda found: Failure(cause, what.format(*found.groups("")), advice, lasting), sample, regex, task
-    )
+
+    def gives(found: re.Match[str]) -> Failure:
+        return Failure(cause, what.format(*found.groups("")), advice, lasting)
+
+    return Pattern(key, gives, sample, regex, task, shows_engine)
 
 
 def finite(text: str) -> float | None:

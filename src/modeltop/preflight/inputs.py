@@ -54,6 +54,8 @@ class Preflight(Inspection):
         missing = [shard for shard in every if not os.path.exists(shard)]
         if missing == every:
             self.fail("missing_file", f"the model {path} does not exist")
+        elif os.path.isdir(located):
+            self.fail("missing_file", f"the model {path} is a folder: name the .gguf file itself")
         elif missing:
             lacking = f"{count_of(len(missing), 'shard')} of {len(every)}"
             self.fail("missing_file", f"the model lacks {lacking}, such as {os.path.basename(missing[0])}")

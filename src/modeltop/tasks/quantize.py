@@ -8,6 +8,7 @@ from modeltop.core import events as e
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import Cause
 from modeltop.core.snapshot import Pace, Quant, StepSnapshot
+from modeltop.core.text import one_line
 from modeltop.core.units import count_of, size
 from modeltop.gguf.imatrix import read_imatrix
 from modeltop.gguf.model import check_model_file
@@ -108,8 +109,13 @@ class Quantize(Task, tag="quantize"):
     def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "out_of_memory":
             return ["Close other programs, or use fewer threads: the largest tensor is held whole, as F32."]
-        if cause == "output_failed" and self.written:
-            return [f"The disk probably filled, after {size(self.written)}: make room, and delete the partial file."]
+        if cause == "output_failed" and self.written and not step.progress.counted_out:
+            make_room = f"The disk probably filled, after {size(self.written)}: make room."
+            output = step.output
+            was_seen_written = output is not None and output.problem is not None and output.size is not None
+            if output and was_seen_written:
+                return [f"{make_room} It left {one_line(output.path)} unfinished, and that can be deleted."]
+            return [make_room]
         if cause == "non_finite":
             return []  # the usual advice is on how to run the model
         return usual

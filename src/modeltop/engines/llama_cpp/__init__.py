@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from modeltop.core.invocation import CommandLine, Invocation
 from modeltop.core.names import Cause
-from modeltop.engines.base import Engine, Situation, fewer_layers
+from modeltop.engines.base import Situation, fewer_layers
+from modeltop.engines.ggml import Ggml
 from modeltop.engines.llama_cpp import commands
 from modeltop.engines.llama_cpp.failures import FAILURES
 from modeltop.engines.llama_cpp.patterns import PROGRESS
@@ -14,7 +15,7 @@ _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")  # renamed in Ma
 _VERBOSITY_FLAGS = ("-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--log-disable")
 
 
-class LlamaCpp(Engine):
+class LlamaCpp(Ggml):
     """Its tools exit 0 after NaN or a failed save."""
 
     name = "llama.cpp"
@@ -22,13 +23,14 @@ class LlamaCpp(Engine):
     programs = commands.PROGRAMS
     variables = r"(GGML|LLAMA_ARG)_\w+"
 
-    is_library = True
+    is_anonymous = False
     status_tells_success = False
     runs_one_gguf = True
     starts_programs = False
     closes_loaded_model = True
+    can_load_unmapped = True
     gpu_layers_flag = "-ngl"
-    no_mapping_flag = "--no-mmap"
+    batch_flag = "-ub"
 
     def read_command(self, line: CommandLine) -> Invocation | None:
         return commands.read_command(line, self.name)
@@ -39,14 +41,14 @@ class LlamaCpp(Engine):
         return dict.fromkeys(_VERBOSITY, "4") if task_named(invocation.task).scores_chunks and not chosen else {}
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
-        is_copied = situation.invocation is not None and not situation.invocation.maps_model
+        copying = commands.what_turns_mapping_off(situation.invocation.line) if situation.invocation else None
         match cause:
             case "out_of_memory" if situation.loaded:
                 smaller = "a smaller context with -c, or a smaller batch with -b and -ub"
                 return [f"The weights fitted, and the rest did not: use {smaller}."]
-            case "out_of_memory" if is_copied:
+            case "out_of_memory" if copying:
                 return [
-                    "Let the model be mapped (no --no-mmap or --mlock): it is then slow rather than killed.",
+                    f"Leave out {copying}, so that the model is mapped: it is then slow rather than killed.",
                     "Use a smaller quant, or close other programs.",
                 ]
             case "gpu_out_of_memory" if situation.weights_placed:

@@ -56,17 +56,28 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
 def _with_common_flags(invocation: Invocation) -> Invocation:
     line = invocation.line
     model = line.value("-m", "--model", variable="LLAMA_ARG_MODEL") or None
-    copies_model = line.has("--no-mmap", "--direct-io", "-dio", "--mlock")
     return invocation._replace(
         model=model,
         model_can_be_checked=not (invocation.task == "bench" and "," in (model or "")),
-        downloads_model=line.has("-hf", "--hf-repo", "-mu", "--model-url"),
-        maps_model=not copies_model and (line.value("--load-mode") or "auto") in ("auto", "mmap"),
+        downloads_model=line.has("-hf", "-hfr", "--hf-repo", "-mu", "--model-url"),
+        maps_model=what_turns_mapping_off(line) is None,
         uses_gpu=line.number("-ngl", "--n-gpu-layers", "--gpu-layers") != 0,
         uses_other_machines=line.has("--rpc"),
         buffers=_buffers(line, _SCORING_CONTEXT if invocation.task in _SCORING_TASKS else None),
         text=line.value("-f", "--file"),
     )
+
+
+def what_turns_mapping_off(line: CommandLine) -> str | None:
+    """The flag or variable, as it was typed, under which the whole model has to stay in memory. Builds differ in them."""
+    for flag in ("--no-mmap", "--direct-io", "-dio", "--mlock"):
+        if line.has(flag):
+            return flag
+    if (mode := line.value("-lm", "--load-mode", variable="LLAMA_ARG_LOAD_MODE")) not in (None, "", "auto", "mmap"):
+        return f"the load mode {mode}"
+    if line.environment.get("LLAMA_ARG_MMAP") in ("0", "false", "off", "disabled") and not line.has("--mmap"):
+        return "LLAMA_ARG_MMAP"
+    return None
 
 
 def _buffers(line: CommandLine, usual_context: int | None) -> Buffers:

@@ -4,13 +4,11 @@ import math
 import re
 
 from modeltop.core import events as e
-from modeltop.core.hardware import is_integrated
-from modeltop.core.names import BufferKind, TaskName
-from modeltop.core.units import MIB, in_bytes
+from modeltop.core.names import TaskName
+from modeltop.core.units import in_bytes
 from modeltop.logs.pattern import COUNT, END, NUMBER, PLUS_MINUS, VALUE, Events, Pattern, finite
 
 _TASKS: dict[str, TaskName] = {"compute_imatrix": "imatrix", "perplexity": "perplexity", "kl_divergence": "kld"}
-_BUFFER_KINDS: dict[str, BufferKind] = {"KV": "KV", "RS": "KV", "compute": "compute", "output": "compute"}
 _WITH_ERROR = rf"({VALUE}) ?{PLUS_MINUS} ?{VALUE}"
 _RATE = rf"\(.{{1,40}}?, ?({NUMBER}) tokens per second"
 
@@ -58,11 +56,6 @@ _START = (
             "0.00.002.699 I common_init_result: fitting params to device memory ..."),
     Pattern("fitting params to free memory took|while trying to fit params", e.DRY_LOAD_ENDED,
             "0.00.074.577 I common_fit_params: fitting params to free memory took 0.07 seconds"),
-    Pattern("compute capability", lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1])),
-            "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes, VRAM: 24126 MiB",
-            rf"Device (\d\d?): ([^,:]{{1,80}}), compute capability [\d.]+(?:, VMM: \w+, VRAM: ({COUNT}) MiB)?"),
-    Pattern("found device: Apple|picking default device: Apple", lambda m: e.Device(m[1], unified=True),
-            "ggml_metal_init: found device: Apple M2 Pro", r"device: (Apple M\d+(?: (?:Pro|Max|Ultra))?)"),
 )
 
 _LOAD = (
@@ -87,14 +80,11 @@ _LOAD = (
             "print_info: model params          = 134.52 M", rf"model params = ({NUMBER}) ([KMBT])\b"),
     Pattern("layers to GPU", lambda m: e.Layers(int(m[1]), int(m[2])), "load_tensors: offloaded 24/33 layers to GPU",
             rf"offloaded ({COUNT})/({COUNT}) layers to GPU"),
-    Pattern("buffer size =", lambda m: e.Buffer(m[1], _BUFFER_KINDS.get(m[2], "weights"), in_bytes(m[3], "M")),
-            "load_tensors:        CUDA0 model buffer size = 18508.35 MiB",
-            rf": ([A-Z][\w.:\[\]]{{1,40}}) (?:(model|KV|RS|compute|output) )?buffer size = ({NUMBER}) Mi?B"),
     Pattern("........", lambda m: e.Dots(len(m[1])), "." * 40, r"(\.(?<![\w.]\.)\.{7,99})(?!\.)", shows_engine=False),
     *(Pattern(key, e.LOADED, sample) for key, sample in (
         ("llama_context: n_ctx =", "llama_context: n_ctx         = 256"),
         ("_model: n_ctx =", "llama_new_context_with_model: n_ctx      = 512"),
-        ("kv self size", "llama_init_from_file: kv self size  =  256.00 MB"),
+        ("file: kv self size|model: kv self size", "llama_init_from_file: kv self size  =  256.00 MB"),
         ("warming up the model", "common_init_from_params: warming up the model with an empty run"),
         ("initializing slots", "srv    load_model: initializing slots, n_slots = 4"),
     )),
@@ -130,10 +120,10 @@ _WORK = (
             "save_imatrix: stored collected data after 10 chunks in out/imatrix.dat",
             rf"stored collected data after ({COUNT}) chunks in (\S.{{0,1024}}?)(?:{END}|(?= \[\d| Final ))", "imatrix"),
     Pattern(": load time =", e.Timings(0), "llama_perf_context_print:        load time =      85.97 ms",
-            r"(?:timings|print): load time = "),
+            r"(?:llama_print_timings|print): load time = "),
     Pattern(": total time =", lambda m: e.Timings(float(m[1]) / 1000),
             "llama_print_timings:       total time =  187280.86 ms / 107009 tokens",
-            rf"(?:timings|print|main): total time = ({NUMBER}) ms"),
+            rf"(?:llama_print_timings|print|main): total time = ({NUMBER}) ms"),
 )
 
 _QUANTIZE = (

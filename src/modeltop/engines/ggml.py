@@ -1,0 +1,104 @@
+"""ggml, the library under llama.cpp, whisper.cpp and many more. Its lines do not tell which of them is running."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from modeltop.core import events as e
+from modeltop.core.hardware import is_integrated
+from modeltop.core.names import BufferKind, Cause, ClueKind
+from modeltop.core.snapshot import Evidence
+from modeltop.core.units import MIB, in_bytes
+from modeltop.engines.base import Engine, Situation
+from modeltop.engines.common.own_words import quoted
+from modeltop.logs.pattern import COUNT, END, NUMBER, Pattern, failure
+
+_BUFFER_KINDS: dict[str, BufferKind] = {"KV": "KV", "RS": "KV", "compute": "compute", "output": "compute"}
+_DOWNLOAD_AGAIN = "Download the model again, and compare its size and checksum with the source's."
+
+# fmt: off
+_PATTERNS = (
+    Pattern("compute capability", lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1])),
+            "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes, VRAM: 24126 MiB",
+            rf"Device (\d\d?): ([^,:]{{1,80}}), compute capability [\d.]+(?:, VMM: \w+, VRAM: ({COUNT}) MiB)?"),
+    Pattern("Wave Size:", lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1])),
+            "  Device 0: AMD Radeon RX 7900 XTX, gfx1100 (0x1100), VMM: no, Wave Size: 32, VRAM: 24560 MiB",
+            rf"Device (\d\d?): ([^,:]{{1,80}}), gfx\S+ \(\w+\), VMM: \w+, Wave Size: \d+(?:, VRAM: ({COUNT}) MiB)?"),
+    Pattern("found device: Apple|picking default device: Apple|GPU name:", lambda m: e.Device(m[1], unified=True),
+            "ggml_metal_init: found device: Apple M2 Pro", r"(?:device: |GPU name: (?:MTL\d+ \()?)(Apple M\d+(?: (?:Pro|Max|Ultra))?)"),
+    Pattern("buffer size =", lambda m: e.Buffer(m[1], _BUFFER_KINDS.get(m[2], "weights"), in_bytes(m[3], "M")),
+            "load_tensors:        CUDA0 model buffer size = 18508.35 MiB",
+            rf": ([A-Z][\w.:\[\]]{{1,40}}) (?:(model|KV|RS|compute|output) )?buffer size = ({NUMBER}) Mi?B"),
+    failure("MiB on device|CUDA error: out of memory|ROCm error: out of memory|hipMalloc failed", "gpu_out_of_memory",
+            "the GPU had no room for a buffer",
+            "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 30211.40 MiB on device 1: cudaMalloc failed: out of memory",
+            regex=r"(?:cuda|hip|musa)Malloc\w* failed: out of memory|(?:CUDA|ROCm) error: out of memory"),
+    failure("CUDA error at|UR_RESULT_ERROR_OUT_OF|PI_ERROR_OUT_OF|can't allocate Bytes of memory on device",
+            "gpu_out_of_memory", "the GPU ran out of memory", "CUDA error 2 at ggml-cuda.cu:6301: out of memory",
+            regex=r"CUDA error \d+ at \S+ out of memory|(?:UR_RESULT|PI)_ERROR_OUT_OF_(?:DEVICE_MEMORY|RESOURCES)"
+                  r"|can't allocate \d+ Bytes of memory on device"),
+    failure("Device memory allocation of size|ErrorOutOfDeviceMemory", "gpu_out_of_memory",
+            "Vulkan could not allocate a buffer", "ggml_vulkan: Device memory allocation of size 4563402752 failed."),
+    failure("Requested buffer size exceeds device", "gpu_out_of_memory", "one buffer is larger than the driver allows",
+            "ggml_vulkan: Requested buffer size exceeds device buffer size limit: ErrorOutOfDeviceMemory",
+            "The driver caps each allocation at 2 to 4 GiB, however much is free: lower -ub, -b or -c."),
+    failure("ErrorOutOfMemory|failed with status", "gpu_out_of_memory", "Metal ran out of working memory",
+            "error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
+            "Lower -c, or raise the limit with `sudo sysctl iogpu.wired_limit_mb=N`.",
+            regex=r"kIOGPUCommandBufferCallbackErrorOutOfMemory|command buffer \d+ failed with status 5", lasting=True),
+    failure("to allocate", "gpu_out_of_memory", "there was no room for a {0} buffer",
+            "ggml_gallocr_reserve_n: failed to allocate ROCm0 buffer of size 14822711296",
+            regex=r"(?:failed|unable) to allocate ((?:CUDA|ROCm|Vulkan|SYCL|MUSA|MTL|Metal|CANN)\d*) buffer"),
+    failure("insufficient memory (attempted|to allocate CPU|cpu_buffer_type_alloc_buffer: failed|to allocate CUDA_Host",
+            "out_of_memory", "RAM for a buffer was refused",
+            "ggml_aligned_malloc: insufficient memory (attempted to allocate 87890.62 MB)"),
+    Pattern("pinned memory|retrying without pipeline", e.RECOVERED,
+            "ggml_vulkan: Failed to allocate pinned memory.", r"Failed to allocate pinned memory.*|retrying without pipe"),
+    failure("not within the file bounds|failed to read key-value pairs|unexpectedly reached end of file"
+            "|failed to read tensor|failed to read header|failed to read magic", "bad_model_file",
+            "the model file is cut short or corrupt",
+            "error loading model: tensor 'blk.13.attn_output.weight' data is not within the file bounds", _DOWNLOAD_AGAIN),
+    failure("invalid magic characters", "bad_model_file", "the model file is a Git LFS pointer",
+            "gguf_init_from_file_ptr: invalid magic characters: 'vers', expected 'GGUF'",
+            "Fetch the real file with `git lfs pull`.", regex=r"invalid magic characters:? '?vers"),
+    failure("invalid magic|bad magic|unknown (magic, version)|invalid split file:", "bad_model_file",
+            "the model file is not a GGUF that this build reads", "gguf_init_from_file: invalid magic number 67676a74"),
+    failure("failed to open", "missing_file", "{0}{1} could not be opened",
+            "gguf_init_from_file: failed to open GGUF file 'nope.gguf' (No such file or directory)",
+            regex=r"failed to open (?:(?:GGUF file |file )?'(.{1,1024}?)'(?! for writing)|(\S{1,1024}): No such file)"),
+    failure("error: invalid argument:|error: unknown argument:|error: invalid parameter", "bad_arguments",
+            "it does not accept {0}", "error: invalid argument: --frobnicate",
+            regex=r"(?<!CUDA\s)error: (?:invalid|unknown) (?:argument|parameter for argument): (\S{1,80})"),
+    Pattern("GGML_ASSERT", lambda m: quoted(m[0], "crash"), "GGML_ASSERT: ggml.c:16600: fms.S[j] > 0",
+            rf"GGML_ASSERT(?:\(|: ).{{0,300}}?(?:{END}|(?<=failed)|(?<=.{{300}}))"),
+    Pattern("failed to read magic|invalid magic characters ''", e.Clue("nothing_to_read"), "gguf_init_from_file_impl: failed to read magic"),
+    Pattern("load model from|load model '|load model, '", e.Clue("named_like_a_folder"), "failed to load model from /models/heron",
+            r"failed to load model(?: from |,? ')(?:[^\s']{0,1024}[/\\])?(?!sha\d)(?:[^\s'/\\.]|\.(?=\d))*(?:'|\s*$)"),
+    failure("error loading model|failed to load model|unable to load model|failed to create context|failed to init$", "error",
+            "the model could not be loaded", "common_init_from_params: failed to load model 'a.gguf'"),
+)
+# fmt: on
+
+
+class Ggml(Engine):
+    """It stands in until a line shows the program itself."""
+
+    name: ClassVar[str | None] = "ggml"
+    patterns: ClassVar[tuple[Pattern, ...]] = _PATTERNS
+
+    is_library = True
+    is_anonymous = True
+
+    def explain(self, cause: Cause, clues: Mapping[ClueKind, Evidence]) -> tuple[e.Failure, Evidence] | None:
+        if peer := clues.get("peer_unreachable"):
+            what = f"it could not reach the RPC server at {peer.text.split()[-1]}"
+            return e.Failure("error", what, "Start rpc-server there, and check the address and any firewall."), peer
+        if cause == "bad_model_file" and "nothing_to_read" in clues and (path := clues.get("named_like_a_folder")):
+            return e.Failure(
+                "missing_file", "the model's path seems to be a folder", "Name the .gguf file itself."
+            ), path
+        return None
+
+    def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
+        if cause == "gpu_out_of_memory":
+            return ["Use a smaller quant or context, or put less of the model on the GPU (-c and -ngl in llama.cpp)."]
+        return None
