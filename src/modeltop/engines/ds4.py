@@ -1,5 +1,6 @@
 """ds4, the DeepSeek V4 runner, with its server and bench."""
 
+import posixpath
 import re
 
 from modeltop.core import events as e
@@ -14,6 +15,7 @@ _PROGRAMS: dict[str, TaskName | None] = {
     "ds4": "generate",
     "ds4-server": "serve",
     "ds4-bench": "bench",
+    "ds4-agent": "generate",
     "ds4-eval": None,
 }
 _BACKENDS: dict[str, BackendName] = {"cuda": "cuda", "rocm": "rocm", "metal": "metal"}
@@ -183,6 +185,7 @@ class Ds4(Engine):
         elif line.has("--perplexity-file"):
             task = "perplexity"
         model = line.value("-m", "--model") or "ds4flash.gguf"
+        model = posixpath.join(line.value("--chdir") or "", model)
         text = line.value("-f", "--file", "--imatrix-dataset", "--perplexity-file")
         return Invocation(line, self.name, task, model=model, maps_model=False, text=text)
 

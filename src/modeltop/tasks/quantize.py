@@ -19,11 +19,11 @@ from modeltop.tasks.progress import Progress
 # By the number that may be typed in place of each.
 _NEEDS_IMATRIX = {
     "19": "IQ2_XXS", "20": "IQ2_XS", "21": "Q2_K_S", "23": "IQ3_XXS", "24": "IQ1_S", "28": "IQ2_S", "29": "IQ2_M",
-    "31": "IQ1_M",
+    "22": "IQ3_XS", "31": "IQ1_M",
 }  # fmt: skip
 _TYPES = (
     *_NEEDS_IMATRIX.values(), "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L",
-    "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ3_XS", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
+    "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
 )  # fmt: skip
 _QUANTIZED_WEIGHTS = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ffn_(up|down|gate)(_exps|_shexp)?)\.weight")
 

@@ -14,6 +14,8 @@ _TOOLS: dict[str, TaskName | None] = {
     "server": "serve",
     "serve": "serve",
     "cli": "generate",
+    "client": "generate",
+    "complete": "generate",
     "main": "generate",
     "completion": "generate",
     "run": "generate",
@@ -34,6 +36,10 @@ _REPLACED_ON_RESUME = {*_OUTPUT_FLAGS, *_FIRST_CHUNK_FLAGS, "--in-file", "--chun
 _QUANTIZE_VALUE_FLAGS = {
     "--imatrix", "--include-weights", "--exclude-weights", "--output-tensor-type", "--token-embedding-type",
     "--tensor-type", "--tensor-type-file", "--prune-layers", "--override-kv", "--custom-q", "--repack-pattern",
+    "--max-buffer-size",
+}  # fmt: skip
+_QUANTIZE_SWITCHES = {
+    "--allow-requantize", "--leave-output-tensor", "--pure", "--keep-split", "--dry-run", "--repack", "--hide-imatrix",
 }  # fmt: skip
 
 
@@ -135,12 +141,8 @@ def _resumed(command: Sequence[str], onward: Continuation) -> list[str]:
 
 
 def _with_quantize_flags(invocation: Invocation) -> Invocation:
-    """After its flags it takes INPUT [OUTPUT] TYPE [THREADS]."""
     line = invocation.line
-    words = list(line.arguments)
-    while words and words[0].startswith("-"):
-        takes_value = words[0] in _QUANTIZE_VALUE_FLAGS or words[0].endswith("-type")
-        del words[: 2 if takes_value else 1]
+    words = _quantize_positionals(line.arguments)
     imatrix, is_dry_run = line.value("--imatrix"), line.has("--dry-run")
     return invocation._replace(
         model=words[0] if words else None,
@@ -151,6 +153,23 @@ def _with_quantize_flags(invocation: Invocation) -> Invocation:
         outputs=() if is_dry_run or len(words) < 2 else (_quantize_output(words[0], words[1]),),
         splits_output=line.has("--keep-split"),
     )
+
+
+def _quantize_positionals(arguments: Sequence[str]) -> list[str]:
+    """INPUT [OUTPUT] TYPE [THREADS], which follow its flags. None at all where an unknown flag leaves them in doubt."""
+    flags = [place for place, word in enumerate(arguments) if word.startswith("-") and not word[1:].isdigit()]
+    if not flags:
+        return list(arguments)
+    last_flag, words = arguments[flags[-1]], list(arguments[flags[-1] + 1 :])
+    if last_flag in _QUANTIZE_SWITCHES or "=" in last_flag:
+        return words
+    if last_flag in _QUANTIZE_VALUE_FLAGS or last_flag.endswith("-type"):
+        return words[1:]
+    has_threads = len(words) > 2 and words[-1].isdigit() and _is_quant_type(words[-2])
+    before_the_type = len(words) - 1 - has_threads
+    if before_the_type == 2 and words[0].endswith((".gguf", ".bin")):
+        return []  # either the flag's value and the input, or the input and the output
+    return words if before_the_type < 2 else words[1:]
 
 
 def _quantize_output(source: str, second_word: str) -> str:

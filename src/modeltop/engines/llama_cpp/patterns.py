@@ -51,7 +51,7 @@ def _generation_time(found: re.Match[str]) -> Events:
 _START = (
     Pattern("build =", e.Began("build"), "main: build = 3008 (1d8fca72)", r"(?:main|build_info): build = \d+ \("),
     Pattern("build:", e.Began("build"), "build: 5200 (0a1b2c3d) with cc (GCC) 13.2.0", r"build: \d+ \(\w+\) with "),
-    Pattern("log_info: verbosity =", e.Began("verbosity"), "0.00.003.442 I log_info: verbosity = 3 (adjust with"),
+    Pattern("_info: verbosity =", e.Began("verbosity"), "0.00.003.442 I log_info: verbosity = 3 (adjust with"),
     Pattern("fitting params to device memory", [e.Began("fit", dry_load=True), e.LOADING],
             "0.00.002.699 I common_init_result: fitting params to device memory ..."),
     Pattern("fitting params to free memory took|while trying to fit params", e.DRY_LOAD_ENDED,
@@ -150,6 +150,10 @@ _QUANTIZE = (
 _TOKENS = (
     Pattern("binding port with|HTTP server is listening|threads for HTTP server", e.SERVING,
             "main: HTTP server is listening, hostname: 127.0.0.1, port: 8080, http threads: 3", task="serve"),
+    Pattern("llama_server: initializing|starting server in router mode", e.SERVING, "0.00.010.000 I srv  llama_server: initializing ...",
+            task="serve"),
+    Pattern(": listening on", lambda m: e.Ready(m[1]), "0.00.014.000 I srv  server_on_li: listening on http://127.0.0.1:9931",
+            r"\bsrv \w+: listening on ([\w:/.\[\]-]{1,200})", "serve"),
     Pattern("server is listening on|llama server listening at", lambda m: e.Ready(m[1]),
             "srv          main: server is listening on http://127.0.0.1:8080",
             r"(?:server is listening on|llama server listening at) ([\w:/.\[\]-]{1,200})", "serve"),

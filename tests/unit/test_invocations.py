@@ -1,0 +1,46 @@
+"""What each engine makes of a command."""
+
+import pytest
+
+from modeltop.engines import identify
+
+
+@pytest.mark.parametrize(
+    ("arguments", "model", "outputs", "kind"),
+    [
+        ("--max-buffer-size 4096 a.gguf b.gguf Q4_K_M", "a.gguf", ("b.gguf",), "Q4_K_M"),
+        ("--new 4096 a.gguf b.gguf Q4_K_M 8", "a.gguf", ("b.gguf",), "Q4_K_M"),
+        ("--new m.gguf a.gguf b.gguf 15 8", "a.gguf", ("b.gguf",), "15"),
+        ("--new fast a.gguf q8_0", "a.gguf", ("ggml-model-Q8_0.gguf",), "Q8_0"),
+        ("--new a.gguf Q8_0 4", "a.gguf", ("ggml-model-Q8_0.gguf",), "Q8_0"),
+        ("--new 7 --pure a.gguf b.gguf Q8_0", "a.gguf", ("b.gguf",), "Q8_0"),
+        ("--new --imatrix i.gguf a.gguf b.gguf Q8_0", "a.gguf", ("b.gguf",), "Q8_0"),
+        ("--new a.gguf b.gguf Q8_0", None, (), None),
+    ],
+)
+def test_an_unknown_flag_never_shifts_quantizes_files(arguments, model, outputs, kind):
+    invocation = identify(["llama-quantize", *arguments.split()])
+    assert (invocation.model, invocation.outputs, invocation.quant_type) == (model, outputs, kind)
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "is_mapped"),
+    [("", {}, True), ("-lm mmap", {}, True), ("-lm none", {}, False), ("--load-mode=dio", {}, False),
+     ("", {"LLAMA_ARG_LOAD_MODE": "mlock"}, False), ("", {"LLAMA_ARG_MMAP": "0"}, False), ("--no-mmap", {}, False)],
+)  # fmt: skip
+def test_every_builds_way_to_turn_mapping_off(flags, variables, is_mapped):
+    assert identify(["llama-server", "-m", "a.gguf", *flags.split()], variables).maps_model == is_mapped
+
+
+@pytest.mark.parametrize(
+    ("command", "engine", "task", "model"),
+    [
+        ("llama complete -m a.gguf", "llama.cpp", "generate", "a.gguf"),
+        ("llama client -m a.gguf", "llama.cpp", "generate", "a.gguf"),
+        ("ds4-agent -m a.gguf", "ds4", "generate", "a.gguf"),
+        ("ds4-server --chdir /srv -m a.gguf", "ds4", "serve", "/srv/a.gguf"),
+    ],
+)
+def test_programs_and_their_tasks(command, engine, task, model):
+    invocation = identify(command.split())
+    assert (invocation.engine, invocation.task, invocation.model) == (engine, task, model)
