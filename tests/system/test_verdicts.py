@@ -231,3 +231,13 @@ def test_a_folder_given_as_the_model_is_no_corrupt_file(modeltop, llama):
     modeltop("run", "--", *scoring(4, model="heron.v2"))
     verdict = modeltop.report()["verdict"]
     assert verdict["cause"] == "missing_file" and "heron.v2 is a folder" in verdict["summary"]
+
+
+def test_splitting_and_merging_are_steps(modeltop, llama):
+    merge = "llama-gguf-split --merge part-00001-of-00003.gguf whole.gguf"
+    modeltop(
+        "run", "--", "bash", "-c", f"llama-gguf-split --split-max-tensors 8 tiny.gguf part; {merge}; {merge}; true"
+    )
+    assert [(step["task"], ending(step)) for step in modeltop.report()["steps"]] == [
+        ("convert", ("succeeded", None)), ("convert", ("succeeded", None)), ("convert", ("failed", "output_failed")),
+    ]  # fmt: skip

@@ -101,7 +101,7 @@ STATES = {
     "finished": lambda: demo_at(1000),
 }
 SNAPSHOTS = [make().snapshot() for make in (*STATES.values(), eight_cards)] + [
-    bare(name).snapshot() for name in ("kld.pipe.log", "quantize.pipe.log", "bench.pipe.log", "fail-nan-perplexity.pipe.log", "vllm-shards.log")
+    bare(name).snapshot() for name in ("kld.pipe.log", "quantize.pipe.log", "bench.pipe.log", "fail-nan-perplexity.pipe.log", "vllm-shards.log", "convert.log")
 ]  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from modeltop.widgets.panels.memory import MemoryPanel
 from modeltop.widgets.panels.perplexity import PerplexityPanel
 from modeltop.widgets.panels.quantize import QuantizePanel
 from modeltop.widgets.panels.tokens import TokensPanel
+from modeltop.widgets.panels.writing import WritingPanel
 
 Slot = Literal["memory", "load", "work"]
 SLOTS: tuple[Slot, ...] = get_args(Slot)
@@ -20,6 +21,7 @@ WORK_PANELS: dict[PanelKind, type[Panel]] = {
     "divergence": DivergencePanel,
     "quantize": QuantizePanel,
     "tokens": TokensPanel,
+    "writing": WritingPanel,
 }
 
 

@@ -1,7 +1,7 @@
 """How far the work is and how fast it goes, as each work panel shows it."""
 
 from modeltop.core.snapshot import Pace
-from modeltop.core.units import clock
+from modeltop.core.units import clock, share_of
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.ink import DIM, TEXT, WORK
 from modeltop.widgets.drawing.pen import Line, Pen, width_of
@@ -18,8 +18,8 @@ def counter(pace: Pace) -> str:
     """Such as "chunk 8 / 42" or "12 / 291 tensors". It is empty where nothing is counted."""
     if pace.done is None:
         return f"{pace.total} {pace.unit}" if pace.total else ""
-    count = f"{pace.done} / {pace.total}" if pace.total else str(pace.done)
-    return f"chunk {count}" if pace.unit == "chunks" else f"{count} {pace.unit}"
+    count = share_of(pace.done, pace.total, pace.unit, of=" / ")
+    return f"chunk {count.removesuffix(' chunks')}" if pace.unit == "chunks" else count
 
 
 def short_counter(pace: Pace) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-TaskName = Literal["imatrix", "perplexity", "kld", "quantize", "serve", "generate", "bench"]
+TaskName = Literal["imatrix", "perplexity", "kld", "quantize", "serve", "generate", "bench", "convert"]
 Phase = Literal["starting", "loading", "computing", "serving", "done"]
 Outcome = Literal["running", "ready", "succeeded", "failed", "interrupted", "incomplete", "unknown"]
 Certainty = Literal["certain", "likely"]
@@ -27,7 +27,7 @@ AlertKind = Literal[
     "will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low", "implausible"
 ]
 LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
-Unit = Literal["chunks", "tensors", "tokens", "layers"]
+Unit = Literal["chunks", "tensors", "tokens", "layers", "bytes"]
 BufferKind = Literal["weights", "KV", "compute"]
 BackendName = Literal["cuda", "rocm", "metal"]
 Stopper = Literal["user", "guard"]
@@ -36,7 +36,7 @@ RunEnding = Literal["finished", "detached", "machine_down", "lost"]
 # What may be impossible to measure: the run's share of memory, the load's progress, the job's output, or the GPUs.
 Figure = Literal["share", "load", "log", "gpu"]
 # What the third panel shows.
-PanelKind = Literal["perplexity", "divergence", "quantize", "tokens"]
+PanelKind = Literal["perplexity", "divergence", "quantize", "tokens", "writing"]
 ClueKind = Literal[
     "first_victim",  # the program asked to be the first that the kernel kills for memory
     "costly_load",  # it warned that its weights will take more memory than usual

@@ -58,6 +58,8 @@ def status_line(snapshot: Snapshot) -> str:
         parts.append(verdict.outcome + (f" ({verdict.cause})" if verdict.cause else ""))
     elif loading:
         parts.append("loading" + (f" {percent(step.load.fraction)}" if step.load.fraction is not None else ""))
+    elif step.progress.unit == "bytes" and step.progress.fraction is not None:
+        parts.append(percent(step.progress.fraction))
     elif step.progress.done is not None:
         parts.append(f"{step.progress.done}/{step.progress.total}" if step.progress.total else str(step.progress.done))
     if snapshot.step_count > 1 and verdict.outcome == "failed":

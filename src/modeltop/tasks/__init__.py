@@ -5,6 +5,7 @@ from typing import get_args
 from modeltop.core.names import TaskName
 from modeltop.tasks.base import Task
 from modeltop.tasks.bench import Bench
+from modeltop.tasks.convert import Convert
 from modeltop.tasks.generate import Generate
 from modeltop.tasks.imatrix import Imatrix
 from modeltop.tasks.kld import Kld
@@ -13,7 +14,7 @@ from modeltop.tasks.quantize import Quantize
 from modeltop.tasks.serve import Serve
 from modeltop.tasks.unknown import Unknown
 
-AnyTask = Imatrix | Perplexity | Kld | Quantize | Serve | Generate | Bench | Unknown
+AnyTask = Imatrix | Perplexity | Kld | Quantize | Serve | Generate | Bench | Convert | Unknown
 
 _BY_NAME: dict[TaskName | None, type[AnyTask]] = {task.name: task for task in get_args(AnyTask)}
 

@@ -122,7 +122,9 @@ class Quantize(Task, tag="quantize"):
 
     def repeats(self, earlier: Task) -> bool:
         """Another type into another file is another quant, not a second try."""
-        return isinstance(earlier, Quantize) and (self.target == earlier.target or self.output == earlier.output)
+        if not isinstance(earlier, Quantize):
+            return False
+        return bool((self.target and self.target == earlier.target) or (self.output and self.output == earlier.output))
 
     @classmethod
     def check_inputs(cls, inspection: Inspection) -> None:

@@ -6,7 +6,7 @@ from modeltop.core.invocation import CommandLine, Invocation
 from modeltop.core.names import Cause
 from modeltop.engines.base import Situation, fewer_layers
 from modeltop.engines.ggml import Ggml
-from modeltop.engines.llama_cpp import commands
+from modeltop.engines.llama_cpp import commands, file_tools
 from modeltop.engines.llama_cpp.failures import FAILURES
 from modeltop.engines.llama_cpp.patterns import PROGRESS
 from modeltop.tasks import task_named
@@ -19,8 +19,8 @@ class LlamaCpp(Ggml):
     """Its tools exit 0 after NaN or a failed save."""
 
     name = "llama.cpp"
-    patterns = (*PROGRESS, *FAILURES)
-    programs = commands.PROGRAMS
+    patterns = (*PROGRESS, *FAILURES, *file_tools.PATTERNS)
+    programs = (*commands.PROGRAMS, "llama-gguf-split")
     variables = r"(GGML|LLAMA_ARG)_\w+"
 
     is_anonymous = False
@@ -33,7 +33,7 @@ class LlamaCpp(Ggml):
     batch_flag = "-ub"
 
     def read_command(self, line: CommandLine) -> Invocation | None:
-        return commands.read_command(line, self.name)
+        return commands.read_command(line, self.name) or file_tools.read_command(line, self.name)
 
     def job_variables(self, invocation: Invocation, named: Collection[str]) -> dict[str, str]:
         """Load details are asked of the scoring tools only: at that level an older server logs every prompt."""

@@ -1,0 +1,36 @@
+"""Converting a model to GGUF. It goes through the weights as it writes them, and counts the bytes written."""
+
+from typing import BinaryIO
+
+from modeltop.core.invocation import Invocation
+from modeltop.core.units import size
+from modeltop.gguf.header import read_header
+from modeltop.tasks.base import StepAccess, Task, took
+
+
+class Convert(Task, tag="convert"):
+    """`outputs` are the files that its command names."""
+
+    name = "convert"
+    panel = "writing"
+    activity = "a conversion"
+    loads_model = False
+    has_steady_pace = False  # its count moves a tensor at a time
+
+    outputs: tuple[str, ...] = ()
+
+    def take_command(self, invocation: Invocation) -> None:
+        self.outputs = invocation.outputs
+
+    def repeats(self, earlier: Task) -> bool:
+        """Its command names no model file, so only its output can show that it is a second try."""
+        return isinstance(earlier, Convert) and bool(self.outputs) and self.outputs == earlier.outputs
+
+    def success(self, step: StepAccess, seconds: float | None) -> str:
+        progress = step.progress
+        written = f": it wrote about {size(progress.total)}" if progress.total and progress.counted_out else ""
+        return f"Finished{took(seconds)}{written}."
+
+    @classmethod
+    def check_output(cls, file: BinaryIO) -> None:
+        read_header(file).require_whole()  # an infinity may be the source's own
