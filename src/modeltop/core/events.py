@@ -179,11 +179,15 @@ class Quantized(Event, frozen=True):
 
 
 class Speed(Event, frozen=True):
-    """Tokens a second. It is `from_timings` where it is part of a summary of times."""
+    """Tokens a second. It is `from_timings` where it is part of a summary of times.
+
+    A benchmark that sweeps through its context says how many tokens of it the row has `reached`.
+    """
 
     prompt: float | None = None
     generation: float | None = None
     from_timings: bool = False
+    reached: int | None = None
 
 
 class Ready(Event, frozen=True):

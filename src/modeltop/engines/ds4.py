@@ -116,10 +116,13 @@ _WORK = (
     Pattern('error="', lambda m: e.Complaint(m[1]), 'ds4-server: chat ctx=0..9:9 gen=0 finish=error error="prefill failed" 2.9s',
             r'finish=\w+ error="([^"]{1,200})"', "serve"),
     Pattern("shutdown requested, draining", e.SHUTDOWN, "ds4-server: shutdown requested, draining requests", task="serve"),
-    Pattern("ctx_tokens,prefill_tokens,prefill_tps,gen_tokens,gen_tps|ds4-bench: context buffers", e.WorkBegan(),
+    Pattern("ds4-bench: context buffers", lambda m: e.WorkBegan(int(m[1]) - 1), "ds4-bench: context buffers 610.20 MiB (ctx=3137, backend=rocm",
+            rf"ds4-bench: context buffers \S+ MiB \(ctx=({COUNT})", "bench"),
+    Pattern("ctx_tokens,prefill_tokens,prefill_tps,gen_tokens,gen_tps", e.WorkBegan(),
             "ctx_tokens,prefill_tokens,prefill_tps,gen_tokens,gen_tps,gen_first_ms", task="bench"),
-    Pattern(",,.,,.,", lambda m: e.Speed(float(m[1]), float(m[2])), "2048,2048,340.00,128,15.70,70.100,127,15.72,52184460",
-            r"(?<![\w,.])\d+,\d+,(\d{1,9}\.\d\d),\d+,(\d{1,9}\.\d\d),\d", shows_engine=False),
+    Pattern(",,.,,.,", lambda m: e.Speed(float(m[2]), float(m[4]), reached=int(m[1]) + int(m[3])),
+            "2048,2048,340.00,128,15.70,70.100,127,15.72,52184460",
+            r"(?<![\w,.])(\d{1,9}),\d+,(\d{1,9}\.\d\d),(\d{1,9}),(\d{1,9}\.\d\d),\d", shows_engine=False),
 )
 
 _FAILURES = (
@@ -143,6 +146,8 @@ _FAILURES = (
     failure("model is not a GGUF file|required tensor is missing|tensor points outside GGUF", "bad_model_file",
             "the model file is cut short, or not one for ds4", "ds4: tensor points outside GGUF file"),
     failure("ds4: unknown option", "bad_arguments", "it does not accept an option", "ds4: unknown option: --frobnicate"),
+    failure("need at least --ctx-max", "too_few_tokens", "the prompt has only {0} tokens", "ds4-bench: prompt has 900 tokens, need at least --ctx-max=3072",
+            "Use a longer prompt, or a lower --ctx-max.", regex=rf"prompt has ({COUNT}) tokens, need at least --ctx-max"),
     failure("another ds4 process is already running", "error", "another ds4 is running",
             "ds4: another ds4 process is already running (pid 41); refusing to start", "Stop the other one first."),
     failure("backend unavailable; aborting|Metal device not available", "error", "it found no GPU",

@@ -11,6 +11,9 @@ class Bench(Task, tag="bench"):
     panel = "tokens"
     activity = "a benchmark"
     loads_repeatedly = True
+    has_steady_pace = False
+
+    sweep_length: int | None = None
 
     def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
         match found.event:
@@ -19,12 +22,22 @@ class Bench(Task, tag="bench"):
             case e.Speed() as row:
                 self.speeds.add(row)
                 step.begin_work(now)
+                self._sweep_to(row.reached, step, found, now)
             case _:
                 super().take_event(step, found, now)
 
     def announce(self, step: StepAccess, work: e.WorkBegan, now: float | None) -> None:
         """Its table's heading comes before the first load, so that load is not taken to be over."""
         step.progress.announced = step.progress.begun = True
+        self.sweep_length = work.total or self.sweep_length
+
+    def _sweep_to(self, reached: int | None, step: StepAccess, found: e.Found, now: float | None) -> None:
+        """A sweep has no closing line: it is over with the row that fills its context."""
+        if reached and self.sweep_length:
+            step.count("tokens", self.sweep_length, now)
+            step.progress.move_to(min(reached, self.sweep_length), now)
+            if step.progress.counted_out:
+                step.finish(found, now)
 
     def success(self, step: StepAccess, seconds: float | None) -> str:
         return self.speeds.closing_words(seconds)

@@ -40,6 +40,12 @@ def _bench_row(found: re.Match[str]) -> Events:
     return e.Speed(prompt=rate) if found[1] == "pp" else e.Speed(generation=rate)
 
 
+def _sweep_row(found: re.Match[str]) -> Events:
+    """llama-sweep-bench counts PP, TG and the context before them. llama-batched-bench has a fourth count."""
+    counts = [int(count) for count in re.findall(r"\d+", found[1])]
+    return e.Speed(float(found[2]), float(found[3]), reached=counts[0] + counts[2] if len(counts) == 3 else None)
+
+
 def _generation_time(found: re.Match[str]) -> Events:
     just_before = found.string[max(found.start() - 12, 0) : found.start()]
     if just_before.rstrip().endswith("prompt"):
@@ -180,9 +186,11 @@ _TOKENS = (
             r"\| test \| t/s|\| S_PP t/s \|", "bench"),
     Pattern("pp.|tg.|@ d.", _bench_row, "| llama 256M F16 | 256.63 MiB | 134.52 M | BLAS | 2 |   tg8 |   5.00 ± 0.00 |",
             rf"\| (pp|tg) ?\d+(?:\+tg\d+)?(?: @ d\d+)? \| ({NUMBER}) {PLUS_MINUS} \d", "bench"),
-    Pattern("^....$|^......$", lambda m: e.Speed(float(m[1]), float(m[2])),
+    Pattern("n_kv_max =", lambda m: e.WorkBegan(int(m[1])), "main: n_kv_max = 8192, n_batch = 1024, n_ubatch = 1024, flash_attn = 1",
+            rf": n_kv_max = ({COUNT}), n_batch", "bench"),
+    Pattern("^....$|^......$", _sweep_row,
             "|   512 |    128 |      0 |    1.778 |    71.99 |    5.578 |    22.95 |",
-            r"(?:\| \d+ ){3,4}\| \d+\.\d{3} \| (\d{1,9}\.\d\d) \| \d+\.\d{3} \| (\d{1,9}\.\d\d) \|", shows_engine=False),
+            r"((?:\| \d{1,9} ){3,4})\| \d+\.\d{3} \| (\d{1,9}\.\d\d) \| \d+\.\d{3} \| (\d{1,9}\.\d\d) \|", shows_engine=False),
     Pattern("build:", e.FINISHED, "build: 3c585b3 (1)", r"build: \w{6,12} \(\d+\)(?! with)", "bench"),
     Pattern("send_error|got exception:", lambda m: e.Complaint(m[1]),
             "srv    send_error: task id = 4, error: the request exceeds the available context size",
