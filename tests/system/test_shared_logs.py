@@ -4,9 +4,13 @@ import re
 import subprocess
 import sys
 
+import pytest
 
-def test_every_log_in_shared_reads_right(shared):
-    done = subprocess.run([sys.executable, shared / "tools/check-logs"], capture_output=True, text=True)
+
+@pytest.mark.parametrize("expected", ["expected.json", "reports/expected.json"])
+def test_every_log_in_shared_reads_right(shared, expected):
+    command = [sys.executable, shared / "tools/check-logs", "--expected", shared / "logs" / expected]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert re.search(r"^(\d+) of \1 logs read right", done.stdout), done.stdout
 
 

@@ -40,3 +40,48 @@ def test_a_sweep_has_succeeded_only_once_its_context_is_full(engine):
         ("succeeded", None),
         15.5,
     )
+
+
+SGLANG = (
+    "[10:00:00] server_args=ServerArgs(model_path='acme/wren', tokenizer_path='acme/wren')\n[10:00:09] Load weight begin. avail mem=78.50 GB\n"
+    "Loading safetensors checkpoint shards: 100% Completed | 2/2 [00:03<00:00,  1.10it/s]\n"
+    "[10:00:12] Load weight end. type=Wren, mem usage=15.25 GB.\n[10:00:20] The server is fired up and ready to roll!\n"
+)
+SGLANG_CRASH = (
+    "[10:09:00] Scheduler hit an exception: Traceback (most recent call last):\nIndexError: list index out of range\n"
+    "[10:09:00] SIGQUIT received. signum=None, frame=None. It usually means one child failed.\nKilled\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [("", ("ready", None)), (SGLANG_CRASH, ("failed", "error")),
+     ("SIGTERM received. Draining requests and shutting down...\nKilled\n", ("succeeded", None))],
+    ids=["up", "crashed", "stopped"],
+)  # fmt: skip
+def test_sglang_kills_itself_however_it_ends(then, expected):
+    report = report_of(SGLANG + then)
+    assert (report["engine"], report["model"]["name"], ending(report)) == ("sglang", "acme/wren", expected)
+
+
+def test_todays_vllm():
+    loading = "INFO Initializing a V1 LLM engine (v0.35.0) with config: model='acme/wren', x\nINFO Loading model from scratch...\n"
+    ready = loading + "INFO Starting vLLM server on http://127.0.0.1:8000\nINFO:     Application startup complete.\n"
+    assert (report_of(loading)["phase"], report_of(ready)["verdict"]["summary"]) == (
+        "loading",
+        "Ready at http://127.0.0.1:8000.",
+    )
+    assert ending(report_of(ready + "INFO [shutdown] API server: shutting down FastAPI HTTP server\n")) == (
+        "succeeded",
+        None,
+    )
+
+
+def test_ollama_has_got_over_a_dead_runner_once_it_generates_again():
+    died = (
+        'msg="Listening on 127.0.0.1:11434 (version 0.30.0)"\nmsg="starting llama-server" cmd="llama-server --model /b/1 -c 9"\n'
+        'msg="llama-server started in 1.00 seconds"\nlevel=ERROR msg="llama-server terminated" error="signal: killed"\n'
+    )
+    request = '[GIN] 2026/01/02 - 10:00:00 | 200 |  1.2s | 127.0.0.1 | {} "/api/{}"\n'
+    assert ending(report_of(died + request.format("GET ", "tags"))) == ("failed", "killed")
+    assert ending(report_of(died + request.format("POST", "chat"))) == ("ready", None)

@@ -39,6 +39,8 @@ def test_every_builds_way_to_turn_mapping_off(flags, variables, is_mapped):
         ("llama client -m a.gguf", "llama.cpp", "generate", "a.gguf"),
         ("python3 llama.cpp/convert_hf_to_gguf.py hf --outfile a.gguf", "llama.cpp", "convert", None),
         ("llama-gguf-split --merge a-00001-of-00002.gguf a.gguf", "llama.cpp", "convert", None),
+        ("vllm serve acme/wren --port 9", "vllm", "serve", "acme/wren"),
+        ("python -m sglang.launch_server --model-path acme/wren", "sglang", "serve", "acme/wren"),
         ("ds4-agent -m a.gguf", "ds4", "generate", "a.gguf"),
         ("ds4-server --chdir /srv -m a.gguf", "ds4", "serve", "/srv/a.gguf"),
     ],

@@ -63,8 +63,9 @@ def _is_heeded_while_quoting(step: Step, found: e.Found) -> bool:
 
 def _learn_engine(step: Step, name: str) -> None:
     """A program that is built on a library takes its name from its own lines, whichever come first."""
-    is_built_on_it = step.engine.is_anonymous or (step.engine.is_library and not engine_named(name).is_library)
-    if not step.transcript.quoting and (step.engine_name is None or is_built_on_it):
+    known, named = step.engine, engine_named(name)
+    is_built_on_it = known.is_anonymous or (known.is_library and not named.is_library)
+    if not step.transcript.quoting and (known.name is None or is_built_on_it or named.borrows_from == known.name):
         step.engine_name = name
 
 

@@ -190,6 +190,12 @@ class Speed(Event, frozen=True):
     reached: int | None = None
 
 
+class Listening(Event, frozen=True):
+    """A server says where it is going to take requests."""
+
+    address: str
+
+
 class Ready(Event, frozen=True):
     """A server takes requests."""
 

@@ -12,12 +12,23 @@ from modeltop.engines.ggml import Ggml
 from modeltop.engines.koboldcpp import KoboldCpp
 from modeltop.engines.llama_cpp import LlamaCpp
 from modeltop.engines.ollama import Ollama
+from modeltop.engines.sglang import Sglang
 from modeltop.engines.transformers import Transformers
 from modeltop.engines.vllm import Vllm
 from modeltop.engines.whisper_cpp import WhisperCpp
 from modeltop.logs.layouts import Layouts
 
-ENGINES: tuple[Engine, ...] = (LlamaCpp(), KoboldCpp(), Ds4(), Ollama(), Vllm(), Transformers(), WhisperCpp(), Ggml())
+ENGINES: tuple[Engine, ...] = (
+    LlamaCpp(),
+    KoboldCpp(),
+    Ds4(),
+    Ollama(),
+    Vllm(),
+    Sglang(),
+    Transformers(),
+    WhisperCpp(),
+    Ggml(),
+)
 COMMON_PATTERNS = common.PATTERNS
 
 _BY_NAME = {engine.name: engine for engine in ENGINES}

@@ -34,6 +34,7 @@ class Engine:
     # How its log is to be read.
     is_library: ClassVar[bool] = False  # other programs are built on it, and print its lines too
     is_anonymous: ClassVar[bool] = False  # a library whose name says nothing of the program, so it is never shown
+    borrows_from: ClassVar[str | None] = None  # another engine, some of whose lines it prints too
     uses_libraries: ClassVar[bool] = True  # if not, a library's line in its log was written by its model
     announces_loads: ClassVar[bool] = False  # only its own word starts a load: it opens models for other reasons too
     counter_ends_load: ClassVar[bool] = False  # nothing but a full counter says that its load is over

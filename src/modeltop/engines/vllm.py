@@ -16,6 +16,7 @@ _PATTERNS = (
             r"LLM engine \(v\S+\) with config: model='([^']{1,200})'"),
     Pattern("Starting to load model", lambda m: [e.LOADING, e.ModelNamed(path=m[1], name=m[1])],
             "INFO [gpu_model_runner.py:1329] Starting to load model Qwen/Qwen3-8B...", r"Starting to load model (\S{1,200}?)\.\.\."),
+    Pattern("Loading model from scratch", e.LOADING, "INFO [model_runner.py:421] Loading model from scratch..."),
     Pattern("% Completed", lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
             "Loading safetensors checkpoint shards:  60% Completed | 3/5 [00:03<00:04,  1.10it/s]",
             rf"Loading \w+ (?:checkpoint shards|using [\w\s]{{1,40}}): \d+% Completed \| ({COUNT})/({COUNT}) "),
@@ -24,8 +25,9 @@ _PATTERNS = (
             "INFO [gpu_model_runner.py:1347] Model loading took 15.2683 GiB and 4.1 seconds", rf" took ({NUMBER}) Gi?B"),
     Pattern("Available KV cache memory", lambda m: e.Buffer("GPU", "KV", in_bytes(m[1], "G")),
             "INFO [gpu_worker.py:255] Available KV cache memory: 5.20 GiB", rf"Available KV cache memory: ({NUMBER}) GiB"),
-    Pattern("Starting vLLM API server|Starting vLLM server", e.SERVING,
-            "INFO [api_server.py:1090] Starting vLLM API server on http://0.0.0.0:8000", task="serve"),
+    Pattern("Starting vLLM API server|Starting vLLM server", lambda m: [e.SERVING, e.Listening(m[1])],
+            "INFO [api_server.py:1090] Starting vLLM API server on http://0.0.0.0:8000",
+            r"Starting vLLM (?:API )?server (?:\d+ )?on (\S{1,200})", "serve"),
     Pattern("Avg prompt throughput", lambda m: e.Speed(float(m[1]) or None, float(m[2]) or None),
             "Engine 000: Avg prompt throughput: 12.1 tokens/s, Avg generation throughput: 48.3 tokens/s, Running: 1 reqs",
             rf"Avg prompt throughput: ({NUMBER}) tokens/s, Avg generation throughput: ({NUMBER}) "),
@@ -38,6 +40,8 @@ _PATTERNS = (
     failure("less than desired GPU memory utilization", "gpu_out_of_memory", "less of the GPU is free than it asks for",
             "ValueError: Free memory on device (3.1/23.6 GiB) on startup is less than desired GPU memory utilization",
             "Free the GPU, or lower --gpu-memory-utilization."),
+    failure("is greater than the derived max_model_len", "bad_arguments", "the context is longer than the model's own",
+            "ValueError: User-specified max_model_len (65536) is greater than the derived max_model_len", "Lower --max-model-len."),
     failure("are not supported for now", "unsupported_model", "this version does not know the model's architecture",
             "ValueError: Model architectures ['NewForCausalLM'] are not supported for now.", "Update vLLM."),
     Pattern("Engine core initialization failed|Engine process failed to start|EngineCore failed to start|EngineDeadError"
@@ -61,7 +65,9 @@ class Vllm(Engine):
     def read_command(self, line: CommandLine) -> Invocation | None:
         if (line.program, line.subcommand) != ("vllm", "serve") and not line.program.startswith("vllm.entrypoints"):
             return None
-        return Invocation(line, self.name, "serve", model=line.value("--model"))
+        positional = next((word for word in line.arguments[1:2] if not word.startswith("-")), None)
+        model = line.value("--model") or (positional if line.subcommand == "serve" else None)
+        return Invocation(line, self.name, "serve", model=model)
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         if cause == "gpu_out_of_memory":

@@ -29,6 +29,8 @@ class Serve(Task, tag="serve"):
                 step.become_ready(now)
                 if address:
                     self.address = one_line(mask_secrets(address), 200)
+            case e.Listening(address):
+                self.address = one_line(mask_secrets(address), 200)
             case e.Speed() as speed if found.engine:
                 self.speeds.add(speed)
                 if step.ready:
