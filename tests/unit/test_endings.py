@@ -43,6 +43,8 @@ FATAL = {
         "error", "TypeError: no vocabulary",
     ),
     "the first of two tracebacks": (traceback("ValueError: first") + traceback("TimeoutError: its peer is gone"), "error", "ValueError: first"),
+    "the end of a traceback": ("(Api pid=7)     raise TimeoutError(why)\n(Api pid=7) TimeoutError: no engine answered\n", "timeout", "no engine"),
+    "argparse": ("usage: run.py [-h]\nrun.py: error: argument --steps: invalid int value: 'x'\n", "bad_arguments", "--steps"),
     "a loader": ("./run: symbol lookup error: ./run: undefined symbol: f\nme@box:~$ \n", "error", "undefined symbol: f"),
     "an old libc": ("./run: /lib/libc.so.6: version `GLIBC_2.38' not found (required by ./run)\n", "error", "GLIBC_2.38"),
     "an error level": ("0.01.000.000 E load: the rope is frayed\n0.01.000.100 E main: giving up\n", "error", '"load: the rope is frayed"'),

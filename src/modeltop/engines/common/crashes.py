@@ -7,7 +7,7 @@ from modeltop.engines.common.own_words import is_in_a_warning, quoted
 from modeltop.logs.pattern import END, Events, Pattern, failure
 
 _SOURCE_FILES = ("c", "cc", "cpp", "cu", "cuh", "h", "hpp", "m", "mm")
-_REST = rf".{{0,300}}?(?:{END}|(?<=.{{300}}))"
+_REST = rf".{{0,300}}?(?:{END}|(?<=\)\sfailed)|(?<=.{{300}}))"
 
 
 def _crash(found: re.Match[str]) -> Events:

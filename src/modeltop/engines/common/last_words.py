@@ -12,7 +12,7 @@ from modeltop.logs.matching import as_text
 _START_OF_A_LINE = 160  # a level, or the word "error", stands within this
 _ERROR = re.compile(
     r"\d\.\d{3} E |\b(?:ERROR|FATAL|CRITICAL|ERR)\b(?![=_])|(?:^|[\s\[])[EF]\d{4} \d|\"level\": ?\"(?:error|fatal)\""
-    r"|(?:^|[:\]] ?)(?:[Ff]atal(?: error)?|[Ee]rror)(?::| (?:loading|while|in|opening|reading) )|^[\w.]+(?:Error|Exception): "
+    r"|(?:^|[:\]] ?)(?:[Ff]atal(?: error)?|[Ee]rror)(?::| (?:loading|while|in|opening|reading) )|(?:^|[\])] |\]: )[\w.]+(?:Error|Exception): "
     r"|(?:^|\w: +)(?:[Ff]ailed|[Uu]nable) to \w"
     r"|undefined symbol|symbol lookup error|Symbol not found|version `\w+_[\d.]+' not found|Exec format error"
     r"|cannot execute (?:binary|required)|(?<!\d): command not found|sh: .{1,120}: (?:No such file or directory|Permission denied)"

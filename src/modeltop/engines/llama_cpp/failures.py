@@ -68,6 +68,7 @@ FAILURES = (
     failure("invalid argument: --no-mmap|invalid argument: --mlock|invalid argument: --direct-io", "bad_arguments",
             "it does not accept {0}", "error: invalid argument: --no-mmap",
             "Since llama.cpp 1.0 that is --load-mode, with none, mlock or dio.", regex=r"invalid argument: (--no-mmap|--mlock|--direct-io)"),
+    Pattern("error while handling argument", e.NAMED, 'error while handling argument "-f"'),
     failure("error while handling argument", "bad_arguments", "it does not accept the value of {0}",
             'error while handling argument "-c": stoi', regex=r'error while handling argument "(\S{1,80})": (?!.*failed to open)'),
     failure("requantizing from type", "bad_arguments", "the input is already quantized",
@@ -83,9 +84,11 @@ FAILURES = (
     failure("couldn't bind", "error", "its port is taken", "srv start: couldn't bind HTTP server socket, port: 8080",
             "Choose another with --port.", regex=r"couldn't bind (?:HTTP|to) server socket"),
     Pattern("llama_model_load:|llama_model_load_from|llama_load_model|llama_init_from|common_init_|llama_kv_cache|llama_context: failed"
-            "|llama_new_context_with_model: failed|llama_model_quantize:|load_model: failed|/llama.cpp/|llama-|llama_quantize:", e.NAMED,
+            "|llama_new_context_with_model: failed|llama_model_quantize:|load_model: failed|/llama.cpp/|llama-|llama_quantize:"
+            "|error: invalid argument: -", e.NAMED,
             "llama_model_load_from_file_impl: failed to read the model",
-            r"\b(?:llama_\w+|common_init_\w+|srv load_model): (?=.{0,40}(?:fail|error))|/llama\.cpp/\S+:\d+:|\bllama-(?:server|cli|bench): "),
+            r"\b(?:llama_\w+|common_init_\w+|srv load_model): (?=.{0,40}(?:fail|error))|/llama\.cpp/\S+:\d+:|\bllama-(?:server|cli|bench): "
+            r"|(?<!CUDA\s)error: invalid argument: -"),
     failure("failed to quantize", "error", "the model could not be quantized", "main: failed to quantize model from 'a'",
             task="quantize"),
     failure(": failed to eval|: failed to decode|llama_decode() failed", "error", "a batch could not be evaluated",
