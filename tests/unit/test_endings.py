@@ -197,3 +197,7 @@ def test_a_ppl_above_10000_is_implausible(last, stands):
     run.end(0)
     banner = "".join(text for line in draw_banner(Pen(False), run.snapshot, 120, 8) for text, _ in line)
     assert (run.step.verdict.outcome, "broken quant" in banner) == ("succeeded", stands)
+
+
+def test_a_server_that_is_idle_once_more_after_ctrl_c_is_not_ready():
+    assert ending(report_of(SERVING + "^C\nsrv update_slots: all slots are idle\n")) == ("succeeded", None)

@@ -85,3 +85,21 @@ def test_ollama_has_got_over_a_dead_runner_once_it_generates_again():
     request = '[GIN] 2026/01/02 - 10:00:00 | 200 |  1.2s | 127.0.0.1 | {} "/api/{}"\n'
     assert ending(report_of(died + request.format("GET ", "tags"))) == ("failed", "killed")
     assert ending(report_of(died + request.format("POST", "chat"))) == ("ready", None)
+
+
+STEP, SUMMARY = "{'loss': 1.5, 'grad_norm': 0.2, 'epoch': 1.0}\n", "{'train_runtime': 9.5, 'epoch': 1.0}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (STEP, ("incomplete", None)),
+        (STEP + SUMMARY, ("succeeded", None)),
+        (STEP + SUMMARY + STEP, ("incomplete", None)),
+        (STEP + SUMMARY + "Killed\n", ("failed", "killed")),
+        ("{'loss': 2.5, 'grad_norm': nan, 'epoch': 0.1}\n" + STEP + SUMMARY, ("succeeded", None)),
+        (STEP + "{'loss': '0', 'grad_norm': 'nan', 'epoch': '1'}\n" + SUMMARY, ("failed", "non_finite")),
+    ],
+)
+def test_how_a_trainers_log_ends(text, expected):
+    assert ending(report_of(text)) == expected

@@ -111,6 +111,9 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.failures.pop()
         case e.HARMLESS_ERROR_FOLLOWS:
             step.signs.expects_harmless_error = True
+        case e.WORKING:
+            step.begin_work(now)
+            step.signs.finished = None
         case e.FINISHED:
             step.finish(found, now)
 

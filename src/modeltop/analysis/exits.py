@@ -70,7 +70,7 @@ def _is_the_jobs(death: SeenDeath, step: Step, recorded: bool) -> bool:
     if death.pid and step.process:
         return death.pid in (step.process.pid, *step.process.wrappers)
     if step.signs.finished:
-        return death.signal in CRASHES
+        return death.signal in CRASHES or (death.signal == "SIGKILL" and not recorded)
     if not step.is_job:
         return death.signal not in REQUESTS_TO_END and bool(death.pid or not recorded)
     return True

@@ -35,6 +35,7 @@ DRY_LOAD_ENDED = Mark("dry_load_ended")
 LOADED = Mark("loaded")
 QUOTING = Mark("quoting")  # a chat template or generated text follows
 RECOVERED = Mark("recovered")  # the errors just before were dealt with
+WORKING = Mark("working")  # work goes on, though nothing counts it
 FINISHED = Mark("finished")
 SHUTDOWN = Mark("shutdown")
 DYING = Mark("dying")  # a server cannot go on, so the shutdown that follows is no deliberate stop

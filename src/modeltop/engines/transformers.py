@@ -1,8 +1,17 @@
 """Hugging Face transformers."""
 
+import re
+
 from modeltop.core import events as e
 from modeltop.engines.base import Engine
-from modeltop.logs.pattern import COUNT, Pattern, failure
+from modeltop.logs.pattern import COUNT, Events, Pattern, failure
+
+
+def _training_loss(found: re.Match[str]) -> Events:
+    """Trainer prints a NaN loss as 0. The gradient's norm alone proves nothing: with fp16 it overflows at first."""
+    is_nan = found[1] in ("nan", "inf") or (found[1] in ("0", "0.0") and found[2] is not None)
+    return e.Failure("non_finite", "the training loss is not a number", lasting=True) if is_nan else e.WORKING
+
 
 # fmt: off
 _PATTERNS = (
@@ -10,6 +19,9 @@ _PATTERNS = (
             lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
             "Loading checkpoint shards:  50%|█████     | 1/2 [00:01<00:01,  1.83s/it]",
             rf"Loading (?:checkpoint shards|weights): \d+%\|[^|]{{0,600}}\| ({COUNT})/({COUNT}) "),
+    Pattern("{'loss':", _training_loss, "{'loss': '3.455', 'grad_norm': '50.01', 'learning_rate': '5e-05', 'epoch': '0.03125'}",
+            r"\{'loss': '?([-\w.+]{1,30})'?,(?: 'grad_norm': '?(nan|inf))?"),
+    Pattern("'train_runtime':|***** train metrics", e.FINISHED, "{'train_runtime': 12.5, 'train_samples_per_second': 7.1, 'epoch': 3.0}"),
     # Many other programs read their models through it, so these errors do not show which is running.
     failure("Transformers does not recognize this architecture|Unrecognized configuration class", "unsupported_model",
             "this version does not know the model's architecture",
