@@ -147,11 +147,12 @@ def test_what_a_script_queued_for_much_later_is_a_gap(modeltop, llama, first, ou
 
 
 QUANT_LOOP = "for q in Q8_0 IQ2_XS Q4_KM Q4_0; do {program} tiny.gguf $q.gguf $q {sink}; done"
+BRIEF = {"LINGER_MS": "40"}  # a job that is refused then lives for about 50 ms
 LOOPS_ENDINGS = [GOOD, ("failed", "missing_imatrix"), ("failed", "bad_arguments"), GOOD]
 
 
 def test_a_loop_of_brief_jobs_shows_every_step_in_20_runs_of_20(modeltop, llama):
-    del modeltop.env["LD_PRELOAD"]  # it would make each job last longer
+    modeltop.env |= BRIEF
     for _ in range(20):
         done = modeltop("run", "--", "bash", "-c", QUANT_LOOP.format(program="llama-quantize", sink=">$q.log 2>&1"))
         assert (done.returncode, [ending(step) for step in modeltop.report()["steps"]]) == (1, LOOPS_ENDINGS)
@@ -161,7 +162,7 @@ def test_a_loop_of_brief_jobs_shows_every_step_in_20_runs_of_20(modeltop, llama)
 def test_brief_jobs_are_caught_in_a_folder_that_only_the_script_names(modeltop, llama, sink):
     loop = QUANT_LOOP.format(program='"$BIN"/llama-quantize', sink=sink)
     (llama / "all.sh").write_text(f"BIN={os.path.dirname(shutil.which('llama-quantize'))}\n{loop}\n")
-    del modeltop.env["LD_PRELOAD"]
+    modeltop.env |= BRIEF
     path = os.pathsep.join([os.path.dirname(shutil.which("modeltop")), os.defpath])
     modeltop("run", "--", "bash", "all.sh", env={"PATH": path})
     assert [ending(step) for step in modeltop.report()["steps"]] == LOOPS_ENDINGS
