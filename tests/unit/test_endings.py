@@ -51,6 +51,7 @@ FATAL = {
     "a structured error": ('time=2026-01-02T10:00:00Z level=ERROR source=a.go:4 msg="no luck"\n', "error", "no luck"),
     "torchrun": ("failed (exitcode: -11) local_rank: 0 (pid: 7) of binary: python\n", "crash", "SIGSEGV"),
     "a container": ("job-1 exited with code 137\n", "killed", "SIGKILL"),
+    "a wrapper": ("the third benchmark failed (exit 139)\n", "crash", "SIGSEGV"),
     "systemd": ("systemd[1]: a.service: Main process exited, code=exited, status=3/NOTIMPLEMENTED\n", "error", "status 3"),
     "Windows": ("Process finished with exit code -1073741819 (0xC0000005)\n", "crash", "SIGSEGV"),
 }  # fmt: skip

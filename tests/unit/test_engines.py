@@ -2,6 +2,7 @@
 
 import pytest
 
+from simulation import Simulation
 from support import LOGS, ending, report_of
 
 
@@ -103,3 +104,20 @@ STEP, SUMMARY = "{'loss': 1.5, 'grad_norm': 0.2, 'epoch': 1.0}\n", "{'train_runt
 )
 def test_how_a_trainers_log_ends(text, expected):
     assert ending(report_of(text)) == expected
+
+
+BATCH = "Processed prompts: 100%|██| 2/2 [00:01<00:00, 1.98s/it]\n"
+
+
+def test_a_finished_batch_only_makes_success_likely():
+    verdict = report_of(BATCH)["verdict"]
+    assert (verdict["outcome"], verdict["certainty"]) == ("succeeded", "likely")
+    assert ending(report_of(BATCH + "Processed prompts:  0%|  | 0/2 [00:00<?, ?it/s]\n")) == ("incomplete", None)
+
+
+@pytest.mark.parametrize(("code", "outcome"), [(0, "succeeded"), (1, "failed"), (None, "unknown")])
+def test_a_recorded_program_must_end_well_after_its_batch(code, outcome):
+    run = Simulation(("python", "eval.py"))
+    run.say(BATCH)
+    run.end(code)
+    assert run.step.verdict.outcome == outcome

@@ -22,7 +22,7 @@ def standing_failure(step: Step, setting: Setting, exit_: Exit) -> SeenFailure |
         failures = [seen for seen in failures if seen.lasting]
     if exit_.code == 0 or stopped:
         failures = [seen for seen in failures if not seen.doubtful]
-    if signs.finished and setting.recorded and not exit_.code:  # any other is its script's
+    if signs.is_closed and setting.recorded and not exit_.code:  # any other is its script's
         failures = [seen for seen in failures if seen.lasting or (seen.cause == "crash" and exit_.code is None)]
     if not (setting.recorded or exit_.code or exit_.died) and _has_carried_on(step):
         failures = [seen for seen in failures if seen.names_a_cause or seen.cause == "crash"]
@@ -60,7 +60,7 @@ def _has_carried_on(step: Step) -> bool:
 def last_words(step: Step, exit_: Exit) -> SeenFailure | None:
     """The error that its output ends with, where no pattern knew it."""
     may_be_generated = step.transcript.quoting and not step.task.serves
-    if not exit_.code and (may_be_generated or step.signs.finished or step.is_stopping):
+    if not exit_.code and (may_be_generated or step.signs.is_closed or step.is_stopping):
         return None
     found = step.transcript.tail.last_error()
     if found is None or not isinstance(found.event, Failure):

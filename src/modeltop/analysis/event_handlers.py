@@ -114,8 +114,9 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
         case e.WORKING:
             step.begin_work(now)
             step.signs.finished = None
-        case e.FINISHED:
+        case e.FINISHED | e.PART_DONE:
             step.finish(found, now)
+            step.signs.may_go_on = event == e.PART_DONE
 
 
 def _is_in_dry_load(step: Step) -> bool:

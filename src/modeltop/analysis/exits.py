@@ -35,7 +35,7 @@ def exit_of(step: Step, ended: Ended | None, recorded: bool) -> Exit:
     for death in step.signs.deaths:
         if _is_the_jobs(death, step, recorded):
             return Exit(signal=death.signal, died=True, evidence=(death.line,))
-    if not step.signs.finished and (bad := _bad_end_around(ended)):
+    if not step.signs.is_closed and (bad := _bad_end_around(ended)):
         return bad
     if (printed := step.signs.status) and printed.code and _is_the_jobs_status(printed, step, recorded):
         return _from_status(printed.code, printed.line)
@@ -54,7 +54,7 @@ def _bad_end_around(ended: Ended | None) -> Exit | None:
 
 def _is_the_jobs_status(printed: SeenStatus, step: Step, recorded: bool) -> bool:
     """A status that more output follows may be that of any command. A record has the true one of the whole script."""
-    if step.is_job and not (step.signs.finished or step.was_ready):
+    if step.is_job and not (step.signs.is_closed or step.was_ready):
         return True
     return not recorded and step.transcript.tail.holds(printed.line.offset)
 
@@ -69,7 +69,7 @@ def _is_the_jobs(death: SeenDeath, step: Step, recorded: bool) -> bool:
     """Scripts also end their own helpers, and their shell reports that in the same words."""
     if death.pid and step.process:
         return death.pid in (step.process.pid, *step.process.wrappers)
-    if step.signs.finished:
+    if step.signs.is_closed:
         return death.signal in CRASHES or (death.signal == "SIGKILL" and not recorded)
     if not step.is_job:
         return death.signal not in REQUESTS_TO_END and bool(death.pid or not recorded)

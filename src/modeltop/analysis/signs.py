@@ -64,8 +64,9 @@ class Signs(State):
     """`finished` is the line that closed the work. A server has `shut_down` where it said that it was leaving."""
 
     finished: Evidence | None = None
+    may_go_on: bool = False  # that line only closed a part of it
     shut_down: bool = False
-    dying: bool = False
+    dying: bool = False  # a server has said that it cannot go on
     expects_harmless_error: bool = False
     failures: list[SeenFailure] = field(default_factory=list)
     overheard: list[SeenFailure] = field(default_factory=list)  # in output that it shared with other jobs
@@ -77,6 +78,11 @@ class Signs(State):
     def show_trouble(self) -> bool:
         """Whether an error or a death stands."""
         return bool(self.failures or self.deaths)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the program has said that all its work is done."""
+        return self.finished is not None and not self.may_go_on
 
     def give_words(self, words: SeenFailure | None) -> None:
         """Completes the newest error that awaits its words, or with None takes it back."""

@@ -178,7 +178,7 @@ class SnapshotBuilder:
         analysis, ended = self._analysis, self._ended
         is_last = step is analysis.steps[-1]
         is_open = step.alive or (is_last and step.exit is None)
-        has_last_words = not analysis.recorded and (step.signs.finished is not None or step.signs.show_trouble)
+        has_last_words = not analysis.recorded and (step.signs.is_closed or step.signs.show_trouble)
         was_cut_off = ended is not None and ended.how != "finished"
         end_concerns_it = is_open if was_cut_off else is_last
         is_wrapped = bool(step.process.wrappers) if step.process else ended is not None and not ended.direct

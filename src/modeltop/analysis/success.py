@@ -38,6 +38,8 @@ def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
     """The evidence, from the strongest down."""
     exited_well = exit_.code == 0
     by_status: Certainty = "certain" if exited_well and exit_.first_hand else "likely"
+    if step.signs.finished and step.signs.may_go_on:  # a recorded program has to be seen to end well, too
+        return by_status if exited_well or not setting.recorded or setting.wrapper_code == 0 else None
     if step.signs.finished:
         return "likely" if setting.ended and setting.ended.how != "finished" else "certain"
     if exited_well and step.engine.status_tells_success:

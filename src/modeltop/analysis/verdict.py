@@ -99,7 +99,7 @@ def _stopped_by_guard(step: Step, stop: StopAsked, when: str) -> Verdict:
 
 def _stopped_by_user(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdict:
     # A closing line may come before the last save, or after every reply.
-    closing_line_is_last = not (step.task.saves_as_it_goes or step.task.converses)
+    closing_line_is_last = not (step.task.saves_as_it_goes or step.task.converses or step.signs.may_go_on)
     was_done = step.signs.finished is not None and (exit_.code == 0 or closing_line_is_last)
     went_well = step.was_ready or (was_done and not (step.output and step.output.problem))
     if went_well and (claim := claim_success(step, setting, exit_)):
@@ -118,7 +118,7 @@ def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
             what, lines = f"{what}: {said.what}", [said.line, first.line]
         elif last_error := step.signs.clues.get("last_error"):
             lines = [first.line, last_error]
-    if step.signs.finished:
+    if step.signs.is_closed:
         lead = "It ran to the end, but"
     else:
         lead = "It failed:" if step.task.failed_at_named_place() else f"It failed{when}:"
@@ -130,7 +130,7 @@ def _from_log(step: Step, first: SeenFailure, when: str) -> Verdict:
 def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdict:
     signal = exit_.signal
     if signal in CRASHES:
-        moment = " after its work was done" if step.signs.finished else when
+        moment = " after its work was done" if step.signs.is_closed else when
         return _failed("crash", f"It crashed with {signal}{moment}.")
     if signal == "SIGXFSZ":
         return _failed("output_failed", f"Its output passed the limit on file size (`ulimit -f`){when}.")

@@ -37,6 +37,7 @@ QUOTING = Mark("quoting")  # a chat template or generated text follows
 RECOVERED = Mark("recovered")  # the errors just before were dealt with
 WORKING = Mark("working")  # work goes on, though nothing counts it
 FINISHED = Mark("finished")
+PART_DONE = Mark("part_done")  # a library has done what it was asked, but the program around it may ask for more
 SHUTDOWN = Mark("shutdown")
 DYING = Mark("dying")  # a server cannot go on, so the shutdown that follows is no deliberate stop
 ANSWERED = Mark("answered")  # a server has answered a request

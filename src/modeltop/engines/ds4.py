@@ -132,7 +132,6 @@ _FAILURES = (
             regex=rf"ds4: {_GPU} [\w\s-]{{1,60}}? failed(?: for .{{1,120}}?)?: out of memory"),
     failure("ErrorOutOfMemory", "gpu_out_of_memory", "Metal ran out of working memory",
             "ds4: Metal command batch failed: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
-            "Lower --ctx, or raise the limit with `sudo sysctl iogpu.wired_limit_mb=N`.",
             regex=r"ds4: Metal .{1,60}? failed: Insufficient Memory"),
     failure("model views; aborting|memory guard refused|placement does not fit", "gpu_out_of_memory",
             "the model does not fit in the GPU's memory",
@@ -204,5 +203,5 @@ class Ds4(Engine):
                 ]
             return [*room, "Use a smaller quant, or --ssd-streaming, under which the model may be larger than memory."]
         if cause == "gpu_out_of_memory":
-            return ["Use a smaller --ctx."]
+            return ["Use a smaller --ctx.", *([_MORE_ROOM["metal"]] if situation.backend == "metal" else [])]
         return None

@@ -21,7 +21,7 @@ _PATTERNS = (
             rf"Loading (?:checkpoint shards|weights): \d+%\|[^|]{{0,600}}\| ({COUNT})/({COUNT}) "),
     Pattern("{'loss':", _training_loss, "{'loss': '3.455', 'grad_norm': '50.01', 'learning_rate': '5e-05', 'epoch': '0.03125'}",
             r"\{'loss': '?([-\w.+]{1,30})'?,(?: 'grad_norm': '?(nan|inf))?"),
-    Pattern("'train_runtime':|***** train metrics", e.FINISHED, "{'train_runtime': 12.5, 'train_samples_per_second': 7.1, 'epoch': 3.0}"),
+    Pattern("'train_runtime':|***** train metrics", e.PART_DONE, "{'train_runtime': 12.5, 'train_samples_per_second': 7.1, 'epoch': 3.0}"),
     # Many other programs read their models through it, so these errors do not show which is running.
     failure("Transformers does not recognize this architecture|Unrecognized configuration class", "unsupported_model",
             "this version does not know the model's architecture",

@@ -28,6 +28,8 @@ _PATTERNS = (
     Pattern("Starting vLLM API server|Starting vLLM server", lambda m: [e.SERVING, e.Listening(m[1])],
             "INFO [api_server.py:1090] Starting vLLM API server on http://0.0.0.0:8000",
             r"Starting vLLM (?:API )?server (?:\d+ )?on (\S{1,200})", "serve"),
+    Pattern("Processed prompts:", lambda m: e.PART_DONE if m[1] == m[2] else e.WORKING,
+            "Processed prompts: 100%|██████████| 20/20 [37:21<00:00, 40.98s/it]", rf"Processed prompts: \d+%\|[^|]{{0,600}}\| ({COUNT})/({COUNT}) "),
     Pattern("Avg prompt throughput", lambda m: e.Speed(float(m[1]) or None, float(m[2]) or None),
             "Engine 000: Avg prompt throughput: 12.1 tokens/s, Avg generation throughput: 48.3 tokens/s, Running: 1 reqs",
             rf"Avg prompt throughput: ({NUMBER}) tokens/s, Avg generation throughput: ({NUMBER}) "),
