@@ -147,7 +147,7 @@ def test_what_a_script_queued_for_much_later_is_a_gap(modeltop, llama, first, ou
 
 
 QUANT_LOOP = "for q in Q8_0 IQ2_XS Q4_KM Q4_0; do {program} tiny.gguf $q.gguf $q {sink}; done"
-BRIEF = {"LINGER_MS": "40"}  # a job that is refused then lives for about 50 ms
+BRIEF = {"LINGER_MS": "20"}  # a job that is refused then lives for about 30 ms
 LOOPS_ENDINGS = [GOOD, ("failed", "missing_imatrix"), ("failed", "bad_arguments"), GOOD]
 
 

@@ -53,6 +53,9 @@ FATAL = {
     "a container": ("job-1 exited with code 137\n", "killed", "SIGKILL"),
     "a wrapper": ("the third benchmark failed (exit 139)\n", "crash", "SIGSEGV"),
     "systemd": ("systemd[1]: a.service: Main process exited, code=exited, status=3/NOTIMPLEMENTED\n", "error", "status 3"),
+    "a service's own error": ("box a[7]: Error: unknown flag: --x\nbox systemd[1]: a.service: Failed with result 'exit-code'.\n", "bad_arguments", "--x"),
+    "plain words": ("Could not make a context!\n", "error", "Could not make a context"),
+    "errorlevel": ("C:\\>echo %errorlevel%\n-1073741795\n", "crash", "SIGILL"),
     "Windows": ("Process finished with exit code -1073741819 (0xC0000005)\n", "crash", "SIGSEGV"),
 }  # fmt: skip
 
@@ -74,6 +77,7 @@ HARMLESS = {
     + "bye\n",
     "a traceback long ago": traceback("OSError: one bad file") + CHATTER,
     "a compiler": "src/a.cpp:12:5: warning: unused variable\n",
+    "a shader's compiler": "metal: source:3:10: fatal error: 'a.h' file not found\nusing the CPU\n",
     "a logger that names its file": "[W socket.cpp:464] the address family is not supported\n",
     "source code": "    except KeyboardInterrupt:\n",
     "a setting": "log_level=ERROR_ONLY exit_code_on_failure=1\n",
@@ -102,11 +106,13 @@ NOISE = traceback("RuntimeError: EngineDeadError") + "free(): invalid pointer\nA
     [
         (SERVING + "srv operator(): cleaning up before exit...\n", "succeeded"),
         (VLLM + "INFO [shutdown] API server: shutdown triggered\n", "succeeded"),
+        (SERVING + "Caught signal 15, leaving\n", "succeeded"),
+        (SERVING + "box systemd[1]: Stopping llama.service...\n", "succeeded"),
         (LOADING + "^C", "interrupted"),
         (LOADING + traceback("KeyboardInterrupt"), "interrupted"),
         (LOADING + "slurmstepd: error: *** JOB 8 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n", "interrupted"),
     ],
-    ids=["llama-server", "vLLM", "Ctrl-C", "Python", "scancel"],
+    ids=["llama-server", "vLLM", "own words", "systemd", "Ctrl-C", "Python", "scancel"],
 )
 def test_a_deliberate_stop_is_no_failure_whatever_follows(text, outcome):
     assert ending(report_of(text)) == ending(report_of(text + "\n" + NOISE)) == (outcome, None)

@@ -121,3 +121,17 @@ def test_a_recorded_program_must_end_well_after_its_batch(code, outcome):
     run.say(BATCH)
     run.end(code)
     assert run.step.verdict.outcome == outcome
+
+
+def test_what_vllm_prints_as_a_finished_script_exits_is_no_failure():
+    run = Simulation(("python", "eval.py"))
+    run.say(text := BATCH + "ERROR Engine core proc EngineCore_0 died unexpectedly, shutting down client.\n")
+    run.end(0)
+    assert run.step.verdict.outcome == ending(report_of(text))[0] == "succeeded"
+
+
+def test_a_server_that_answers_is_ready_though_its_start_is_cut_off():
+    assert ending(report_of('[GIN] 2026/01/02 - 10:00:00 | 200 |  1.2s | 127.0.0.1 | POST "/api/chat"\n')) == (
+        "ready",
+        None,
+    )

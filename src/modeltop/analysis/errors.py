@@ -60,7 +60,7 @@ def _has_carried_on(step: Step) -> bool:
 def last_words(step: Step, exit_: Exit) -> SeenFailure | None:
     """The error that its output ends with, where no pattern knew it."""
     may_be_generated = step.transcript.quoting and not step.task.serves
-    if not exit_.code and (may_be_generated or step.signs.is_closed or step.is_stopping):
+    if not exit_.code and (may_be_generated or step.signs.finished or step.is_stopping):
         return None
     found = step.transcript.tail.last_error()
     if found is None or not isinstance(found.event, Failure):

@@ -103,10 +103,12 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.failures = [seen for seen in step.signs.failures if seen.lasting]
         case e.SHUTDOWN:
             step.signs.shut_down = True
-        case e.DYING if not step.signs.shut_down:
+        case e.DYING if not step.signs.shut_down and not step.signs.finished:
             step.signs.dying = True
         case e.ANSWERED if step.ready:
             step.survive(now)
+        case e.ANSWERED if step.task.serves and step.is_job and not (step.was_ready or step.loading.under_way):
+            step.become_ready(now)  # the log was cut at its start
         case e.ERROR_GOES_ON if step.signs.failures and step.signs.failures[-1].is_quote:
             step.signs.failures.pop()
         case e.HARMLESS_ERROR_FOLLOWS:

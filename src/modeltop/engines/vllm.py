@@ -46,12 +46,15 @@ _PATTERNS = (
             "ValueError: User-specified max_model_len (65536) is greater than the derived max_model_len", "Lower --max-model-len."),
     failure("are not supported for now", "unsupported_model", "this version does not know the model's architecture",
             "ValueError: Model architectures ['NewForCausalLM'] are not supported for now.", "Update vLLM."),
+    # A script that has finished may print this as it exits.
+    Pattern("died unexpectedly|engine core exited unexpectedly", e.DYING, "Engine core proc EngineCore_0 died unexpectedly, shutting down client.",
+            r"(?:core|Worker) ?[Pp]roc \S+ died unexpectedly|engine core exited unexpectedly"),
     Pattern("Engine core initialization failed|Engine process failed to start|EngineCore failed to start|EngineDeadError"
-            "|EngineCore encountered a fatal error|died unexpectedly|engine core exited unexpectedly|terminating server process"
+            "|EngineCore encountered a fatal error|terminating server process"
             "|Engine background task failed|WorkerProc failed to start",
             [e.DYING, e.Failure("error", "its engine stopped")], "RuntimeError: Engine core initialization failed. See root cause above.",
             r"Engine(?: core initialization| process|Core| background task) failed|EngineDeadError|EngineCore encountered a fatal"
-            r"|(?:core|Worker) ?[Pp]roc \S+ died unexpectedly|engine core exited unexpectedly|terminating server process|WorkerProc failed to start"),
+            r"|terminating server process|WorkerProc failed to start"),
 )
 # fmt: on
 

@@ -37,7 +37,7 @@ PATTERNS = (
     _in_its_words("SIGSEGV:|SIGABRT:|SIGILL:|SIGBUS:|SIGFPE:|Exception xc", "SIGSEGV: segmentation violation",
                   r"SIG(?:SEGV|ABRT|ILL|BUS|FPE): (?:segm|abort|illegal|bus|float)|Exception 0xc0000"),
     _in_its_words("panic:|panicked at|fatal error:|Fatal Python error", "panic: runtime error: index out of range [3] with length 3",
-                  r"panic: \S|thread '.{1,60}' (?:\(\d+\) )?panicked at|fatal error: \S|Fatal Python error: ", r"(?<![\w\"'])"),
+                  r"panic: \S|thread '.{1,60}' (?:\(\d+\) )?panicked at|fatal error: (?:runtime|unexpected|all gor|concurrent|out of mem|stack|fault|sync)|Fatal Python error: ", r"(?<![\w\"'])"),
     Pattern("received signal SIG|terminated with signal SIG|stop reason = signal", lambda m: e.Death(m[1]),
             'Thread 1 "main" received signal SIGSEGV, Segmentation fault.',
             r"(?:(?:Program|Thread \S+ \".{1,20}\") received|terminated with|stop reason =) signal (SIG(?:SEGV|ABRT|ILL|BUS|FPE|KILL))"),

@@ -13,7 +13,7 @@ _START_OF_A_LINE = 160  # a level, or the word "error", stands within this
 _ERROR = re.compile(
     r"\d\.\d{3} E |\b(?:ERROR|FATAL|CRITICAL|ERR)\b(?![=_])|(?:^|[\s\[])[EF]\d{4} \d|\"level\": ?\"(?:error|fatal)\""
     r"|(?:^|[:\]] ?)(?:[Ff]atal(?: error)?|[Ee]rror)(?::| (?:loading|while|in|opening|reading) )|(?:^|[\])] |\]: )[\w.]+(?:Error|Exception): "
-    r"|(?:^|\w: +)(?:[Ff]ailed|[Uu]nable) to \w"
+    r"|(?:^|\w: +)(?:[Ff]ailed to|[Uu]nable to|[Cc]ould not|[Cc]annot) \w"
     r"|undefined symbol|symbol lookup error|Symbol not found|version `\w+_[\d.]+' not found|Exec format error"
     r"|cannot execute (?:binary|required)|(?<!\d): command not found|sh: .{1,120}: (?:No such file or directory|Permission denied)"
 )
@@ -23,6 +23,7 @@ _AFTERMATH = re.compile(
     r"^[\W\d]*$|^\S{0,80}[$#%>] ?$|^(?:\(\S+\) )?\S+@\S+.{0,80}[$#%] ?$|^\s{2,}\S|^exit status \d|[Pp]ress (?:any key|enter)"
     r"|resource_tracker|destroy_process_group|warnings\.warn\("
 )
+_SUPERVISOR = re.compile(r"systemd\[\d+\]: |^make(?:\[\d+\])?: |^srun: |exited with code \d")
 
 
 def last_error(tail: bytes, start: int) -> Found | None:
@@ -31,9 +32,9 @@ def last_error(tail: bytes, start: int) -> Found | None:
     for raw in reversed(tail.splitlines(keepends=True)):
         end -= len(raw)
         line = as_text(raw).rstrip().lstrip(">").removeprefix(" ")
-        if _is_an_error(line):
+        if _is_an_error(line) and not _SUPERVISOR.search(line):
             first_error = Found(quoted(without_prefix(line)), end, line)
-        elif first_error or not _AFTERMATH.search(line):
+        elif first_error or not (_AFTERMATH.search(line) or _SUPERVISOR.search(line)):
             break
     return first_error
 

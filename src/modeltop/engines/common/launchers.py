@@ -19,6 +19,10 @@ def _return_code(found: re.Match[str]) -> Events:
     return e.Status(code) if 0 <= code < 256 else None
 
 
+def _asked_to_end(found: re.Match[str]) -> Events:
+    return e.Death("SIGINT" if found[1] in ("SIGINT", "2") else "SIGTERM")
+
+
 _CODE = r"(?P<code>0x[\da-fA-F]{8}|-?[1-9]\d{0,9})\b"
 
 # fmt: off
@@ -28,6 +32,9 @@ PATTERNS = (
     Pattern("exits with return code|exited with code|exited with status|code=exited|exit code -|exit code: -|exit status xc|exit code xc",
             _return_code, "job-1 exited with code 137",
             rf"(?:exits with return code = |exited with (?:code|status) |process exited, code=exited, status=|exit (?:code|status):? (?=-|0x)){_CODE}"),
+    Pattern("^-$", _return_code, "-1073741795", r"^\s*(?P<code>-\d{10})\s*$"),
+    Pattern("eceived SIG|eceived signal|aught signal|aught SIG|systemd[]: Stopping", _asked_to_end, "Caught signal 15, shutting down",
+            r"(?:[Rr]eceived|[Cc]aught) (?:signal:? |(?=SIG))(SIGTERM|SIGINT|15|2)\b|systemd\[\d+\]: Stopping "),
     Pattern("make: ***|make[]: ***", lambda m: e.Status(int(m[1])), "make: *** [Makefile:4: quant] Error 1", r"\*\*\* \[.{1,200}\] Error (\d{1,3})\b"),
     Pattern("died with <Signals", lambda m: e.Death(m[1]), "Command '['./main']' died with <Signals.SIGKILL: 9>.",
             r"died with <Signals\.(SIG[A-Z]{2,6})"),

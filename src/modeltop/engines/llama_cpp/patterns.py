@@ -167,6 +167,7 @@ _TOKENS = (
             "srv          main: model loaded",
             r'(?:(?:main|server|srv \w+): |\] |")model loaded(?! )|(?:main: |\] )model loaded'
             r"|HTTP server listening|all slots are idle", "serve"),
+    Pattern("Starting RPC server", e.Ready(), "Starting RPC server v3.0.0", task="serve"),
     Pattern("cleaning up before exit", e.SHUTDOWN, "srv    operator(): operator(): cleaning up before exit...",
             task="serve"),
     Pattern("chat template, example_format|chat template, chat_template|chat template example", e.QUOTING,
