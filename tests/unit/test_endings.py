@@ -54,6 +54,8 @@ FATAL = {
     "a wrapper": ("the third benchmark failed (exit 139)\n", "crash", "SIGSEGV"),
     "systemd": ("systemd[1]: a.service: Main process exited, code=exited, status=3/NOTIMPLEMENTED\n", "error", "status 3"),
     "a service's own error": ("box a[7]: Error: unknown flag: --x\nbox systemd[1]: a.service: Failed with result 'exit-code'.\n", "bad_arguments", "--x"),
+    "an error, and then its leaving": ("ERROR shard 0 did not start\nINFO Shutting down shards\n", "error", "did not start"),
+    "a launcher's signal": ("worker 0 died with signal 4\n", "crash", "SIGILL"),
     "plain words": ("Could not make a context!\n", "error", "Could not make a context"),
     "errorlevel": ("C:\\>echo %errorlevel%\n-1073741795\n", "crash", "SIGILL"),
     "Windows": ("Process finished with exit code -1073741819 (0xC0000005)\n", "crash", "SIGSEGV"),

@@ -53,6 +53,8 @@ def _for_a_refused_buffer(cause: Cause, engine: Engine, situation: Situation) ->
 
 def _usual_advice(cause: Cause, step: Step, situation: Situation) -> list[str]:
     match cause:
+        case "out_of_memory" if step.engine.gpu_layers_flag is None and not step.task.serves:
+            return ["Use a smaller model or batch, or fewer workers, or close other programs."]
         case "out_of_memory" if situation.loaded:
             return [f"The weights fitted, and the rest did not: use a smaller context with {step.engine.context_flag}."]
         case "out_of_memory":

@@ -115,6 +115,7 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.expects_harmless_error = True
         case e.WORKING:
             step.begin_work(now)
+            step.signs.has_gone_on |= step.signs.finished is not None
             step.signs.finished = None
         case e.FINISHED | e.PART_DONE:
             step.finish(found, now)

@@ -181,7 +181,7 @@ class Step(State):
         """A server takes requests, so its load is over and any error before was not fatal."""
         if self.ready and any(death.signal == "SIGINT" for death in self.signs.deaths):
             return  # it says that it is idle once more as it leaves
-        self.signs.dying = False
+        self.signs.dying, self.signs.finished = False, None
         self.survive(now)
         if self.loading.began or not self.engine.announces_loads:
             self.loading.finish(now)

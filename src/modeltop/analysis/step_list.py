@@ -163,7 +163,7 @@ class StepList(State):
 def _went_well(step: Step) -> bool:
     signs = step.signs
     in_doubt = step.alive or signs.failures or signs.overheard or step.transcript.has_hole
-    return signs.finished is not None and not in_doubt
+    return signs.is_closed and not in_doubt
 
 
 def _is_fragment(step: Step, stream: int, earliest: float) -> bool:

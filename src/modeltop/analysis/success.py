@@ -38,8 +38,8 @@ def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
     """The evidence, from the strongest down."""
     exited_well = exit_.code == 0
     by_status: Certainty = "certain" if exited_well and exit_.first_hand else "likely"
-    if step.signs.finished and step.signs.may_go_on:  # a recorded program has to be seen to end well, too
-        return by_status if exited_well or not setting.recorded or setting.wrapper_code == 0 else None
+    if step.signs.finished and step.signs.may_go_on:
+        return by_status if exited_well or _part_seems_its_last(step, setting) else None
     if step.signs.finished:
         return "likely" if setting.ended and setting.ended.how != "finished" else "certain"
     if exited_well and step.engine.status_tells_success:
@@ -59,6 +59,12 @@ def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
         return by_status
     has_a_result = step.task.only_prints_result or bool(step.invocation and step.invocation.outputs)
     return None if has_a_result else "likely"
+
+
+def _part_seems_its_last(step: Step, setting: Setting) -> bool:
+    """A program that has gone on after one finished part may have meant to go on after this one."""
+    may_have_more = step.signs.has_gone_on or step.transcript.tail.is_in_mid_work
+    return not may_have_more and (not setting.recorded or setting.wrapper_code == 0)
 
 
 def should_have_scored(step: Step) -> bool:

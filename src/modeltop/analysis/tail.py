@@ -2,7 +2,7 @@
 
 from modeltop.core.codec import State
 from modeltop.core.events import Found
-from modeltop.engines.common.last_words import last_error
+from modeltop.engines.common.last_words import ends_in_mid_work, last_error
 
 _LONGEST = 2048
 
@@ -25,6 +25,11 @@ class Tail(State):
     def holds(self, offset: int | None) -> bool:
         """Whether a line at this position is among the last."""
         return offset is not None and offset >= self.end - _LONGEST
+
+    @property
+    def is_in_mid_work(self) -> bool:
+        """Whether its last line tells of something that is not over."""
+        return ends_in_mid_work(self.text)
 
     def last_error(self) -> Found | None:
         """The error that it ends with, if any."""

@@ -18,12 +18,18 @@ _ERROR = re.compile(
     r"|cannot execute (?:binary|required)|(?<!\d): command not found|sh: .{1,120}: (?:No such file or directory|Permission denied)"
 )
 _HARMLESS = re.compile(r"\b(?:WARN(?:ING)?|DEBUG)\b|[Ww]arning\b|\d\.\d{3} [WID] |\[W\d* |level=INFO|^INFO\b")
-# A prompt, a rule, the rest of a message, and what runtimes print as they are torn down.
+# A prompt, a rule, the rest of a message, and what programs print as they leave.
 _AFTERMATH = re.compile(
     r"^[\W\d]*$|^\S{0,80}[$#%>] ?$|^(?:\(\S+\) )?\S+@\S+.{0,80}[$#%] ?$|^\s{2,}\S|^exit status \d|[Pp]ress (?:any key|enter)"
-    r"|resource_tracker|destroy_process_group|warnings\.warn\("
+    r"|resource_tracker|destroy_process_group|warnings\.warn\(|^-- |\b(?:[Ss]hutting down|[Ee]xiting|[Cc]leaning up)\b"
 )
 _SUPERVISOR = re.compile(r"systemd\[\d+\]: |^make(?:\[\d+\])?: |^srun: |exited with code \d")
+_UNDER_WAY = re.compile(r"(?<!10)\d%\||\.\.\.$")
+
+
+def ends_in_mid_work(tail: bytes) -> bool:
+    """Whether the last line is a progress bar short of its end, or says that something is being done."""
+    return any(_UNDER_WAY.search(as_text(line).rstrip()) for line in tail.strip().splitlines()[-1:])
 
 
 def last_error(tail: bytes, start: int) -> Found | None:

@@ -41,6 +41,8 @@ PATTERNS = (
     Pattern("exited on signal|got signal:|death signal", lambda m: e.Death(signal_name(int(m[1] or m[2]))),
             "mpirun noticed that process rank 1 with PID 0 on node n1 exited on signal 9 (Killed).",
             r"(?:exited on signal|Process \d+ got signal:) (\d\d?)\b|Received (\d\d?) death signal"),
+    Pattern("with signal|by signal", lambda m: e.Death(signal_name(int(m[1]))), "Shard process was signaled to shutdown with signal 4",
+            r"(?:[Kk]illed|died|exited|ended|shutdown) (?:with|by) signal:? (\d\d?)\b"),
     Pattern("is killed by signal: Killed", e.Death("SIGKILL"), "DataLoader worker (pid 77) is killed by signal: Killed."),
     Pattern("Main process exited", lambda m: e.Death(f"SIG{m[1]}"),
             "systemd[1]: llama.service: Main process exited, code=killed, status=9/KILL",

@@ -15,7 +15,7 @@ _WITH_ITS_LIBRARIES = "It found another version of a library than it was built w
 
 # The first row that matches gives the cause and the advice.
 _SUGGESTIONS: tuple[tuple[str, Cause, str | None], ...] = (
-    (r"no kernel image|invalid device function|no binary for gpu|unsupported toolchain", "crash", _FOR_THIS_GPU),
+    (r"no kernel image|kernel image is invalid|invalid device function|no binary for gpu|unsupported toolchain", "crash", _FOR_THIS_GPU),
     (r"driver version is insufficient|driver on your system is too old", "error", "Update the GPU's driver, or use a build for an older one."),
     (r"no nvidia driver|no (?:cuda|hip) gpus are|no \w+-capable device|not compiled with cuda", "error",
      "It found no GPU that it can use: see what `modeltop doctor` finds, and whether this is a build for the GPU."),
