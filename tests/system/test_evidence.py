@@ -167,3 +167,19 @@ def test_brief_jobs_are_caught_in_a_folder_that_only_the_script_names(modeltop, 
     modeltop("run", "--", "bash", "all.sh", env={"PATH": path})
     assert [ending(step) for step in modeltop.report()["steps"]] == LOOPS_ENDINGS
     assert len(modeltop.samples("process")) == 4
+
+
+@pytest.mark.parametrize("job", ["{A}; {B}", "(cd A; {here}); (cd B; {here})"], ids=["by path", "by cd"])
+def test_a_model_of_the_same_name_in_another_folder_is_no_second_try(modeltop, nan_model, job):
+    for folder, model in (("A", "nan.gguf"), ("B", "tiny.gguf")):
+        (nan_model / folder).mkdir()
+        shutil.copy(nan_model / model, nan_model / folder / "m.gguf")
+        shutil.copy(nan_model / "text.txt", nan_model / folder)
+    modeltop(
+        "run",
+        "--",
+        "bash",
+        "-c",
+        job.format(A=perplexity("A/m.gguf"), B=perplexity("B/m.gguf"), here=perplexity("m.gguf")),
+    )
+    assert ending(modeltop.report()) == NAN

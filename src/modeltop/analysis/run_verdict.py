@@ -1,5 +1,6 @@
 """Says how a whole run ended, from the verdicts of its steps and the end of the command around them."""
 
+import posixpath
 from collections.abc import Sequence
 
 from modeltop.analysis import sharing
@@ -8,7 +9,6 @@ from modeltop.analysis.step import Step
 from modeltop.core.facts import Ended
 from modeltop.core.names import VAGUE_CAUSES, Stopper
 from modeltop.core.snapshot import Evidence, Verdict
-from modeltop.core.text import file_name
 
 _MOST_FORGIVEN_SHOWN = 5
 _STATUSES_OF_A_STOPPED_SERVER = (130, 143)
@@ -60,8 +60,13 @@ def _with_work_left(success: Verdict, has_had_a_job: bool) -> Verdict:
 
 
 def _repeats(later: Step, step: Step) -> bool:
-    models = {file_name(one.model.path) for one in (later, step) if one.model.path}
+    models = {_whole_path(one, one.model.path) for one in (later, step) if one.model.path}
     return len(models) <= 1 and later.task.repeats(step.task)
+
+
+def _whole_path(step: Step, path: str) -> str:
+    """Models in different folders often have the same name."""
+    return posixpath.normpath(posixpath.join((step.process and step.process.folder) or "", path))
 
 
 def _after_the_last_job(verdict: Verdict, ended: Ended, stopped_by: Stopper | None, last: Step) -> Verdict:
