@@ -241,3 +241,15 @@ def test_splitting_and_merging_are_steps(modeltop, llama):
     assert [(step["task"], ending(step)) for step in modeltop.report()["steps"]] == [
         ("convert", ("succeeded", None)), ("convert", ("succeeded", None)), ("convert", ("failed", "output_failed")),
     ]  # fmt: skip
+
+
+def test_a_server_that_is_killed_under_a_script_that_kills_nothing_has_failed(modeltop, llama):
+    run = modeltop.detached("bash", "-c", f"{shlex.join(server(free_port()))}; echo done")
+    assert modeltop("wait", run, "--until", "ready").returncode == 0
+    os.kill(modeltop.report()["run"]["pid"], signal.SIGKILL)
+    assert (modeltop("wait", run).returncode, ending(modeltop.report())) == (137, ("failed", "killed"))
+
+
+def test_a_script_with_no_model_job_may_kill_its_helper(modeltop):
+    done = modeltop("run", "--", "bash", "-c", "sleep 600 & sleep 0.2; kill -9 $!; wait $!; echo done")
+    assert "Killed" in done.stdout and done.returncode == 0

@@ -33,7 +33,7 @@ def exit_of(step: Step, ended: Ended | None, recorded: bool) -> Exit:
         said = Evidence(f"the model process exited with status {told.code}")
         return Exit(told.code, first_hand=True, evidence=(said,) if told.code else ())
     for death in step.signs.deaths:
-        if _is_the_jobs(death, step, recorded):
+        if _is_the_jobs(death, step, recorded) and not _is_a_killed_helper(death, step, ended):
             return Exit(signal=death.signal, died=True, evidence=(death.line,))
     if not step.signs.is_closed and (bad := _bad_end_around(ended)):
         return bad
@@ -72,8 +72,16 @@ def _is_the_jobs(death: SeenDeath, step: Step, recorded: bool) -> bool:
     if step.signs.is_closed:
         return death.signal in CRASHES or (death.signal == "SIGKILL" and not recorded)
     if not step.is_job:
-        return death.signal not in REQUESTS_TO_END and bool(death.pid or not recorded)
+        if recorded:
+            return death.signal not in REQUESTS_TO_END and bool(death.pid)
+        return death.signal not in REQUESTS_TO_END or step.transcript.tail.holds(death.line.offset)
     return True
+
+
+def _is_a_killed_helper(death: SeenDeath, step: Step, ended: Ended | None) -> bool:
+    """In a script that has no model job, kills processes itself, and ends well."""
+    could_be_its_doing = death.signal == "SIGKILL" and "oom_killed" not in step.signs.clues
+    return could_be_its_doing and not step.is_job and ended is not None and ended.code == 0 and bool(ended.may_kill)
 
 
 def shell_status(end: Ended | ProcessExited) -> int | None:

@@ -16,6 +16,7 @@ class Setting(NamedTuple):
     stopped_at: float | None = None
     ended: Ended | None = None
     wrapper_code: int | None = None
+    killed_by_its_script: bool = False  # as far as can be told, if it was killed at all
     timed_out: bool = False
     log_seen: bool = True  # all of it: a script may filter what its job prints
     why_unread: str | None = None

@@ -190,6 +190,7 @@ class SnapshotBuilder:
             stopped_at=analysis.stopped_at,
             ended=ended if end_concerns_it else None,
             wrapper_code=ended.code if ended and is_wrapped else None,
+            killed_by_its_script=is_wrapped and ended is not None and ended.code == 0 and ended.may_kill is not False,
             timed_out=self._timed_out(step, is_last),
             log_seen=step.process is not None and not is_wrapped and "log" not in analysis.unmeasured,
             why_unread=None if step.transcript.streams and not is_last else analysis.unmeasured.get("log"),

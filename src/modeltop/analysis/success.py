@@ -25,13 +25,11 @@ def claim_success(step: Step, setting: Setting, exit_: Exit) -> Verdict | None:
 
 def _of_a_server(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
     """A server's work is to be ready, so it has succeeded once it is stopped on purpose."""
-    its_script_went_on = setting.wrapper_code == 0
-    killed_by_its_script = its_script_went_on and exit_.died and bool(step.process and step.process.wrappers)
     was_asked, said_so = exit_.signal in REQUESTS_TO_END, step.signs.shut_down
-    if setting.stop or exit_.code == 0 or killed_by_its_script or (was_asked and said_so):
+    by_its_script = setting.killed_by_its_script and step.process is not None
+    if setting.stop or exit_.code == 0 or (was_asked and (said_so or by_its_script)):
         return "certain"
-    vanished_in_its_script = its_script_went_on and not exit_.died
-    return "likely" if was_asked or said_so or vanished_in_its_script else None
+    return "likely" if was_asked or said_so or by_its_script else None
 
 
 def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:

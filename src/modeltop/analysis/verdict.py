@@ -139,9 +139,7 @@ def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdic
     if shortage := kills.memory_shortage(step, signal):
         summary = f"Killed by {signal}{when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
-    by_its_script = setting.wrapper_code == 0 and step.process is not None and bool(step.process.wrappers)
-    was_stopped = signal in REQUESTS_TO_END or by_its_script
-    if step.was_ready and was_stopped and (claim := claim_success(step, setting, exit_)):
+    if step.was_ready and (claim := claim_success(step, setting, exit_)):
         return claim
     if signal in REQUESTS_TO_END:
         return Verdict("interrupted", f"Interrupted by {signal}{when}.", None, "certain")

@@ -284,6 +284,7 @@ class Ended(Fact, frozen=True, tag="end"):
     signal: str | None = None
     direct: bool = False
     left_running: str | None = None
+    may_kill: bool | None = None  # whether its script has a word for that, so that a SIGKILL may be its own
 
 
 FACTS: tuple[type[Fact], ...] = (

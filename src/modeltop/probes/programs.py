@@ -14,6 +14,7 @@ _IN_OPEN = 0x20
 _LONGEST_SCRIPT = 2**18
 _MOST_PATHS = 64
 _PATH_IN_TEXT = re.compile(r"""[^\s"'`=:;&|()<>]*/[^\s"'`:;&|()<>]*""")
+_KILLING = re.compile(r"(?<![a-z])p?kill(?:all|pg)?(?![a-z])|\bfuser\b")
 _BELOW_A_CHECKOUT = ("", "bin", "build/bin")
 
 
@@ -37,18 +38,32 @@ class Openings:
 def likely_folders(command: Sequence[str], environment: Mapping[str, str], folder: str) -> set[str]:
     """Where a command may find its programs: on its PATH, and at each path that it, or its script, spells out."""
     search_path = environment.get("PATH", "")
-    scripts = [os.path.join(folder, word) for word in command[:4]]
-    scripts += filter(None, (shutil.which(word, path=search_path) for word in command[:1]))
-    text = "\n".join([*command, *map(_text_of_script, scripts)])
+    text = text_of(command, search_path, folder)
     spelt_out = _PATH_IN_TEXT.findall(string.Template(text).safe_substitute(environment))
     places = {folder}
     for path in list(dict.fromkeys(spelt_out))[:_MOST_PATHS]:
-        if "\0" not in path:
-            whole = os.path.join(folder, os.path.expanduser(path))
-            places |= {whole, os.path.dirname(whole)}
+        whole = os.path.join(folder, os.path.expanduser(path))
+        places |= {whole, os.path.dirname(whole)}
     below = (os.path.join(place, part) for place in places for part in _BELOW_A_CHECKOUT)
     return set(filter(os.path.isdir, [*search_path.split(os.pathsep), *below]))
 
 
+def text_of(command: Sequence[str], search_path: str, folder: str) -> str:
+    """A command's words, and the text of any script that it starts with."""
+    scripts = [os.path.join(folder, word) for word in command[:4]]
+    scripts += filter(None, (shutil.which(word, path=search_path) for word in command[:1]))
+    return "\n".join([*command, *map(_text_of_script, scripts)])
+
+
 def _text_of_script(path: str) -> str:
-    return read_text(path) if os.path.isfile(path) and os.path.getsize(path) < _LONGEST_SCRIPT else ""
+    try:
+        is_small_file = os.path.isfile(path) and os.path.getsize(path) < _LONGEST_SCRIPT
+    except OSError:
+        return ""
+    text = read_text(path) if is_small_file else ""
+    return "" if "\0" in text else text
+
+
+def may_kill(command: Sequence[str], folder: str) -> bool:
+    """Whether a command, or its script, has a word for killing a process."""
+    return _KILLING.search(text_of(command, os.environ.get("PATH", ""), folder)) is not None

@@ -16,7 +16,7 @@ from modeltop.core.names import Figure
 from modeltop.core.text import mask_command, mask_secrets, one_line
 from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
-from modeltop.probes import discover, process
+from modeltop.probes import discover, process, programs
 from modeltop.probes.exits import ExitWatch
 from modeltop.recorder import debug, leftovers
 from modeltop.recorder.arrival import Arrival
@@ -340,7 +340,10 @@ class Recorder:
             ended = f.Ended("detached")
         else:
             left = leftovers.still_running(self._tree, journal.run.pid)
-            ended = f.Ended("finished", self._endings.root_code, self._endings.root_signal, self._direct, left)
+            may_kill = programs.may_kill(journal.run.command, journal.run.folder or "")
+            ended = f.Ended(
+                "finished", self._endings.root_code, self._endings.root_signal, self._direct, left, may_kill
+            )
         journal.finish(ended, writers_gone=self._tee not in self._tree.helpers and not self._detaching)
         self._hooks.announce()
         self.copier.close()
