@@ -49,7 +49,7 @@ def test_a_perplexity_whose_script_hides_its_output_is_unknown(modeltop, nan_mod
 
 def test_a_result_that_gets_through_a_filter_is_evidence(modeltop, llama):
     assert modeltop("run", "--", "bash", "-c", f"{perplexity('tiny.gguf')} 2>&1 | grep Final").returncode == 0
-    assert modeltop.report()["verdict"]["certainty"] == "certain"
+    assert modeltop.report()["verdict"]["certainty"] == "likely"
 
 
 def zero(path, start, end):
@@ -183,3 +183,24 @@ def test_a_model_of_the_same_name_in_another_folder_is_no_second_try(modeltop, n
         job.format(A=perplexity("A/m.gguf"), B=perplexity("B/m.gguf"), here=perplexity("m.gguf")),
     )
     assert ending(modeltop.report()) == NAN
+
+
+def test_a_result_that_a_script_printed_before_is_not_the_jobs(modeltop, nan_model):
+    old = "echo 'Final estimate: PPL = 5.0000 +/- 0.10000'"
+    modeltop("run", "--", "bash", "-c", f"{old}; sleep 0.02; {perplexity('nan.gguf')} 2>&1 | grep Final; true")
+    assert ending(modeltop.report()) == UNKNOWN
+
+
+def test_a_result_that_a_filter_held_back_goes_to_no_model(modeltop, nan_model):
+    modeltop("run", "--", "bash", "-c", f"({perplexity('tiny.gguf')}; {perplexity('nan.gguf')}) 2>&1 | grep Final")
+    assert [(ending(step), step["ppl"]["final"]) for step in modeltop.report()["steps"]] == [(UNKNOWN, None)] * 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["python -c '1/0'; {job}", "python -c '1/0'; llama-quantize tiny.gguf q.gguf Q8_0", "{job}; sleep 0.3; echo 'old.log:Unexpected negative standard deviation of log(prob)'"],
+    ids=["before perplexity", "before quantize", "after"],
+)  # fmt: skip
+def test_what_a_script_prints_around_a_job_is_not_held_against_it(modeltop, llama, script):
+    assert modeltop("run", "--", "bash", "-c", script.format(job=perplexity("tiny.gguf"))).returncode == 0
+    assert [ending(step) for step in modeltop.report()["steps"]] == [GOOD]

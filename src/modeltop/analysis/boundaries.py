@@ -33,13 +33,29 @@ def is_a_new_servers_line(step: Step, found: e.Found) -> bool:
 
 def is_a_repeated_result(step: Step, found: e.Found) -> bool:
     """Whether a result that comes after a job's exit is its script's summary, as by `grep Final *.log`."""
-    event = found.event
-    is_result = event == e.FINISHED or (isinstance(event, e.Result) and event.same_top is None)
-    if step.exit is None or not is_result:
+    event, is_result = found.event, _is_a_result(found)
+    if step.exit is None:
         return False
+    if not is_result:  # a job that has given its result has met no NaN
+        return isinstance(event, e.Failure) and event.cause == "non_finite" and step.signs.is_closed
     was_cut_short = bool(step.exit.code or step.exit.signal) and not step.progress.counted_out
     has_no_result = any(seen.cause == "non_finite" for seen in step.signs.failures)
     return step.signs.finished is not None or was_cut_short or has_no_result
+
+
+def may_be_an_earlier_jobs_result(step: Step, before: Step, found: e.Found) -> bool:
+    """A filter such as `grep` holds its output back, so after two jobs that said nothing a result may be either's."""
+    is_owed = before.exit is not None and before.task.only_prints_result and _has_said_nothing(before)
+    shares_a_stream = before.transcript.streams == step.transcript.streams
+    return is_owed and shares_a_stream and _is_a_result(found) and _has_said_nothing(step)
+
+
+def _is_a_result(found: e.Found) -> bool:
+    return found.event == e.FINISHED or (isinstance(found.event, e.Result) and found.event.same_top is None)
+
+
+def _has_said_nothing(step: Step) -> bool:
+    return not (step.was_heard or step.signs.finished or step.signs.failures)
 
 
 def may_start_a_job(found: e.Found) -> bool:
@@ -106,6 +122,8 @@ def is_another_jobs_process(step: Step, process: ProcessStarted) -> bool:
         return True
     if not step.is_job:
         return False
+    if step.signs.finished and not step.was_heard:  # its script has only printed an old result
+        return True
     invocation = identify(process.command, process.environment)
     is_older = (step.timing.began_at or 0) < process.began
     other_task = step.task.name and invocation.task and step.task.name != invocation.task

@@ -31,6 +31,8 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
         return
     if not (isinstance(found.event, _NO_SIGN_OF_WORK) or step.signs.finished or step.signs.failures):
         _forget_outrun_times(step, found)
+    if isinstance(found.event, e.Began):
+        step.forget_its_scripts_errors()
     if found.engine and found.engine != step.engine_name:
         if engine_named(found.engine).is_library and not step.engine.uses_libraries:
             return  # its model wrote this

@@ -10,6 +10,7 @@ from modeltop.core.text import file_name, one_line
 
 def adopt_process(step: Step, process: f.ProcessStarted, now: float | None) -> None:
     """This process is the step's, and its command is a surer guide than its lines."""
+    step.forget_its_scripts_errors()
     step.process = process
     step.timing = replace(step.timing, began_at=process.began, noticed_at=now, ended_at=None, unwatched=False)
     step.transcript.streams, step.progress.moved_at = list(process.streams), now

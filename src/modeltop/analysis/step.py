@@ -135,6 +135,11 @@ class Step(State):
         return self.engine_name is not None or self.loading.began or self.model.path is not None
 
     @property
+    def was_heard(self) -> bool:
+        """Whether its output has shown its start or its work, and not just a result."""
+        return not self.transcript.is_silent or self.progress.announced or self.task.has_scores()
+
+    @property
     def ready(self) -> bool:
         """Whether it takes requests now."""
         return self.service == "ready"
@@ -157,6 +162,12 @@ class Step(State):
         if self.progress.begun:
             return "computing"
         return "loading" if self.loading.began else "starting"
+
+    def forget_its_scripts_errors(self) -> None:
+        """A model program is starting, so what was quoted so far came from the commands before it."""
+        if not self.is_job:
+            self.signs.failures = [seen for seen in self.signs.failures if not (seen.is_quote or seen.awaits_words)]
+            self.signs.status = None
 
     def change_task(self, name: TaskName) -> None:
         """It has turned out to be of this task."""

@@ -55,6 +55,12 @@ class StepList(State):
             return self._open([stream], found.offset, moment) if boundaries.may_start_a_job(found) else None
         if boundaries.is_a_new_servers_line(reader, found):
             return self._open([stream], found.offset, moment)
+        if (
+            moment.recorded
+            and len(self.kept) > 1
+            and boundaries.may_be_an_earlier_jobs_result(reader, self.kept[-2], found)
+        ):
+            return None
         if not boundaries.is_another_jobs_line(reader, found):
             return None if boundaries.is_a_repeated_result(reader, found) else reader
         step = self._open([stream], found.offset, moment)

@@ -16,10 +16,12 @@ _SLACK_AT_EXIT = 5.0  # seconds
 def claim_success(step: Step, setting: Setting, exit_: Exit) -> Verdict | None:
     """For a step that nothing speaks against: a success, or why it is in doubt. None with no sign of an end."""
     certainty = _of_a_server(step, setting, exit_) if step.was_ready else _of_a_job(step, setting, exit_)
-    if certainty is None:
-        return _doubt(step, setting) if exit_.code == 0 else None
+    if certainty is None and exit_.code != 0:
+        return None
     if step.transcript.has_hole or (step.transcript.has_zeros and not setting.printed_zeros):
         return Verdict("unknown", "Part of its output is lost, so it may have failed.")
+    if certainty is None:
+        return _doubt(step, setting)
     return Verdict("succeeded", step.task.success(step, setting.seconds), None, certainty, _evidence(step))
 
 
@@ -39,13 +41,15 @@ def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
     if step.signs.finished and step.signs.may_go_on:
         return by_status if exited_well or _part_seems_its_last(step, setting) else None
     if step.signs.finished:
-        return "likely" if setting.ended and setting.ended.how != "finished" else "certain"
+        was_cut_off = setting.ended is not None and setting.ended.how != "finished"
+        may_be_its_scripts = step.task.only_prints_result and step.process is not None and not step.was_heard
+        return "likely" if was_cut_off or may_be_its_scripts else "certain"
     if exited_well and step.engine.status_tells_success:
         return by_status if step.is_job else "certain"
     if setting.recorded and step.task.has_scores() and step.progress.counted_out:
         return by_status
     if _left_a_sound_file(step) and (exited_well or not step.task.saves_as_it_goes):
-        return by_status if _was_heard(step) else "likely"
+        return by_status if step.was_heard else "likely"
     if not exited_well:
         return None
     # From here on there is only a status of 0, from a program that also gives that after it has failed.
@@ -53,7 +57,7 @@ def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
         return "likely"  # its failure would have been overheard
     if should_have_scored(step):
         return "likely" if _scored_until_its_exit(step) else None
-    if _was_heard(step):
+    if step.was_heard:
         return by_status
     has_a_result = step.task.only_prints_result or bool(step.invocation and step.invocation.outputs)
     return None if has_a_result else "likely"
@@ -72,10 +76,6 @@ def should_have_scored(step: Step) -> bool:
 
 def _left_a_sound_file(step: Step) -> bool:
     return step.output is not None and step.output.problem is None and not step.task.only_prints_result
-
-
-def _was_heard(step: Step) -> bool:
-    return not step.transcript.is_silent or step.progress.announced or step.task.has_scores()
 
 
 def _scored_until_its_exit(step: Step) -> bool:
