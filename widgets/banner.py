@@ -56,7 +56,7 @@ def _notices(snapshot: Snapshot) -> list[_Notice]:
 def _verdict(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
     title, ink = outcome_badge(verdict.outcome)
     if verdict.outcome == "succeeded" and verdict.cautions:
-        title, ink = "▲ succeeded, with a doubtful result", WARN.bold
+        title, ink = "▲ succeeded, with a caution", WARN.bold
     if verdict.cause:
         hedge = "probably " if verdict.certainty == "likely" else ""
         title += f": {hedge}{verdict.cause.replace('_', ' ')}"

@@ -40,6 +40,8 @@ def _state(pen: Pen, snapshot: Snapshot, room: int) -> Line:
     step = snapshot.step
     word = step.phase if step.verdict.outcome == "running" else None
     state = [outcome_badge(step.verdict.outcome, _STOPPING[snapshot.stopping] if snapshot.stopping else word)]
+    if step.verdict.outcome == "succeeded" and step.verdict.cautions:
+        state = [("▲ succeeded", WARN.bold)]
     if step.seconds is not None:
         state.append((f"  {clock(step.seconds)}", FIGURE))
     seconds_left = step.progress.eta if step.load.eta is None else step.load.eta

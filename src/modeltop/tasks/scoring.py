@@ -12,7 +12,7 @@ from modeltop.tasks.base import StepAccess, Task, took
 from modeltop.tasks.curve import MOST_POINTS, Curve
 
 _HIGHEST_PLAUSIBLE = 10_000
-_IMPLAUSIBLE = f"a PPL above {_HIGHEST_PLAUSIBLE:,} is implausible: it usually means a broken quant or conversion"
+_IMPLAUSIBLE = f"a PPL above {_HIGHEST_PLAUSIBLE:,} usually means a broken quant or conversion"
 
 
 class Scoring(Task):
@@ -99,6 +99,9 @@ class Scoring(Task):
             doubt = ", which is implausible" if result.ppl > _HIGHEST_PLAUSIBLE else ""
             return f"Finished{chunks}{took(seconds)}: PPL {result.ppl:.4f}{error}{doubt}."
         if self.curve.points and (running := self.curve.points[-1].running):
+            if progress.total and not progress.counted_out:
+                place = f"chunk {progress.done} of {progress.total}"
+                return f"Finished{took(seconds)}, but its last lines are missing: the PPL at {place} was {running:.4f}."
             return f"Finished{chunks}{took(seconds)}: the last PPL printed was {running:.4f}."
         return super().success(step, seconds)
 
