@@ -204,3 +204,23 @@ def test_a_result_that_a_filter_held_back_goes_to_no_model(modeltop, nan_model):
 def test_what_a_script_prints_around_a_job_is_not_held_against_it(modeltop, llama, script):
     assert modeltop("run", "--", "bash", "-c", script.format(job=perplexity("tiny.gguf"))).returncode == 0
     assert [ending(step) for step in modeltop.report()["steps"]] == [GOOD]
+
+
+@pytest.mark.parametrize(
+    "script", ["./bin/llama-perplexity -m tiny.gguf | tee x.log", "{job}; llama-perplexty; echo done"]
+)
+def test_a_model_job_that_never_starts_has_failed(modeltop, llama, script):
+    assert modeltop("run", "--", "bash", "-c", script.format(job=perplexity("tiny.gguf"))).returncode == 1
+    report = modeltop.report()
+    assert ending(report) == ("failed", "missing_file") and "could not be started" in report["verdict"]["summary"]
+
+
+def test_any_other_command_that_never_starts_is_a_caution(modeltop):
+    done = modeltop("run", "--", "bash", "-c", "true >logs/q.log; echo done")
+    assert done.returncode == 0 and "caution  a command of the script did not run" in done.stderr
+
+
+def test_a_traceback_that_ends_a_pipeline_is_a_failure(modeltop):
+    assert modeltop("run", "--", "bash", "-c", "python -c '1/0' 2>&1 | tee run.log").returncode == 1
+    verdict = modeltop.report()["verdict"]
+    assert verdict["certainty"] == "likely" and "ZeroDivisionError" in verdict["summary"]

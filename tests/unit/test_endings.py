@@ -210,3 +210,8 @@ def test_a_ppl_above_10000_is_implausible(last, stands):
 
 def test_a_server_that_is_idle_once_more_after_ctrl_c_is_not_ready():
     assert ending(report_of(SERVING + "^C\nsrv update_slots: all slots are idle\n")) == ("succeeded", None)
+
+
+def test_an_error_after_a_service_was_started_again_is_no_noise():
+    restart = "systemd[1]: Stopping a.service...\nsystemd[1]: Started a.service.\n"
+    assert ending(report_of(SERVING + restart + "a[7]: Error: unknown flag: --x\n")) == ("failed", "bad_arguments")

@@ -1,5 +1,6 @@
 """Tells where one job ends and the next begins, in output that holds several."""
 
+from modeltop.analysis.exits import REQUESTS_TO_END, shell_status
 from modeltop.analysis.step import Step
 from modeltop.core import events as e
 from modeltop.core.facts import ProcessStarted
@@ -12,6 +13,9 @@ _MAY_START_A_JOB = (e.Began, e.ModelOpened, e.WorkBegan, e.Chunk, e.TensorBegan,
 def is_another_jobs_line(step: Step, found: e.Found) -> bool:
     """Whether this line belongs to a later job than `step`. A server's reloads do not."""
     event = found.event
+    if event == e.RESTARTED:  # what follows is no longer the noise of a stop
+        was_stopped = step.is_stopping or any(death.signal in REQUESTS_TO_END for death in step.signs.deaths)
+        return was_stopped and not step.alive
     if not isinstance(event, _MAY_START_A_JOB) or not step.is_job:
         return False
     if isinstance(event, e.Failure):
@@ -45,7 +49,8 @@ def is_a_repeated_result(step: Step, found: e.Found) -> bool:
 
 def may_be_an_earlier_jobs_result(step: Step, before: Step, found: e.Found) -> bool:
     """A filter such as `grep` holds its output back, so after two jobs that said nothing a result may be either's."""
-    is_owed = before.exit is not None and before.task.only_prints_result and _has_said_nothing(before)
+    ended_well = before.exit is not None and not shell_status(before.exit)
+    is_owed = ended_well and before.task.only_prints_result and _has_said_nothing(before)
     shares_a_stream = before.transcript.streams == step.transcript.streams
     return is_owed and shares_a_stream and _is_a_result(found) and _has_said_nothing(step)
 

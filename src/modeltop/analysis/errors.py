@@ -18,6 +18,8 @@ def standing_failure(step: Step, setting: Setting, exit_: Exit) -> SeenFailure |
     if step.was_ready and not signs.dying and (stopped or signs.shut_down or exit_.code == 0):
         return None
     failures = [seen for seen in signs.failures if seen.lasting or not _came_after_a_stop(seen, setting, exit_)]
+    if exit_.code == 0 and _ends_in_an_error_that_its_wrapper_hides(step, setting, exit_):
+        return most_telling([replace(seen, doubtful=True) for seen in failures])
     if exit_.code == 0 and step.engine.status_tells_success and not signs.dying:
         failures = [seen for seen in failures if seen.lasting]
     if exit_.code == 0 or stopped:
@@ -28,6 +30,12 @@ def standing_failure(step: Step, setting: Setting, exit_: Exit) -> SeenFailure |
         failures = [seen for seen in failures if seen.names_a_cause or seen.cause == "crash"]
     failure = most_telling(failures)
     return failure and _first_cause(step, failure)
+
+
+def _ends_in_an_error_that_its_wrapper_hides(step: Step, setting: Setting, exit_: Exit) -> bool:
+    """As in `python run.py | tee LOG`, where the status is tee's."""
+    is_the_wrappers_status = setting.wrapper_code == 0 and not exit_.first_hand
+    return is_the_wrappers_status and bool(step.signs.failures) and step.transcript.tail.last_error() is not None
 
 
 def _first_cause(step: Step, failure: SeenFailure) -> SeenFailure:

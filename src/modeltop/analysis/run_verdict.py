@@ -81,7 +81,8 @@ def _after_the_last_job(verdict: Verdict, ended: Ended, stopped_by: Stopper | No
         return Verdict("incomplete", "Its model jobs so far succeeded, but the record stops before the command's end.")
     if code and not (last.was_ready and code in _STATUSES_OF_A_STOPPED_SERVER):
         summary = f"Its model jobs succeeded, but the command around them ended with status {code}."
-        return Verdict("failed", summary, "error", "certain", verdict.evidence)
+        errors = last.signs.clues.get("shell_error"), *(seen.line for seen in last.signs.failures)
+        return Verdict("failed", summary, "error", "certain", (*filter(None, errors), *verdict.evidence))
     if code is None:
         summary = f"{verdict.summary} The exit status of the command around it is not known."
         return verdict._replace(summary=summary, certainty="likely")

@@ -16,6 +16,7 @@ from modeltop.core.text import one_line
 from modeltop.core.units import size
 
 _TIMEOUTS_STATUS = 124
+_WITH_ONLY_GENERAL_ADVICE: tuple[Cause, ...] = ("crash", "missing_file", "output_failed")
 
 
 def judge(step: Step, setting: Setting) -> Verdict:
@@ -29,7 +30,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
     verdict = _ending(step, setting, exit_)
     verdict = sharing.without_clearing(step, verdict, setting.explained)
     advice = list(verdict.advice)
-    if verdict.cause and not (verdict.cause == "crash" and advice):
+    if verdict.cause and not (advice and verdict.cause in _WITH_ONLY_GENERAL_ADVICE):
         advice += advice_for(verdict.cause, step)
     if verdict.outcome != "succeeded":
         advice = [*step.task.resume_advice(step, verdict.cause), *advice]
@@ -38,10 +39,17 @@ def judge(step: Step, setting: Setting) -> Verdict:
     return verdict._replace(
         evidence=tuple(dict.fromkeys(evidence)),
         advice=tuple(dict.fromkeys(advice)),
-        cautions=tuple(alert.text for alert in step.alerts.kept if alert.active and alert.kind in CAUTIONS),
+        cautions=_cautions(step, verdict),
         signal=exit_.signal,
         exit_code=shell_status(step.exit) if step.exit else None,
     )
+
+
+def _cautions(step: Step, verdict: Verdict) -> tuple[str, ...]:
+    cautions = [alert.text for alert in step.alerts.kept if alert.active and alert.kind in CAUTIONS]
+    if verdict.outcome == "succeeded" and (complaint := step.signs.clues.get("shell_error")):
+        cautions.append(f"a command of the script did not run: {complaint.text}")
+    return tuple(cautions)
 
 
 def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
@@ -77,6 +85,8 @@ def _ending(step: Step, setting: Setting, exit_: Exit) -> Verdict:
         exited = f"It exited with status {exit_.code}{when}"
         if last_error := step.signs.clues.get("last_error"):
             return _failed("error", f"{exited}.", last_error)
+        if setting.why_unread:
+            return _failed("error", f"{exited}, and its output was not read.", Evidence(setting.why_unread))
         return _failed("error", f"{exited}, and its log names no error that modeltop knows.")
     return _without_complaint(step, setting, exit_, when)
 
@@ -215,7 +225,7 @@ def _misleading_status(step: Step, setting: Setting, exit_: Exit, verdict: Verdi
         said = "rc=0" if "rc=0" in printed.line.text else "status 0"
         text = f"{said} is the wrapper's mistake: it probably read $? after another command, or from the end of a pipe"
         return [Evidence(text, printed.line.offset)]
-    if exit_.code == 0:
+    if exit_.code == 0 and (exit_.first_hand or setting.wrapper_code is None):
         return [Evidence("it exited with status 0 all the same")]
     if setting.wrapper_code == 0:
         return [Evidence("the command around it exited with status 0, which hides the failure")]

@@ -39,6 +39,7 @@ WORKING = Mark("working")  # work goes on, though nothing counts it
 FINISHED = Mark("finished")
 PART_DONE = Mark("part_done")  # a library has done what it was asked, but the program around it may ask for more
 SHUTDOWN = Mark("shutdown")
+RESTARTED = Mark("restarted")  # a supervisor has started the program again
 DYING = Mark("dying")  # a server cannot go on, so the shutdown that follows is no deliberate stop
 ANSWERED = Mark("answered")  # a server has answered a request
 ERROR_GOES_ON = Mark("error_goes_on")  # the error just before led to another, which takes its place

@@ -47,6 +47,7 @@ ClueKind = Literal[
     "peer_unreachable",  # another machine that was to hold part of the model did not answer
     "nothing_to_read",  # the model's path gave not even a file's first bytes
     "named_like_a_folder",  # a model that would not load has no suffix
+    "shell_error",  # a shell could not run one of its script's commands
     "failed_request",  # the newest error that only concerned one request to a server
 ]
 

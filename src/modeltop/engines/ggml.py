@@ -10,6 +10,7 @@ from modeltop.core.snapshot import Evidence
 from modeltop.core.units import MIB, in_bytes
 from modeltop.engines.base import Engine, Situation
 from modeltop.engines.common.own_words import quoted
+from modeltop.engines.common.shell import CANNOT_RUN, SHELL_LEAD
 from modeltop.logs.pattern import COUNT, END, NUMBER, Pattern, failure
 
 _BUFFER_KINDS: dict[str, BufferKind] = {"KV": "KV", "RS": "KV", "compute": "compute", "output": "compute"}
@@ -43,7 +44,7 @@ _PATTERNS = (
             "The driver caps each allocation at 2 to 4 GiB, however much is free: lower -ub, -b or -c."),
     failure("ErrorOutOfMemory|failed with status", "gpu_out_of_memory", "Metal ran out of working memory",
             "error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
-            "Lower -c, or raise the limit with `sudo sysctl iogpu.wired_limit_mb=N`.",
+            "Use a smaller context, or raise the limit with `sudo sysctl iogpu.wired_limit_mb=N`.",
             regex=r"kIOGPUCommandBufferCallbackErrorOutOfMemory|command buffer \d+ failed with status 5", lasting=True),
     failure("to allocate", "gpu_out_of_memory", "there was no room for a {0} buffer",
             "ggml_gallocr_reserve_n: failed to allocate ROCm0 buffer of size 14822711296",
@@ -70,6 +71,9 @@ _PATTERNS = (
             regex=r"(?<!CUDA\s)error: (?:invalid|unknown) (?:argument|parameter for argument): (\S{1,80})"),
     Pattern("GGML_ASSERT", lambda m: quoted(m[0], "crash"), "GGML_ASSERT: ggml.c:16600: fms.S[j] > 0",
             rf"GGML_ASSERT(?:\(|: ).{{0,300}}?(?:{END}|(?<=failed)|(?<=.{{300}}))"),
+    failure(": command not found|: not found|: No such file or directory|: Permission denied", "missing_file", "{0} could not be started",
+            "./all.sh: line 4: llama-quantize: command not found", "Check the program's name, its folder and PATH.",
+            regex=rf"{SHELL_LEAD}((?:\S{{1,1024}}/)?(?:llama-[a-z-]{{1,30}}|ds\d(?:-[a-z]{{1,10}})?)){CANNOT_RUN}"),
     Pattern("failed to read magic|invalid magic characters ''", e.Clue("nothing_to_read"), "gguf_init_from_file_impl: failed to read magic"),
     Pattern("load model from|load model '|load model, '", e.Clue("named_like_a_folder"), "failed to load model from /models/heron",
             r"failed to load model(?: from |,? ')(?:[^\s']{0,1024}[/\\])?(?!sha\d)(?:[^\s'/\\.]|\.(?=\d))*(?:'|\s*$)"),

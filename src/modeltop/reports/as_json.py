@@ -125,7 +125,7 @@ def job_object(step: StepSnapshot) -> Json:
             "cause": verdict.cause,
             "certainty": verdict.certainty,
             "summary": verdict.summary,
-            "evidence": [*(evidence.text for evidence in verdict.evidence), *verdict.gaps],
+            "evidence": [*(evidence.text for evidence in verdict.evidence), *verdict.cautions, *verdict.gaps],
             "advice": list(verdict.advice),
             "exit_code": verdict.exit_code,
             "signal": verdict.signal,

@@ -35,6 +35,7 @@ PATTERNS = (
     Pattern("^-$", _return_code, "-1073741795", r"^\s*(?P<code>-\d{10})\s*$"),
     Pattern("eceived SIG|eceived signal|aught signal|aught SIG|systemd[]: Stopping", _asked_to_end, "Caught signal 15, shutting down",
             r"(?:[Rr]eceived|[Cc]aught) (?:signal:? |(?=SIG))(SIGTERM|SIGINT|15|2)\b|systemd\[\d+\]: Stopping "),
+    Pattern("systemd[]: Started", e.RESTARTED, "systemd[1]: Started llama.service.", r"systemd\[\d+\]: Started "),
     Pattern("make: ***|make[]: ***", lambda m: e.Status(int(m[1])), "make: *** [Makefile:4: quant] Error 1", r"\*\*\* \[.{1,200}\] Error (\d{1,3})\b"),
     Pattern("died with <Signals", lambda m: e.Death(m[1]), "Command '['./main']' died with <Signals.SIGKILL: 9>.",
             r"died with <Signals\.(SIG[A-Z]{2,6})"),

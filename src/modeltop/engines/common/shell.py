@@ -20,6 +20,9 @@ _ZSH_WORDS = {
     "bus error": "SIGBUS",
 }
 _LONGEST_FIRST = sorted(_SIGNAL_BY_WORD, key=len, reverse=True)
+# How a shell's complaint about a command begins and ends.
+SHELL_LEAD = r"(?:: line \d+|sh: \d+|\b(?:ba|z)sh): "
+CANNOT_RUN = r": (?:(?:command )?not found|No such file or directory|Permission denied)"
 _AMOUNT = r"(\d{1,15}(?:[.,]\d)?(?:[KMGT]i?|B)?)"
 
 
@@ -66,6 +69,8 @@ PATTERNS = (
             "fish: Job 1, './llama-cli' terminated by signal SIGKILL (Forced quit)",
             r"' terminated by signal (SIG[A-Z]{2,6})|Command terminated by signal (\d\d?)"),
     Pattern("^C", e.Death("SIGINT"), "[24]nan,^C", r"(?<![\w^\"'`])\^C(?![\w\"'`])"),
+    Pattern(": command not found|: not found|: No such file or directory|: Permission denied", e.Clue("shell_error"),
+            "./all.sh: line 4: logs/q.log: No such file or directory", rf"{SHELL_LEAD}.{{1,1024}}{CANNOT_RUN}"),
     Pattern("rc=|RC=|(exit )|exit code|exit status|exit=|EXIT=|Exit code|exit_code", lambda m: e.Status(int(m[1])), "[11:27:50] rc=0",
             r"(?i)(?<![\w\"=-])(?<!terminated:\s)(?:rc|exit(?:[\s_](?:code|status))?)(?:=|:? )(\d{1,3})(?![\w\"]|\.\w)"),
     Pattern("[::]", lambda m: e.ClockStamp(int(m[1]) * 3600 + int(m[2]) * 60 + int(m[3])), "[11:21:16] START",
