@@ -20,7 +20,7 @@ _ERROR = re.compile(
 _HARMLESS = re.compile(r"\b(?:WARN(?:ING)?|DEBUG)\b|[Ww]arning\b|\d\.\d{3} [WID] |\[W\d* |level=INFO|^INFO\b")
 # A prompt, a rule, the rest of a message, and what programs print as they leave.
 _AFTERMATH = re.compile(
-    r"^[\W\d]*$|^\S{0,80}[$#%>] ?$|^(?:\(\S+\) )?\S+@\S+.{0,80}[$#%] ?$|^\s{2,}\S|^exit status \d|[Pp]ress (?:any key|enter)"
+    r"^[\W\d]*$|^\S{0,80}[$#%>] ?$|^(?:\(\S+\) )?[^\s@]{1,40}@.{1,160}[$#%] ?$|^\s{2,}\S|^exit status \d|[Pp]ress (?:any key|enter)"
     r"|resource_tracker|destroy_process_group|warnings\.warn\(|^-- |\b(?:[Ss]hutting down|[Ee]xiting|[Cc]leaning up)\b"
 )
 _SUPERVISOR = re.compile(r"systemd\[\d+\]: |^make(?:\[\d+\])?: |^srun: |exited with code \d")
