@@ -1,0 +1,115 @@
+"""Tells the systemd unit or the container that a process runs in, and the command that follows its log."""
+
+import os
+import re
+import subprocess
+from itertools import pairwise
+from typing import NamedTuple
+
+from modeltop.core.errors import reason
+from modeltop.core.text import file_name, one_line
+from modeltop.probes import discover, process
+from modeltop.probes.system import command_output, read_text
+
+_CONTAINER = re.compile(r"/(docker|libpod)[-/]([0-9a-f]{64})\b")
+_UNIT = re.compile(r"(?m)^\d+:(?:name=systemd)?:(.*)/([^/]+\.service)(?:/[^/.]+)?$")
+_REFUSAL = re.compile(r"(?i)permission|not permitted|access denied")
+_STORE_OPTIONS = (
+    "--root", "--runroot", "--tmpdir", "--storage-driver", "--runtime", "--cgroup-manager", "--events-backend",
+)  # fmt: skip
+_ANSWERS_WITHIN = 5
+
+
+class Service(NamedTuple):
+    """`origin` names its log. `needs` is the permission that reading it takes."""
+
+    origin: str
+    needs: str
+    trial: tuple[str, ...]  # prints nothing, unless the log cannot be read
+    follower: tuple[str, ...]  # with {since} for a Unix time
+
+    def follow_command(self, since: float) -> list[str]:
+        """The command that prints the log from this time on, and goes on printing it."""
+        return [word.replace("{since}", f"{since:.3f}") for word in self.follower]
+
+    def refusal(self) -> str | None:
+        """Why its log cannot be read, if it cannot."""
+        try:
+            done = subprocess.run(
+                self.trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ANSWERS_WITHIN, check=False,
+                env=os.environ | {"LC_ALL": "C"},
+            )  # fmt: skip
+        except OSError as error:
+            return f"{self.origin} cannot be read: {self.trial[0]}: {reason(error)}"
+        except subprocess.TimeoutExpired:
+            return f"{self.origin} cannot be read: {self.trial[0]} does not answer"
+        complaint = done.stderr.decode(errors="replace")
+        if done.returncode == 0:
+            return None
+        if _REFUSAL.search(complaint) or "no such container" in complaint.lower():
+            return f"{self.origin} can only be read by {self.needs}"
+        return f"{self.origin} cannot be read: {one_line(complaint, 200)}"
+
+
+def container_of(pid: int) -> Service | None:
+    """The container whose log has this process's output. That of one started by `exec` goes elsewhere."""
+    found = _CONTAINER.search(read_text(f"/proc/{pid}/cgroup"))
+    lineage = [pid, *discover.ancestors(pid)]
+    if found is None or not any(map(_leads_a_namespace, lineage)):
+        return None
+    client: tuple[str, ...]
+    if found[1] == "docker":
+        client, needs = ("docker",), "root or the group docker"
+    else:
+        client, needs = ("podman", *_podman_options(lineage)), "the user who started it: attach as them, or with sudo"
+    trial = (*client, "logs", "--tail", "0", found[2])
+    follower = (*client, "logs", "-f", "--since", "{since}", found[2])
+    return Service(f"the log of container {found[2][:12]}", needs, trial, follower)
+
+
+def _leads_a_namespace(pid: int) -> bool:
+    pids = read_text(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0].split()
+    return len(pids) > 1 and pids[-1] == "1"
+
+
+def _podman_options(lineage: list[int]) -> list[str]:
+    """Where podman keeps the container. Its monitor, conmon, knows, since it has to clean up there."""
+    for pid in lineage:
+        command = process.command(pid)
+        if command and file_name(command[0]) == "conmon" and _is_our_own(pid):
+            words = [command[n + 1] for n, word in enumerate(command[:-1]) if word == "--exit-command-arg"]
+            return [part for n, word in enumerate(words[:-1]) if word in _STORE_OPTIONS for part in words[n : n + 2]]
+    return []
+
+
+def _is_our_own(pid: int) -> bool:
+    """Options that another user chose must not reach a command of ours."""
+    return os.path.exists(f"/proc/{pid}") and os.stat(f"/proc/{pid}").st_uid == os.geteuid()
+
+
+def unit_of(cgroups: str) -> Service | None:
+    """The service that /proc/PID/cgroup names."""
+    found = _UNIT.search(cgroups)
+    if found is None or found[2].startswith("user@"):
+        return None
+    owner = re.search(r"/user@(\d+)\.service", found[1])
+    chosen: tuple[str, ...]
+    if owner is None:
+        chosen = ("--system", f"--unit={found[2]}")
+    else:
+        chosen = (f"_SYSTEMD_USER_UNIT={found[2]}", f"_UID={owner[1]}")
+    journalctl = ("journalctl", "--quiet", "--output=cat", *chosen)
+    follower = (*journalctl, "--all", "--follow", "--no-tail", "--since=@{since}")
+    needs = "root or the group systemd-journal"
+    return Service(f"the journal of {found[2]}", needs, (*journalctl, "--lines=0"), follower)
+
+
+def container_named(name: str) -> int | None:
+    """The first process of the running container with this name."""
+    for pid in process.all_pids():
+        command = process.command(pid)
+        if command and file_name(command[0]) == "conmon" and ("-n", name) in pairwise(command):
+            return next(iter(process.children(pid)), None)
+    told = command_output("docker", "container", "inspect", "--format", "{{.State.Pid}}", "--", name).strip()
+    # Where the daemon is in a virtual machine or far away, that pid means nothing here.
+    return int(told) if told.isdecimal() and container_of(int(told)) else None
