@@ -4,6 +4,7 @@ import os
 import time
 
 from modeltop.analysis.run import Analysis
+from modeltop.analysis.step import Step
 from modeltop.core.units import MIB
 from modeltop.logs.decoding import BLOCK
 from modeltop.probes import process
@@ -22,10 +23,15 @@ def start_of_job(descriptor: int, birth: float, appends: bool) -> int:
     while (position := analysis.position) < file.st_size and (data := os.pread(descriptor, BLOCK, position)):
         analysis.read(data)
     last = analysis.steps[-1]
-    signs = last.signs
-    over = signs.finished or signs.deaths or signs.shut_down or any(not seen.lasting for seen in signs.failures)
-    if appends and over and not last.ready and not last.task.converses:
+    if appends and is_over(last):
         return analysis.position
     if last.number > 1:
         return last.transcript.start
     return start if appends else 0
+
+
+def is_over(step: Step) -> bool:
+    """Whether its lines show that it has ended, so that they are not those of a job that is running."""
+    signs = step.signs
+    has_ended = signs.finished or signs.deaths or signs.shut_down or any(not seen.lasting for seen in signs.failures)
+    return bool(has_ended) and not step.ready and not step.task.converses
