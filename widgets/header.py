@@ -57,6 +57,7 @@ def _names(snapshot: Snapshot, title: str) -> list[Span]:
     names = [
         (label, WARN.bold),
         (program, FIGURE),
+        (f"reading {run.log_origin}" if run and run.log_origin and snapshot.live else None, WARN),
         (step.model.name or file_name(step.model.path or ""), TEXT),
         (f"step {snapshot.step_number} of {snapshot.step_count}" if has_several_steps else None, TEXT),
         (f"pid {step.pid}" if step.pid and not label else title, DIM),

@@ -1,5 +1,6 @@
 """Under real podman, and jobs that want a terminal."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -65,6 +66,19 @@ def test_a_container_that_is_not_below_its_client_is_found_by_its_arguments(mode
     assert modeltop.computing()["memory"]["peak_process_bytes"] > 2**20
     assert until(lambda: modeltop.samples("process"))[0]["command"] == job
     modeltop("stop", "--force", "last")
+
+
+@pytest.mark.parametrize("options", [[], ["--tty"]], ids=["", "with a terminal"])
+def test_a_container_is_attached_to_by_name_with_its_log(modeltop, podman, options):
+    name, after_run = f"job{os.getpid()}", podman.index("run") + 1
+    engine = podman[: after_run - 1]
+    detached = [*engine, "run", "-d", "--log-driver", "k8s-file", "--name", name, *options, *podman[after_run + 1 :]]
+    subprocess.run([*detached, *scoring(400, tool="llama-perplexity")], check=True, capture_output=True)
+    until(lambda: b"[20]" in subprocess.run([*engine, "logs", name], capture_output=True).stdout)
+    assert modeltop("attach", name).returncode == 0
+    report = modeltop.report()
+    assert [point["chunk"] for point in report["ppl"]["points"]] == list(range(1, 401))
+    assert (report["gaps"], report["unmeasured"]) == ([], {}) and report["ppl"]["final"]
 
 
 def test_real_sudo_is_told_the_fix(modeltop):

@@ -38,6 +38,7 @@ class Analysis(State):
     ended: f.Ended | None = None
     unmeasured: dict[Figure, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
+    log_origin: str | None = None
     met_zeros: bool = False
     prints_zeros: bool = False  # the recorder met them too, so they are the job's own
 
@@ -157,6 +158,8 @@ class Analysis(State):
                 self._stop_asked(fact)
             case f.Trouble():
                 self._trouble(fact)
+            case f.FeedOpened(origin):
+                self.log_origin = origin
             case f.ZerosPrinted():
                 self.prints_zeros = True
             case f.HelperKilled(line):

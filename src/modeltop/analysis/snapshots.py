@@ -106,6 +106,7 @@ class SnapshotBuilder:
             label=run.label,
             ending=self._ended.how if self._ended else None,
             recorder_gone=self._recorder_gone,
+            log_origin=analysis.log_origin,
             was_taken_over=analysis.took_over_at is not None,
         )
 

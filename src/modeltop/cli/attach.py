@@ -15,7 +15,7 @@ from modeltop.core.errors import UserError, reason
 from modeltop.core.text import mask_command, one_line
 from modeltop.core.units import parse_size
 from modeltop.logs.decoding import Decoder, binary_kind
-from modeltop.probes import discover, process
+from modeltop.probes import discover, process, services
 from modeltop.probes.host import HostProbe
 from modeltop.store import picker_entries, record
 
@@ -27,11 +27,13 @@ from modeltop.store import picker_entries, record
 def command(target: str, log: str | None, **given: Any) -> int:
     """Watch a process that is already running.
 
+    Its output is found in a file, a tmux pane, the journal or a container's log. NAME may be a container's.
+
     \b
     Examples:
       modeltop attach llama-imatrix
       modeltop attach 41233 --log imatrix.log
-      journalctl -fu ollama | modeltop attach ollama --log -
+      modeltop attach ollama
     """
     return attach(target, log, recording.Options(**given))
 
@@ -81,8 +83,10 @@ def _pid_of(target: str) -> int:
             raise UserError(f"there is no process {target}: it may have ended")
         return int(target)
     candidates = discover.named(target) if target else []
+    if not candidates and target and (in_container := services.container_named(target)):
+        return in_container
     if not candidates:
-        raise UserError(f"no running process is named {target}: `modeltop` alone lists the model processes")
+        raise UserError(f"no running process is named {target}, nor a container: `modeltop` lists the model processes")
     if len(candidates) > 1:
         terminal.note(f"{len(candidates)} processes are named {target}: give one's pid")
         for one in candidates:

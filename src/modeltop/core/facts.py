@@ -228,6 +228,12 @@ class TeeRead(ProcessFact, frozen=True, tag="tee"):
     from_start: bool = False
 
 
+class FeedOpened(Fact, frozen=True, tag="feed"):
+    """The command's output is being fetched. `origin` continues "read from ..."."""
+
+    origin: str
+
+
 class HelperKilled(Fact, frozen=True, tag="helper_killed"):
     """The kernel's log names another of the run's processes, such as a server's worker, as an OOM victim."""
 
@@ -290,7 +296,7 @@ class Ended(Fact, frozen=True, tag="end"):
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, InputsRead, LoadRead, ImatrixRead,
     OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped,
-    ZerosPrinted, Ended,
+    ZerosPrinted, FeedOpened, Ended,
 )  # fmt: skip
 
 

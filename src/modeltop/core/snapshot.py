@@ -291,6 +291,7 @@ class RunInfo(NamedTuple):
     ending: RunEnding | None = None
     recorder_gone: bool = False  # while the job runs on
     was_taken_over: bool = False
+    log_origin: str | None = None  # continues "read from ..."
 
 
 class Snapshot(NamedTuple):

@@ -28,6 +28,8 @@ class Route(NamedTuple):
     reaches_us: bool = False
     why: str | None = None
     tee_copy: Destination | None = None  # a file that gets the same bytes on their way to us
+    terminal: str | None = None
+    is_socket: bool = False  # as a service's output is
     is_settled: bool = True  # not so while a shell may still be starting the rest of the pipeline
 
 
@@ -46,13 +48,14 @@ def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Route
     if target.startswith("pipe:") and hops:
         return _through_pipe(target, our_pipe, hops)
     if target.startswith(("/dev/pts/", "/dev/tty")):
-        return Route(why="its output goes to a terminal: start it with `modeltop run`, or add `2>&1 | tee LOG`")
+        why = "its output goes to a terminal outside tmux: next time start it in tmux, or add `2>&1 | tee LOG`"
+        return Route(why=why, terminal=target)
     if _is_file(handle if LINUX else target):
         appends = bool(_open_flags(pid, descriptor) & os.O_APPEND)
         return Route(Destination(target, handle if LINUX else target, appends))
     if target == os.devnull:
         return Route(why="its output goes to /dev/null")
-    return Route(why="its output goes to a service or socket: pipe its log to `modeltop attach NAME --log -`")
+    return Route(why="its output goes to a socket: pipe its log to `modeltop attach NAME --log -`", is_socket=True)
 
 
 def _through_pipe(pipe: str, our_pipe: str | None, hops: int) -> Route:

@@ -59,7 +59,7 @@ class Recorder:
         self._tree.helpers.update([self._tee] if self._tee else [])
         self._jobs: dict[int, StepWatch] = {}
         self._lookout, self._finder, self._sampler = lookout, Finder(self._tree, lookout), Sampler(self._tree)
-        self._inspector, self._outputs = Inspector(self._tell), Outputs(journal)
+        self._inspector, self._outputs = Inspector(self._tell), Outputs(journal, self._tell)
         self.copier = self._outputs.copier
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
         self._hooks = Hooks(journal, self._tree.helpers)
@@ -67,6 +67,7 @@ class Recorder:
         self._job_began = time.monotonic()
         self._behind = self._detaching = self._terminated = False
         self._log_size = 0
+        self._feed_refusal: str | None = None
         self._has_had_a_job = any(step.process for step in analysis.steps)
         self._direct = not is_wrapper(run.command) or is_container_client(run.command)
         self._sampler.host.follow(run.pid)
@@ -91,15 +92,18 @@ class Recorder:
             member.command = launched
             self._start_job(self._arrival(member))
         elif run.attached and run.log_source is None:
+            self._feed_refusal = self._outputs.open_feed()
             output = self._outputs.follow_process(run.pid, run.birth, as_main=True)
-            self._missing("log", output.why if output else None)
+            self._missing_log(output)
         elif run.attached and run.log_source and run.log_source != "-":
             self._missing("log", self._outputs.follow_named_log(run.log_source, run.birth))
         if run.attached and (root := self._tree.members.get(run.pid)) and discover.is_known_job(root.command):
             self._start_job(self._arrival(root))
 
     def _resume(self) -> None:
-        analysis = self._journal.analysis
+        analysis, run = self._journal.analysis, self._journal.run
+        if analysis.log_origin and process.is_alive(run.pid, run.birth):
+            self._feed_refusal = self._outputs.open_feed()
         for path in self.copier.resume():
             gone = f"the job's log {one_line(path)}" if path else "the log that was removed with the run's folder"
             self._journal.add(f.Trouble(f"{gone} has gone: any later lines of it are missing", gap=True))
@@ -134,6 +138,7 @@ class Recorder:
                 self._journal.tell_once(f.Trouble(f"a measurement failed: {error!r}", gap=True), type(error).__name__)
                 time.sleep(0.5)
             if self._terminated:
+                self._outputs.close_feed()
                 self._journal.add(self._sampler.latest)
                 self._journal.sync()
                 return
@@ -210,6 +215,10 @@ class Recorder:
         if self._journal.analysis.unmeasured.get(figure, "") != (why or ""):
             self._journal.add(f.Unmeasured(figure, why or ""))
 
+    def _missing_log(self, output: JobOutput | None) -> None:
+        if output:
+            self._missing("log", output.why and (self._feed_refusal or output.why))
+
     @property
     def _exit_watches(self) -> dict[int, ExitWatch]:
         return {pid: job.exit for pid, job in self._jobs.items()}
@@ -244,8 +253,7 @@ class Recorder:
             )
         )  # fmt: skip
         job.begin(None if run.attached else self._sampler.room())
-        if output:
-            self._missing("log", output.why)
+        self._missing_log(output)
         if not is_root and arrival.folder:  # the script's later jobs are likely to come from the same place
             self._lookout.watch([os.path.join(arrival.folder, os.path.dirname(member.command[0]))])
 
@@ -317,6 +325,7 @@ class Recorder:
     def _finish(self) -> None:
         journal = self._journal
         journal.stop_clock(journal.now())  # reading what is left of a flood is no part of the run's time
+        self._outputs.close_feed()
         deadline = time.monotonic() + _DRAIN
         while not self._detaching and self._tee in self._tree.helpers and time.monotonic() < deadline:
             time.sleep(0.005)

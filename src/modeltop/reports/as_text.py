@@ -54,6 +54,8 @@ def _about(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     if run:
         yield "run", f"{run.name} ({run.id})" + (f", {run.label}" if run.label else "")
         yield "command", shlex.join(run.command)
+        if run.log_origin:
+            yield "output", f"read from {run.log_origin}"
     what = " ".join(filter(None, (step.engine, step.task)))
     code = step.verdict.exit_code
     if about := _joined(what, step.seconds and duration(step.seconds), code is not None and f"exit status {code}"):

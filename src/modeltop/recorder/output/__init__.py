@@ -1,15 +1,19 @@
-"""Gets each job's output into the record. The main stream needs nothing: `tee` writes it to output.log."""
+"""Gets each job's output into the record. What a launched command prints needs nothing: `tee` writes that."""
 
+import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from modeltop.core.errors import reason
-from modeltop.core.facts import MAIN_STREAM
+from modeltop.core.facts import MAIN_STREAM, Fact, FeedOpened
 from modeltop.probes import process
 from modeltop.probes.destinations import Destination, Route, routes_of
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.output.copier import Copier
+from modeltop.recorder.output.feed import Feed
 from modeltop.recorder.output.tee_reader import TeeReader
+from modeltop.store import home
 
 _ANOTHER_USERS = "it is another user's process: attach with sudo, or name its log with --log FILE"
 _PIPELINE_STARTS_WITHIN = 0.25
@@ -25,10 +29,34 @@ class JobOutput(NamedTuple):
 class Outputs:
     """Finds where each job writes, and chooses the way to get at it."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, tell: Callable[[Fact], None]) -> None:
+        self._journal, self._tell = journal, tell
+        self._feed: Feed | None = None
+        self._fed_from: list[Route] = []
         self.copier, self._tees = Copier(journal), TeeReader(journal)
         self._asked_for_tee: set[int] = set()
+
+    def open_feed(self) -> str | None:
+        """For a command that was attached to and writes to no file. Returns why that was refused, if it was."""
+        from modeltop.recorder.output.feeds import feed_for
+
+        run = self._journal.run
+        assert run.pid is not None
+        routes = routes_of(run.pid, None) if process.is_readable(run.pid) else []
+        if any(route.file for route in routes):
+            return None
+        feed = feed_for(run, routes, os.path.join(self._journal.folder, home.OUTPUT), self._tell)
+        if not isinstance(feed, Feed):
+            return feed
+        self._feed, self._fed_from = feed, routes
+        self._journal.add(FeedOpened(feed.origin))
+        feed.start()
+        return None
+
+    def close_feed(self) -> None:
+        """Returns once any feed has written its last output."""
+        if self._feed:
+            self._feed.finish()
 
     def follow_named_log(self, path: str, birth: float) -> str | None:
         """Takes a file as the main stream. Returns why it cannot be read, if so."""
@@ -43,7 +71,9 @@ class Outputs:
             routes = first_routes if all(route.is_settled for route in first_routes) else routes
         if routes:
             return self._follow(routes, birth, as_main)
-        return JobOutput((), _ANOTHER_USERS) if process.is_alive(pid, birth) else None
+        if not process.is_alive(pid, birth):
+            return None
+        return JobOutput() if self._feed else JobOutput((), _ANOTHER_USERS)
 
     def _settled_routes(self, pid: int, birth: float) -> list[Route]:
         """A shell starts the parts of a pipeline one by one, so a new job may be there before its `tee` is."""
@@ -65,7 +95,7 @@ class Outputs:
                     streams.append(self.copier.follow_file(route.file, birth, as_main))
                 except OSError as error:
                     why = f"its log {route.file.path} cannot be read: {reason(error)}"
-            elif route.reaches_us:
+            elif route.reaches_us or route in self._fed_from:
                 streams.append(MAIN_STREAM)
             else:
                 why = route.why

@@ -1,0 +1,49 @@
+"""Output that has to be fetched from another program. A thread appends it to output.log, as the main stream."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from modeltop.core import facts as f
+from modeltop.recorder import debug
+
+_LONGEST_FINISH = 5.0
+
+
+class Feed:
+    """`origin` says where the output comes from, and continues "read from ..."."""
+
+    origin: str
+
+    def __init__(self, log_path: str, tell: Callable[[f.Fact], None]) -> None:
+        self._log_path, self._tell = log_path, tell
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._guarded_follow, daemon=True)
+
+    def start(self) -> None:
+        """Begins to fetch."""
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Returns once the job's last output has been written, and nothing of ours is left behind."""
+        self._stopping.set()
+        self._thread.join(_LONGEST_FINISH)
+
+    def _follow(self) -> None:
+        """Fetches until `_stopping` is set."""
+        raise NotImplementedError
+
+    def _guarded_follow(self) -> None:
+        try:
+            self._follow()
+        except Exception as error:
+            debug.log_fault("fetching output")
+            self._note_gap(f"the reading of {self.origin} failed: {error!r}")
+
+    def _write(self, data: bytes) -> None:
+        """A full disk costs the output, and the journal says so."""
+        with contextlib.suppress(OSError), open(self._log_path, "ab", buffering=0) as log:
+            log.write(data)
+
+    def _note_gap(self, text: str) -> None:
+        self._tell(f.Trouble(text, gap=True))

@@ -1,0 +1,128 @@
+"""Reads the tmux pane that a job prints to: its history, and then its live output."""
+
+import os
+import select
+import time
+from collections.abc import Callable, Sequence
+
+from modeltop.core import facts as f
+from modeltop.probes import process
+from modeltop.probes.tmux import Pane
+from modeltop.recorder.output import pane_text
+from modeltop.recorder.output.feed import Feed
+
+_POLL_EVERY = 1.0
+_RECENT_ROWS = 200
+_LAST_OUTPUT_WITHIN = 0.15
+_PIPE_OPENS_WITHIN = 2.0
+_REMEMBERED = 4096
+_STARTS_LATE = "the job's first lines are no longer in its pane's history, so the stream starts late"
+
+
+class PaneFeed(Feed):
+    """It takes a pipe from the pane where that is free, and else polls the pane's text.
+
+    The pipe leads straight to this process. If that dies, the pipe's `cat` does too, so nothing is left running and
+    nothing is kept of what the pane shows later.
+    """
+
+    def __init__(self, log_path: str, tell: Callable[[f.Fact], None], pane: Pane, pid: int, birth: float) -> None:
+        super().__init__(log_path, tell)
+        self._pane, self._pid, self._birth = pane, pid, birth
+        self.origin = f"tmux pane {pane.name}"
+        self._pipe: tuple[int, int] | None = None
+        self._recent = b""  # the end of the pane's output, as far as it has been taken
+
+    def take_history(self, command: Sequence[str], recorded: bytes) -> bool:
+        """Takes what the pane holds of the job, after what is `recorded` already. False where the pane has gone."""
+        if (text := self._text_then_pipe()) is None:
+            return False
+        self._recent = text.encode()[-_REMEMBERED:]
+        if recorded:
+            self._write(self._new_part(recorded, text))
+            return True
+        history = pane_text.own_history(text.encode(), command, self._pane.leader == self._pid)
+        self._write(history.text)
+        if not history.has_its_start:
+            self._note_gap(_STARTS_LATE)
+        return True
+
+    def _text_then_pipe(self) -> str | None:
+        # Another user's tmux cannot open our descriptor.
+        if self._pane.has_pipe() or os.stat(f"/proc/{self._pid}").st_uid != os.geteuid():
+            return self._pane.text()
+        self._pipe = os.pipe()
+        return self._pane.text(then_pipe_to=f"exec >/proc/{os.getpid()}/fd/{self._pipe[1]}; echo; exec cat")
+
+    def _new_part(self, before: bytes, text: str) -> bytes:
+        if (new := pane_text.continuation(pane_text.as_shown(before), text)) is None:
+            self._note_gap("some output left the pane before it could be read")
+        return (new or "").encode()
+
+    @property
+    def _job_is_alive(self) -> bool:
+        return process.is_alive(self._pid, self._birth)
+
+    def _follow(self) -> None:
+        if self._pipe is None or not self._follow_pipe(*self._pipe):
+            self._poll()
+
+    def _follow_pipe(self, reading_end: int, writing_end: int) -> bool:
+        """False where the pipe did not open, or was lost to one of the user's own."""
+        is_ours = bool(select.select([reading_end], [], [], _PIPE_OPENS_WITHIN)[0] and os.read(reading_end, 1))
+        os.close(writing_end)
+        try:
+            while is_ours:
+                data = os.read(reading_end, 2**16) if select.select([reading_end], [], [], 0.25)[0] else None
+                if not self._job_is_alive:  # asked after the read: what came while the job lived is its own
+                    self._take_ending((data or b"") + _read_for(reading_end, _LAST_OUTPUT_WITHIN))
+                    return True
+                is_ours = data != b""
+                self._take(data or b"")
+                if self._stopping.is_set():
+                    return True
+            return False
+        finally:
+            if is_ours and not _has_hung_up(reading_end):
+                self._pane.close_pipe()
+            os.close(reading_end)
+
+    def _poll(self) -> None:
+        while True:
+            is_last_look = self._stopping.wait(_POLL_EVERY)
+            if not self._job_is_alive:
+                time.sleep(_LAST_OUTPUT_WITHIN)
+            text = self._pane.text(_RECENT_ROWS)
+            if text is None or pane_text.continuation(pane_text.as_shown(self._recent), text) is None:
+                text = self._pane.text()
+            is_alive = self._job_is_alive
+            if text is not None and is_alive:
+                self._write(self._new_part(self._recent, text))
+                self._recent = text.encode()[-_REMEMBERED:]
+            elif text is not None:
+                self._take_ending(self._new_part(self._recent, text))
+            if is_last_look or not is_alive:
+                return
+
+    def _take(self, data: bytes) -> None:
+        if data:
+            self._write(data)
+            self._recent = (self._recent + data)[-_REMEMBERED:]
+
+    def _take_ending(self, doubtful: bytes) -> None:
+        self._write(pane_text.own_ending(self._recent.rpartition(b"\n")[2], doubtful))
+
+
+def _read_for(descriptor: int, seconds: float) -> bytes:
+    data, deadline = b"", time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and select.select([descriptor], [], [], left)[0]:
+        if not (more := os.read(descriptor, 2**16)):
+            break
+        data += more
+    return data
+
+
+def _has_hung_up(descriptor: int) -> bool:
+    waiter = select.poll()
+    waiter.register(descriptor, select.POLLHUP)
+    return bool(waiter.poll(0))

@@ -1,0 +1,135 @@
+"""Attaching to a job that prints to a pane of real tmux."""
+
+import os
+import re
+import shlex
+import signal
+
+import psutil
+import pytest
+
+from modeltop.store import home
+from support import LOGS, ending, replaying, scoring, until
+
+CHUNKS = 400
+
+
+def perplexity(model="tiny.gguf", chunks=CHUNKS):
+    return shlex.join(scoring(chunks, tool="llama-perplexity", model=model))
+
+
+def attach(modeltop, tmux):
+    (job,) = psutil.Process(int(tmux.value("pane_pid"))).children()
+    return modeltop("attach", "--detach", job.pid).stdout.strip()
+
+
+def whole_pane(tmux):
+    return tmux.screen("-J", "-S", "-")
+
+
+def chunks_of(report):
+    return [point["chunk"] for point in report["ppl"]["points"]]
+
+
+@pytest.mark.parametrize("users_pipe", [False, True], ids=["", "user's pipe"])
+@pytest.mark.parametrize(("width", "resized"), [(80, 133), (200, 61)])
+def test_a_job_that_is_attached_to_half_way_has_all_its_output_and_no_other(
+    modeltop, nan_model, tmux, width, resized, users_pipe
+):
+    tmux.open(f"echo be''fore; {perplexity('nan.gguf', 8)}", width)
+    until(lambda: "[8]nan" in whole_pane(tmux))
+    if users_pipe:
+        tmux("pipe-pane", f"cat >>{nan_model}/users.log")
+    tmux.type(f"{perplexity()}; echo af''ter; {perplexity('nan.gguf', 8)}; echo e''nd")
+    until(lambda: "[100]" in whole_pane(tmux))
+    run = attach(modeltop, tmux)
+    tmux("resize-window", "-x", resized)
+    assert (modeltop("wait", run).returncode, tmux.value("pane_pipe")) == (0, str(int(users_pipe)))
+    report, log = modeltop.report(), (modeltop.record() / "output.log").read_text()
+    assert (chunks_of(report), len(report["steps"]), report["gaps"]) == (list(range(1, CHUNKS + 1)), 1, [])
+    assert f"PPL = {report['ppl']['final']:.4f}" in whole_pane(tmux)
+    assert len(re.findall(r"\[\d+\]", log)) == CHUNKS and not re.search(r"before|after|nan|\$ ", log)
+    if users_pipe:
+        users_log = until(lambda: "end" in (text := (nan_model / "users.log").read_text()) and text)
+        assert all(f"[{n}]" in users_log for n in range(1, CHUNKS + 1))
+
+
+@pytest.mark.parametrize("users_pipe", [False, True], ids=["", "user's pipe"])
+def test_a_nan_model_in_a_pane_fails(modeltop, nan_model, tmux, users_pipe):
+    tmux.open(f"{perplexity(chunks=8)}; {perplexity('nan.gguf')}")
+    if users_pipe:
+        tmux("pipe-pane", "cat >/dev/null")
+    until(lambda: "[50]nan" in whole_pane(tmux))
+    assert modeltop("wait", attach(modeltop, tmux)).returncode == 1
+    report = modeltop.report()
+    assert (ending(report), chunks_of(report)) == (("failed", "non_finite"), list(range(1, CHUNKS + 1)))
+
+
+@pytest.fixture
+def held(modeltop, replayed, tmux):
+    """A run whose job has printed 8 of its 42 chunks to a pane, and waits."""
+    tmux.open(replaying(LOGS / "imatrix-nseq4.pipe.log", hold_at="[9]"))
+    until(lambda: "[8]" in whole_pane(tmux))
+    run = attach(modeltop, tmux)
+    modeltop.computing(chunks=8)
+    return run
+
+
+def test_the_screen_says_that_the_pane_is_read_and_detach_lets_go_of_it(modeltop, tmux, held):
+    assert tmux.value("pane_pipe") == "1" and "read from tmux pane %0" in modeltop("report", held).stdout
+    tmux("new-window", "env", f"PATH={os.environ['PATH']}", "modeltop", "view", held)
+    tmux.shows("reading tmux pane %0")
+    modeltop("detach", held)
+    tmux("select-window", "-t", "%0")
+    assert tmux.value("pane_pipe") == "0"
+    modeltop.go()
+    tmux.shows("Final estimate")
+    assert "[9]" not in (modeltop.record() / "output.log").read_text()
+
+
+def test_a_pipe_that_the_user_opens_later_is_left_alone(modeltop, tmux, held):
+    tmux("pipe-pane", "cat >/dev/null")
+    modeltop.go()
+    assert (modeltop("wait", held).returncode, tmux.value("pane_pipe")) == (0, "1")
+    assert chunks_of(modeltop.report()) == list(range(1, 43))
+
+
+def test_a_new_recorder_goes_on_where_a_dead_one_stopped(modeltop, tmux, held):
+    os.kill(modeltop.report()["run"]["recorder_pid"], signal.SIGKILL)
+    until(lambda: not home.has_recorder(str(modeltop.record())))
+    assert modeltop("wait", held, "--timeout", "0.01").returncode == 124
+    modeltop.go()
+    assert modeltop("wait", held).returncode == 0 and chunks_of(modeltop.report()) == list(range(1, 43))
+    assert (modeltop.record() / "output.log").read_text().count("[8]") == 1
+
+
+def test_a_dead_recorder_disturbs_nothing_and_keeps_nothing(modeltop, tmux, held):
+    os.kill(modeltop.report()["run"]["recorder_pid"], signal.SIGKILL)
+    modeltop.go()
+    tmux.shows("Final estimate")
+    until(lambda: tmux.press("Enter") or tmux.value("pane_pipe") == "0")
+    assert "[9]" not in (modeltop.record() / "output.log").read_text()
+
+
+def test_a_closed_pane_ends_the_run(modeltop, tmux, held):
+    tmux("kill-server")
+    modeltop("wait", held)
+    report = modeltop.report()
+    assert (ending(report), report["verdict"]["signal"], report["gaps"]) == (("interrupted", None), "SIGHUP", [])
+
+
+def test_a_stream_whose_start_has_scrolled_away_starts_late_and_says_so(modeltop, llama, tmux):
+    tmux.open(perplexity(), height=10)
+    until(lambda: "[150]" in whole_pane(tmux))
+    tmux("clear-history")
+    assert modeltop("wait", attach(modeltop, tmux)).returncode == 0
+    report = modeltop.report()
+    chunks = chunks_of(report)
+    assert chunks == list(range(chunks[0], CHUNKS + 1)) and chunks[0] > 1 and "starts late" in report["gaps"][0]
+
+
+def test_a_background_jobs_pane_is_not_read(modeltop, replayed, tmux):
+    tmux.open(shlex.join(replaying(LOGS / "perplexity.pipe.log", hold_at="[3]")) + " &")
+    until(lambda: "[2]" in whole_pane(tmux))
+    attach(modeltop, tmux)
+    assert "in the background" in modeltop.report()["unmeasured"]["log"] and tmux.value("pane_pipe") == "0"
