@@ -45,7 +45,11 @@ def _state(pen: Pen, snapshot: Snapshot, room: int) -> Line:
     if step.seconds is not None:
         state.append((f"  {clock(step.seconds)}", FIGURE))
     seconds_left = step.progress.eta if step.load.eta is None else step.load.eta
-    eta: Line = [(" · ETA ", DIM), (clock(seconds_left), FIGURE)] if seconds_left is not None else []
+    eta: Line = (
+        [(" · ETA ≈" if step.progress.is_estimate else " · ETA ", DIM), (clock(seconds_left), FIGURE)]
+        if seconds_left is not None
+        else []
+    )
     return pen.choose(room, [*state, *eta, (" ", TEXT)], [*state, (" ", TEXT)])
 
 

@@ -20,7 +20,7 @@ STEP = {
     "quantize.type", "quantize.bytes", "quantize.bits_per_weight", "quantize.fallbacks",
     "tokens_per_second.prompt", "tokens_per_second.generation",
     "forecast.fits", "forecast.needed_bytes", "forecast.available_bytes", "forecast.pool", "forecast.includes_context", "forecast.text",
-    "alerts",
+    "serving.address", "serving.state", "alerts",
     "verdict.outcome", "verdict.cause", "verdict.certainty", "verdict.summary", "verdict.evidence", "verdict.advice",
     "verdict.exit_code", "verdict.signal", "verdict.stopped_by",
 }  # fmt: skip

@@ -18,7 +18,7 @@ def counter(pace: Pace) -> str:
     """Such as "chunk 8 / 42" or "12 / 291 tensors". It is empty where nothing is counted."""
     if pace.done is None:
         return f"{pace.total} {pace.unit}" if pace.total else ""
-    count = share_of(pace.done, pace.total, pace.unit, of=" / ")
+    count = share_of(pace.done, pace.total, pace.unit, of=" / ≈" if pace.is_estimate else " / ")
     return f"chunk {count.removesuffix(' chunks')}" if pace.unit == "chunks" else count
 
 
@@ -32,7 +32,7 @@ def pace_rows(pen: Pen, pace: Pace, width: int) -> list[Line]:
     if pace.fraction is None:
         return []
     speed = f" {_speed(pace.seconds_each)} " if pace.seconds_each else ""
-    eta = f" ETA {clock(pace.eta)}" if pace.eta is not None else ""
+    eta = f" ETA {'≈' * pace.is_estimate}{clock(pace.eta)}" if pace.eta is not None else ""
     words = pen.choose(width - _LEAST_BAR, [(speed, DIM), (eta, TEXT)], [(eta or " ", TEXT)], [])
     return [bars.progress(pen, pace.fraction, width - width_of(words), WORK, thick=False) + words]
 

@@ -51,7 +51,7 @@ class TokensPanel(Panel):
 
 def _state(step: StepSnapshot) -> Span:
     if step.verdict.outcome == "ready":
-        return "● ready", GOOD.bold
+        return "● ready, asleep" if step.throughput.state == "sleeping" else "● ready", GOOD.bold
     if step.verdict.outcome != "running":
         return step.verdict.outcome, DIM
     return ("not ready", WARN) if step.traits.serves else (step.phase, TEXT)

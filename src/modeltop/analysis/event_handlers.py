@@ -115,6 +115,8 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.failures.pop()
         case e.HARMLESS_ERROR_FOLLOWS:
             step.signs.expects_harmless_error = True
+        case e.ASLEEP | e.AWAKE:
+            step.task.take_event(step, found, now)
         case e.WORKING:
             step.begin_work(now)
             step.signs.has_gone_on |= step.signs.finished is not None

@@ -12,7 +12,7 @@ def how_far(step: Step) -> str | None:
     progress = step.progress
     if not progress.begun or progress.done is None or not progress.unit:
         return None
-    return f"at {share_of(progress.done, progress.total, progress.unit)}"
+    return f"at {share_of(progress.done, None if progress.is_estimate else progress.total, progress.unit)}"
 
 
 def when_it_ended(step: Step, seconds: float | None) -> str:

@@ -9,7 +9,6 @@ _LEAST_STALL = 30.0
 _STALL_FACTOR = 8
 _UNPACED_STALL = 120.0
 _STOPPED_STALL = 5.0
-_BUSY = 0.05  # of a core
 _SIGN_OF_GROWTH = 4 * MIB
 
 
@@ -65,8 +64,7 @@ def _stall(step: Step, t: float, reading: MemoryRead) -> str | None:
     counting = progress.total is not None and not step.signs.finished and not step.task.converses
     if progress.moved_at is None or step.ready or not (loading or counting):
         return None
-    uses_gpu = any((gpu.utilization or 0) > 5 and gpu.run for gpu in reading.gpus)
-    busy = uses_gpu or (step.activity.cpu.per_second or 0) > _BUSY
+    busy = bool(step.is_busy)
     still = t - progress.moved_at
     if (usual_gap := _usual_gap(step)) is None:
         # With no pace to judge by, only an idle process has stalled.

@@ -29,6 +29,9 @@ from modeltop.tasks import AnyTask, task_named
 from modeltop.tasks.progress import Progress
 from modeltop.tasks.unknown import Unknown
 
+_BUSY_CORES = 0.05
+_BUSY_GPU_PERCENT = 5
+
 
 class Transcript(State):
     """Where the reading of a step's output stands."""
@@ -150,6 +153,14 @@ class Step(State):
         return self.service != "never_ready"
 
     @property
+    def is_busy(self) -> bool | None:
+        """Whether it has been using the processor or a GPU, where that was measured."""
+        if (reading := self.memory.reading) is None or reading.usage is None:
+            return None
+        uses_gpu = any((gpu.utilization or 0) > _BUSY_GPU_PERCENT and gpu.run for gpu in reading.gpus)
+        return uses_gpu or (self.activity.cpu.per_second or 0) > _BUSY_CORES
+
+    @property
     def is_stopping(self) -> bool:
         """Whether it is a server that has said that it is leaving, with nothing wrong before."""
         return self.was_ready and self.signs.shut_down and not self.signs.dying
@@ -159,9 +170,18 @@ class Step(State):
         """What it is doing, or was doing when it ended."""
         if self.ready:
             return "serving"
-        if self.progress.begun:
+        if self.progress.begun or self._works_unheard:
             return "computing"
         return "loading" if self.loading.began else "starting"
+
+    @property
+    def _works_unheard(self) -> bool:
+        """With no line to go by, a job whose load is over, or that has none, is at work."""
+        is_unread = self.process is not None and not self.transcript.streams
+        if self.task.serves or (self.was_heard and not is_unread):
+            return False
+        measured = self.loading.measured
+        return measured is not None and measured.finished if self.task.loads_model else is_unread
 
     def forget_its_scripts_errors(self) -> None:
         """A model program is starting, so what was quoted so far came from the commands before it."""

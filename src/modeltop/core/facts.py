@@ -170,6 +170,7 @@ class InputsRead(ProcessFact, frozen=True, tag="inputs"):
     findings: tuple[Finding, ...] = ()
     text_id: str | None = None
     inherited_chunks: float | None = 0.0
+    expected_chunks: int | None = None  # as estimated from the text's size
 
 
 class LoadRead(ProcessFact, frozen=True, tag="load"):
@@ -205,6 +206,13 @@ class OutputChecked(ProcessFact, frozen=True, tag="output"):
     problem: str | None = None
     size: int | None = None
     cause: Cause = "output_failed"
+
+
+class ServerAnswered(ProcessFact, frozen=True, tag="server"):
+    """A server has shown that it is ready, at this address."""
+
+    address: str
+    is_asleep: bool = False
 
 
 class OutputCopied(Fact, frozen=True, tag="copied"):
@@ -296,7 +304,7 @@ class Ended(Fact, frozen=True, tag="end"):
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, InputsRead, LoadRead, ImatrixRead,
     OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped,
-    ZerosPrinted, FeedOpened, Ended,
+    ZerosPrinted, FeedOpened, ServerAnswered, Ended,
 )  # fmt: skip
 
 

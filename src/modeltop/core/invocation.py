@@ -80,6 +80,14 @@ class Buffers(NamedTuple):
     cache_types: tuple[str | None, str | None]
 
 
+class Endpoints(NamedTuple):
+    """What a server may be asked without harm. With no `health`, it is ready once it listens."""
+
+    port: int | None = None
+    health: str | None = None  # a path that answers 200 once it is ready
+    sleep: str | None = None  # a path whose JSON has `is_sleeping`
+
+
 class Invocation(NamedTuple):
     """What a command is going to do, in words that no engine owns. `engine` is None for an unknown program."""
 
@@ -95,6 +103,7 @@ class Invocation(NamedTuple):
     uses_gpu: bool = True
     uses_other_machines: bool = False
     buffers: Buffers | None = None
+    endpoints: Endpoints | None = None
 
     text: str | None = None
     lacks_text: bool = False

@@ -29,6 +29,7 @@ AlertKind = Literal[
 LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
 Unit = Literal["chunks", "tensors", "tokens", "layers", "bytes"]
 BufferKind = Literal["weights", "KV", "compute"]
+ServingState = Literal["loading", "idle", "busy", "sleeping", "failed"]
 BackendName = Literal["cuda", "rocm", "metal"]
 Stopper = Literal["user", "guard"]
 # How a recording ended. It is `lost` where it just stops.

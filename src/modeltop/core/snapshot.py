@@ -15,6 +15,7 @@ from modeltop.core.names import (
     PanelKind,
     Phase,
     RunEnding,
+    ServingState,
     Stopper,
     TaskName,
     Unit,
@@ -102,6 +103,7 @@ class Pace(NamedTuple):
     fraction: float | None = None
     eta: float | None = None
     seconds_each: float | None = None
+    is_estimate: bool = False  # `total` is, and so all that follows from it
 
 
 class Point(NamedTuple):
@@ -177,12 +179,13 @@ class Quant(NamedTuple):
 
 
 class Throughput(NamedTuple):
-    """Tokens a second, and where a server listens."""
+    """Tokens a second, and where a server listens and how it stands."""
 
     address: str | None = None
     prompt: float | None = None
     generation: float | None = None
     history: tuple[float, ...] = ()
+    state: ServingState | None = None
 
 
 class Forecast(Value, frozen=True):

@@ -5,7 +5,7 @@ import re
 
 from modeltop.core import events as e
 from modeltop.core.hardware import is_integrated
-from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.invocation import CommandLine, Endpoints, Invocation
 from modeltop.core.names import BackendName, Cause, TaskName
 from modeltop.core.units import in_bytes
 from modeltop.engines.base import Engine, Situation
@@ -191,7 +191,8 @@ class Ds4(Engine):
         model = line.value("-m", "--model") or "ds4flash.gguf"
         model = posixpath.join(line.value("--chdir") or "", model)
         text = line.value("-f", "--file", "--imatrix-dataset", "--perplexity-file")
-        return Invocation(line, self.name, task, model=model, maps_model=False, text=text)
+        endpoints = Endpoints() if task == "serve" else None
+        return Invocation(line, self.name, task, model=model, maps_model=False, text=text, endpoints=endpoints)
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         if cause in ("out_of_memory", "gpu_out_of_memory") and not situation.loaded:

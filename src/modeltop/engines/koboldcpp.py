@@ -1,7 +1,7 @@
 """koboldcpp's own lines. Its loads print llama.cpp's."""
 
 from modeltop.core import events as e
-from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.invocation import CommandLine, Endpoints, Invocation
 from modeltop.engines.base import Engine
 from modeltop.logs.pattern import NUMBER, Pattern, failure
 
@@ -40,4 +40,4 @@ class KoboldCpp(Engine):
     def read_command(self, line: CommandLine) -> Invocation | None:
         if not line.program.startswith("koboldcpp"):
             return None
-        return Invocation(line, self.name, "serve", model=line.value("-m", "--model"))
+        return Invocation(line, self.name, "serve", model=line.value("-m", "--model"), endpoints=Endpoints())

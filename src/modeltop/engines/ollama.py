@@ -1,7 +1,7 @@
 """Ollama's server. Its runners also print llama.cpp's lines."""
 
 from modeltop.core import events as e
-from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.invocation import CommandLine, Endpoints, Invocation
 from modeltop.core.names import BufferKind
 from modeltop.core.units import in_bytes
 from modeltop.engines.base import Engine
@@ -81,6 +81,6 @@ class Ollama(Engine):
     def read_command(self, line: CommandLine) -> Invocation | None:
         if line.program != "ollama" or line.subcommand not in ("serve", "start", "runner"):
             return None
-        return Invocation(
-            line, self.name, "serve", model=line.value("--model"), opens_model=line.subcommand == "runner"
-        )
+        is_runner = line.subcommand == "runner"
+        invocation = Invocation(line, self.name, "serve", model=line.value("--model"), opens_model=is_runner)
+        return invocation if is_runner else invocation._replace(endpoints=Endpoints())

@@ -1,11 +1,13 @@
 """vLLM."""
 
 from modeltop.core import events as e
-from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.invocation import CommandLine, Endpoints, Invocation
 from modeltop.core.names import Cause
 from modeltop.core.units import in_bytes
 from modeltop.engines.base import Engine, Situation
 from modeltop.logs.pattern import COUNT, NUMBER, Pattern, failure
+
+_USUAL_PORT = 8000
 
 # fmt: off
 _PATTERNS = (
@@ -72,7 +74,8 @@ class Vllm(Engine):
             return None
         positional = next((word for word in line.arguments[1:2] if not word.startswith("-")), None)
         model = line.value("--model") or (positional if line.subcommand == "serve" else None)
-        return Invocation(line, self.name, "serve", model=model)
+        endpoints = None if line.value("--ssl-keyfile") else Endpoints(line.number("--port") or _USUAL_PORT, "/health")
+        return Invocation(line, self.name, "serve", model=model, endpoints=endpoints)
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         if cause == "gpu_out_of_memory":

@@ -109,7 +109,10 @@ class Recorder:
             self._journal.add(f.Trouble(f"{gone} has gone: any later lines of it are missing", gap=True))
         for earlier in analysis.live_processes:
             if member := self._tree.members.get(earlier.pid):
-                self._watch(self._arrival(member)).begin(None, analysis.step_of(earlier.pid))
+                job = self._watch(self._arrival(member))
+                job.begin(None, analysis.step_of(earlier.pid))
+                if run.attached or not earlier.streams:
+                    job.ask_server(self._tell)
             else:
                 self._journal.add(f.ProcessExited(earlier.pid))
         if analysis.guard and not analysis.guard.problem:
@@ -254,6 +257,8 @@ class Recorder:
         )  # fmt: skip
         job.begin(None if run.attached else self._sampler.room())
         self._missing_log(output)
+        if run.attached or (output and not output.streams):
+            job.ask_server(self._tell)
         if not is_root and arrival.folder:  # the script's later jobs are likely to come from the same place
             self._lookout.watch([os.path.join(arrival.folder, os.path.dirname(member.command[0]))])
 

@@ -69,6 +69,7 @@ class StepWatch:
         self._wrapped = wrapped
         self._output: OutputFile | None = None
         self._load: _Load | None = None
+        self._stop_asking: Callable[[], None] | None = None
         self._loaders: set[int] = set()
         self._looked_at = float("-inf")
         member.settled = not (engine_named(self.invocation.engine).starts_programs or self._task.serves)
@@ -85,12 +86,19 @@ class StepWatch:
         if resumed is None or resumed.inputs is None:
             self._inspector.submit(lambda: self._inspect(room))
 
+    def ask_server(self, tell: Callable[[f.Fact], None]) -> None:
+        """Starts asking the job whether it is ready, if it is a server that may be asked."""
+        if endpoints := self.invocation.endpoints:
+            from modeltop.recorder.server_watch import ServerWatch  # its imports cost every other run 3 MiB
+
+            self._stop_asking = ServerWatch(self.pid, self.member.stat.birth, endpoints, tell).end
+
     def _inspect(self, room: Room | None) -> Iterable[f.Fact]:
         checked = Preflight(self.invocation, self.place, room).run()
         if checked.model and self.invocation.model:
             yield self._header(self.invocation.model, checked.model)
         findings = tuple(f.Finding(mask_secrets(finding.text), finding.cause) for finding in checked.findings)
-        yield f.InputsRead(self.pid, findings, checked.text_id, checked.inherited_chunks)
+        yield f.InputsRead(self.pid, findings, checked.text_id, checked.inherited_chunks, checked.expected_chunks)
 
     def _header(self, path: str, model: Model) -> f.HeaderRead:
         return f.HeaderRead(self.pid, path, model.size, model.name, model.parameters, model.repackable)
@@ -152,6 +160,8 @@ class StepWatch:
     def end(self) -> None:
         """The process has gone: checks the file that it left."""
         self.exit.close()
+        if self._stop_asking:
+            self._stop_asking()
         if self._output:
             self._inspector.submit(self._output.check)
 

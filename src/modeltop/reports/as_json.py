@@ -81,7 +81,11 @@ def job_object(step: StepSnapshot) -> Json:
             ],
             "estimated": memory.estimated,
         },
-        "progress": {"done": step.progress.done, "total": step.progress.total, "unit": step.progress.unit},
+        "progress": {
+            "done": step.progress.done,
+            "total": None if step.progress.is_estimate else step.progress.total,
+            "unit": step.progress.unit,
+        },
         "ppl": {
             "points": [
                 {"chunk": point.chunk, "running": point.running, "own": point.own, "window": point.window}
@@ -110,6 +114,7 @@ def job_object(step: StepSnapshot) -> Json:
             "fallbacks": step.quantize.fallbacks,
         },
         "tokens_per_second": {"prompt": step.throughput.prompt, "generation": step.throughput.generation},
+        "serving": {"address": step.throughput.address, "state": step.throughput.state},
         "forecast": {
             "fits": step.forecast.fits,
             "needed_bytes": step.forecast.needed,

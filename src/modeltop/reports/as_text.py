@@ -87,7 +87,7 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     if step.forecast.text and not load.finished:
         yield "forecast", f"{step.forecast.text} (before context buffers)"
     if progress.done is not None:
-        done = share_of(progress.done, progress.total, progress.unit)
+        done = share_of(progress.done, progress.total, progress.unit, " of about " if progress.is_estimate else " of ")
         yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
     if ppl.final is not None or ppl.last:
         odd = ", ".join(f"chunk {point.chunk} has {point.own:.4g}" for point in ppl.outliers[:3])

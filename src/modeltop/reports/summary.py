@@ -61,7 +61,8 @@ def status_line(snapshot: Snapshot) -> str:
     elif step.progress.unit == "bytes" and step.progress.fraction is not None:
         parts.append(percent(step.progress.fraction))
     elif step.progress.done is not None:
-        parts.append(f"{step.progress.done}/{step.progress.total}" if step.progress.total else str(step.progress.done))
+        of_total = f"/{'~' * step.progress.is_estimate}{step.progress.total}" if step.progress.total else ""
+        parts.append(f"{step.progress.done}{of_total}")
     if snapshot.step_count > 1 and verdict.outcome == "failed":
         return " ".join(parts)  # the figures may be those of a step that went well
     if step.ppl.kld is not None:

@@ -22,6 +22,7 @@ from modeltop.tasks.scoring import Scoring
 
 _MOST_SAVES = 256
 _USUAL_CONTEXT = 512
+_ROUGHNESS = 1.5  # by this much a text's chunks may be fewer than its size suggests
 # After these, going on would only meet the same trouble.
 _NOT_WORTH_RESUMING: tuple[Cause, ...] = ("non_finite", "output_failed")
 
@@ -67,9 +68,21 @@ class Imatrix(Scoring, tag="imatrix"):
         self.path = self.path or one_line(fact.path, 1024)
         if fact.experts_seen is not None:
             self.experts_seen = [*self.experts_seen[1 - _MOST_SAVES :], fact.experts_seen]
-        if not self.curve.points and step.progress.total:  # with no PPL stream, saves are the only sign of progress
-            own_chunks = int(self.saved.complete - self._inherited_chunks(step))
-            step.progress.move_to(min(own_chunks, step.progress.total), now)
+        if not self.curve.points:
+            self._count_by_saves(step, int(self.saved.complete - self._inherited_chunks(step)), now)
+
+    def _count_by_saves(self, step: StepAccess, chunks: int, now: float) -> None:
+        """With no PPL stream, saves are the only sign of progress. With no log, the total comes from the command."""
+        progress = step.progress
+        if not progress.announced:
+            expected = step.inputs.expected_chunks if step.inputs else None
+            limit = step.invocation.chunk_limit if step.invocation else None
+            is_surely_the_limit = bool(limit and expected and limit * _ROUGHNESS <= expected)
+            total = min(filter(None, (limit, expected)), default=None)
+            step.count("chunks", None, now)
+            progress.is_estimate = not is_surely_the_limit
+            progress.total = None if total is None or chunks > total else total
+        progress.move_to(min(chunks, progress.total or chunks), now)
 
     def is_finished_by_timings(self, progress: Progress) -> bool:
         return True  # it may have printed no chunk at all
@@ -126,7 +139,7 @@ class Imatrix(Scoring, tag="imatrix"):
             return Resume(None, ("Its --in-file could not be read, so the chunk to resume from is not known.",))
         whole, limit = int(held), invocation.chunk_limit
         fewest_left = 1 if limit else 2  # the program refuses a text with less than two chunks left in it
-        if total is not None and total - whole < fewest_left:
+        if total is not None and not step.progress.is_estimate and total - whole < fewest_left:
             return Resume(None, (f"{self.saved.path} holds {whole} of {total} chunks: too few are left to resume.",))
 
         path = self.saved.path

@@ -6,7 +6,7 @@ from modeltop.core import events as e
 from modeltop.core.names import TaskName
 from modeltop.gguf.kld_base import KldBase, read_kld_base
 from modeltop.tasks.base import StepAccess
-from modeltop.tasks.inspection import BYTES_A_TOKEN, LARGEST_TOY_VOCABULARY, Inspection
+from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.scoring import Scoring
 
 
@@ -29,13 +29,10 @@ class Perplexity(Scoring, tag="perplexity"):
 
     @classmethod
     def output_size(cls, inspection: Inspection) -> int | None:
-        invocation, model = inspection.invocation, inspection.model
-        context = invocation.buffers.context if invocation.buffers else None
-        if not (context and model and model.vocabulary and inspection.text_size):
+        invocation, model, chunks = inspection.invocation, inspection.model, inspection.expected_chunks
+        if not (chunks and invocation.buffers and invocation.buffers.context and model and model.vocabulary):
             return None
-        bytes_a_token = BYTES_A_TOKEN if model.vocabulary > LARGEST_TOY_VOCABULARY else 1
-        chunks = int(inspection.text_size / bytes_a_token / context)
-        return KldBase(context, model.vocabulary, min(chunks, invocation.chunk_limit or chunks)).size
+        return KldBase(invocation.buffers.context, model.vocabulary, min(chunks, invocation.chunk_limit or chunks)).size
 
     @classmethod
     def check_output(cls, file: BinaryIO) -> None:

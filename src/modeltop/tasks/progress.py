@@ -15,6 +15,7 @@ class Progress(State):
     announced: bool = False
     done: int | None = None
     total: int | None = None
+    is_estimate: bool = False  # `total` is
     unit: Unit | None = None
     per_pass: int = 1
     pass_seconds: float | None = None
@@ -24,7 +25,7 @@ class Progress(State):
     @property
     def counted_out(self) -> bool:
         """Whether all that was planned is done."""
-        return bool(self.total) and self.done == self.total
+        return bool(self.total) and self.done == self.total and not self.is_estimate
 
     def move_to(self, done: int, now: float | None, amount: float | None = None) -> None:
         """Notes how much is done. The rate is of `amount`, where the units differ too much in size to give one."""
@@ -41,4 +42,4 @@ class Progress(State):
             rate = self.per_pass / self.pass_seconds
             eta = max(total - done, 0) / rate if total and done is not None else None
         seconds_each = 1 / rate if rate and self.unit == "chunks" else None
-        return Pace(done, total, self.unit, fraction, eta, seconds_each)
+        return Pace(done, total, self.unit, fraction, eta, seconds_each, self.is_estimate)

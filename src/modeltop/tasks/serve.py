@@ -1,7 +1,8 @@
 """Serving requests. A server has no end of its own: it becomes ready, and is stopped."""
 
 from modeltop.core import events as e
-from modeltop.core.names import TaskName
+from modeltop.core import facts as f
+from modeltop.core.names import ServingState, TaskName
 from modeltop.core.snapshot import StepSnapshot
 from modeltop.core.text import mask_secrets, one_line
 from modeltop.core.units import duration
@@ -19,6 +20,7 @@ class Serve(Task, tag="serve"):
     generates_text = True
 
     address: str | None = None
+    is_asleep: bool = False
 
     def gives_way_to(self, name: TaskName) -> bool:
         return name == "generate" and not self.address  # a chat program may have a server inside, which speaks first
@@ -29,6 +31,8 @@ class Serve(Task, tag="serve"):
                 step.become_ready(now)
                 if address:
                     self.address = one_line(mask_secrets(address), 200)
+            case e.ASLEEP | e.AWAKE:
+                self.is_asleep = found.event == e.ASLEEP
             case e.Listening(address):
                 self.address = one_line(mask_secrets(address), 200)
             case e.Speed() as speed if found.engine:
@@ -40,9 +44,29 @@ class Serve(Task, tag="serve"):
             case _:
                 super().take_event(step, found, now)
 
+    def take_fact(self, step: StepAccess, fact: f.ProcessFact, now: float) -> None:
+        if isinstance(fact, f.ServerAnswered):
+            self.address, self.is_asleep = self.address or fact.address, fact.is_asleep
+            if not step.was_ready:
+                step.become_ready(now)
+
     def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
         shown = super().add_figures(shown, step, now)
-        return shown._replace(throughput=shown.throughput._replace(address=self.address))
+        return shown._replace(
+            throughput=shown.throughput._replace(address=self.address, state=self._state(shown, step))
+        )
+
+    def _state(self, shown: StepSnapshot, step: StepAccess) -> ServingState | None:
+        match shown.verdict.outcome:
+            case "running":
+                return "loading"
+            case "failed":
+                return "failed"
+            case "ready" if self.is_asleep:
+                return "sleeping"
+            case "ready" if step.is_busy is not None:
+                return "busy" if step.is_busy else "idle"
+        return None
 
     def readiness(self) -> str:
         return f"Ready at {self.address}." if self.address else super().readiness()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from modeltop.core.invocation import Buffers, CommandLine, Continuation, Invocation
+from modeltop.core.invocation import Buffers, CommandLine, Continuation, Endpoints, Invocation
 from modeltop.core.names import TaskName
 from modeltop.core.text import file_name
 
@@ -56,6 +56,8 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
     invocation = _with_common_flags(Invocation(line, engine, task))
     if task == "quantize":
         return _with_quantize_flags(invocation)
+    if task == "serve":
+        return invocation._replace(endpoints=_endpoints(line))
     return _with_scoring_flags(invocation) if task in _SCORING_TASKS else invocation
 
 
@@ -84,6 +86,16 @@ def what_turns_mapping_off(line: CommandLine) -> str | None:
     if line.environment.get("LLAMA_ARG_MMAP") in ("0", "false", "off", "disabled") and not line.has("--mmap"):
         return "LLAMA_ARG_MMAP"
     return None
+
+
+def _endpoints(line: CommandLine) -> Endpoints | None:
+    """/slots and /metrics must never be asked: they wake a sleeping server, and make a router load a model."""
+    if line.value("--ssl-key-file", variable="LLAMA_ARG_SSL_KEY_FILE"):
+        return None
+    prefix = line.value("--api-prefix", variable="LLAMA_ARG_API_PREFIX") or ""
+    may_sleep = (line.number("--sleep-idle-seconds") or 0) > 0
+    port = line.number("--port", variable="LLAMA_ARG_PORT")
+    return Endpoints(port, f"{prefix}/health", f"{prefix}/props" if may_sleep else None)
 
 
 def _buffers(line: CommandLine, usual_context: int | None) -> Buffers:

@@ -167,6 +167,8 @@ _TOKENS = (
             "srv          main: model loaded",
             r'(?:(?:main|server|srv \w+): |\] |")model loaded(?! )|(?:main: |\] )model loaded'
             r"|HTTP server listening|all slots are idle", "serve"),
+    Pattern("server is entering sleeping state", e.ASLEEP, "srv  handle_sleep: server is entering sleeping state", task="serve"),
+    Pattern("server is exiting sleeping state", e.AWAKE, "srv  handle_sleep: server is exiting sleeping state", task="serve"),
     Pattern("Starting RPC server", e.Ready(), "Starting RPC server v3.0.0", task="serve"),
     Pattern("cleaning up before exit", e.SHUTDOWN, "srv    operator(): operator(): cleaning up before exit...",
             task="serve"),
