@@ -7,7 +7,7 @@ import pytest
 ASCII = {"--ascii", "--no-ascii"}
 RECORDING = {"--name", "--detach", "--plain", "--hold", "--keep-env", "--min-free", "--on-event", "--max-log", *ASCII}
 FLAGS = {
-    "run": RECORDING,
+    "run": {"--tty", *RECORDING},
     "attach": {"--log", *RECORDING},
     "view": {"--speed", *ASCII},
     "demo": {"--speed", *ASCII},

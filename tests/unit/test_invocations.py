@@ -48,3 +48,13 @@ def test_every_builds_way_to_turn_mapping_off(flags, variables, is_mapped):
 def test_programs_and_their_tasks(command, engine, task, model):
     invocation = identify(command.split())
     assert (invocation.engine, invocation.task, invocation.model) == (engine, task, model)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_a_chat"),
+    [("llama-cli -m a.gguf", True), ("llama-cli -m a.gguf -p Hi", True), ("llama-cli -m a.gguf -p Hi -st", False),
+     ("llama-completion -m a.gguf -p Hi", False), ("llama-completion -m a.gguf -cnv", True), ("ds4 --cuda", True),
+     ("ds4 -p Hi", False), ("ds4 --imatrix-out i.dat", False), ("llama-server -m a.gguf", False)],
+)  # fmt: skip
+def test_which_commands_wait_for_input(command, is_a_chat):
+    assert identify(command.split()).is_a_chat == is_a_chat

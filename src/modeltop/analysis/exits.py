@@ -10,6 +10,7 @@ from modeltop.core.units import signal_name, signal_number
 
 CRASHES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGBUS", "SIGFPE", "SIGTRAP", "SIGSYS")
 REQUESTS_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_STATUS_AFTER_CTRL_C = 130
 _STATUSES_OF_SIGNALS = range(129, 160)
 
 
@@ -29,6 +30,8 @@ def exit_of(step: Step, ended: Ended | None, recorded: bool) -> Exit:
     if told and told.signal:
         said = Evidence(f"the model process was ended by {told.signal}")
         return Exit(signal=told.signal, died=True, first_hand=True, evidence=(said,))
+    if told and told.code == _STATUS_AFTER_CTRL_C:  # from a program that handles SIGINT itself
+        return _from_status(told.code, Evidence(f"the model process exited with status {told.code}"))
     if told and told.code is not None:
         said = Evidence(f"the model process exited with status {told.code}")
         return Exit(told.code, first_hand=True, evidence=(said,) if told.code else ())

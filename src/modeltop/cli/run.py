@@ -15,13 +15,15 @@ from modeltop.engines import engine_named, identify
 
 
 @click.command("run", context_settings=TAKES_A_COMMAND)
+@click.option("--tty", is_flag=True, help="Let the job keep this terminal. The default for a chat, as with llama-cli.")
 @recording_options
 @click.argument("job", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(job: tuple[str, ...], **given: Any) -> int:
+def command(job: tuple[str, ...], tty: bool, **given: Any) -> int:
     """Launch a job and watch it.
 
     The job runs apart from this terminal, so leaving, a dropped connection or a closed pane never stop it. The exit
-    status is 0 only if it really succeeded, and 75 if you left while it still runs.
+    status is 0 only if it really succeeded, and 75 if you left while it still runs. With --tty the job has this
+    terminal, and ends with it.
 
     \b
     Examples:
@@ -33,12 +35,34 @@ def command(job: tuple[str, ...], **given: Any) -> int:
     if not options.keep_env:
         environment = _with_variables_added(job, environment)
     orders = replace(options.orders(), command=job, environment=environment, inherited=_inherited_descriptors())
+    if _gets_the_terminal(job, tty, options):
+        from modeltop.cli.shared import with_terminal
+
+        return with_terminal.run(orders)
+    if _waits_for_input(job) and not terminal.is_piped_in():
+        terminal.note("warning: it is going to wait for input, and has no terminal: use --tty, or give it one prompt")
     findings: list[str] = []
     if options.detach:  # nobody is going to be watching when the recorder finds them
         from modeltop.cli.check import preflight
 
         findings = [finding.text for finding in preflight(job).findings]
     return recording.start(replace(orders, stdin=os.dup(0) if terminal.is_piped_in() else None), options, findings)
+
+
+def _waits_for_input(job: Sequence[str]) -> bool:
+    invocation = identify(unwrap(job))
+    return invocation.is_a_chat and not invocation.line.asks_for_help
+
+
+def _gets_the_terminal(job: Sequence[str], is_asked_for: bool, options: recording.Options) -> bool:
+    """Unasked, only a job that would be of no use without it gets it. Any other must be able to outlive it."""
+    must_outlive_it = options.detach or options.plain
+    if is_asked_for and must_outlive_it:
+        raise click.UsageError("--tty cannot go with --detach or --plain, whose job has no terminal")
+    if is_asked_for and not os.isatty(0):
+        raise click.UsageError("--tty needs a terminal on standard input")
+    is_of_use = not must_outlive_it and os.isatty(0) and terminal.is_in_foreground(0) and _waits_for_input(job)
+    return is_asked_for or is_of_use
 
 
 def _with_variables_added(job: Sequence[str], environment: dict[str, str]) -> dict[str, str]:

@@ -103,6 +103,7 @@ class Invocation(NamedTuple):
     uses_gpu: bool = True
     uses_other_machines: bool = False
     buffers: Buffers | None = None
+    is_a_chat: bool = False  # it is going to wait for what the user types
     endpoints: Endpoints | None = None
 
     text: str | None = None

@@ -19,6 +19,7 @@ _PROGRAMS: dict[str, TaskName | None] = {
     "ds4-eval": None,
 }
 _BACKENDS: dict[str, BackendName] = {"cuda": "cuda", "rocm": "rocm", "metal": "metal"}
+_ONE_SHOT_FLAGS = re.compile(r"-p|--prompt(?:-file)?|--inspect|--non-interactive|--dump-.+|--.+-test")
 _GPU = "(?:CUDA|ROCm)"
 _MORE_ROOM: dict[BackendName, str] = {
     "cuda": "Set DS4_CUDA_WEIGHT_ARENA_CHUNK_MB=256: the default 1792 MiB arenas can waste a fifth or more of memory.",
@@ -192,7 +193,10 @@ class Ds4(Engine):
         model = posixpath.join(line.value("--chdir") or "", model)
         text = line.value("-f", "--file", "--imatrix-dataset", "--perplexity-file")
         endpoints = Endpoints() if task == "serve" else None
-        return Invocation(line, self.name, task, model=model, maps_model=False, text=text, endpoints=endpoints)
+        is_a_chat = task == "generate" and not any(_ONE_SHOT_FLAGS.fullmatch(word) for word in line.arguments)
+        return Invocation(
+            line, self.name, task, model=model, maps_model=False, text=text, endpoints=endpoints, is_a_chat=is_a_chat
+        )
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         if cause in ("out_of_memory", "gpu_out_of_memory") and not situation.loaded:

@@ -1,6 +1,7 @@
-"""Finds the tmux pane that a process prints to, and asks tmux for its text."""
+"""Finds the tmux pane that a process prints to, and asks tmux for its text or for a pane beside it."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from modeltop.probes import process
@@ -32,6 +33,17 @@ class Pane(NamedTuple):
         if not column.isdecimal():
             return None
         return rows.rstrip("\n") + ("\n" if column == "0" else "")
+
+    def split(self, command: Sequence[str], side_by_side: bool) -> "Pane | None":
+        """Runs a command in a new pane next to this one, which keeps the focus. None where there is no room."""
+        way = ("-h", "-l", "50%") if side_by_side else ("-v", "-b", "-l", "40%")
+        options = ("-d", *way, "-c", "/", "-t", self.name, "-P", "-F", "#{pane_id} #{pane_pid}")
+        made = command_output(*self.client, "split-window", *options, *command).split()
+        return Pane(self.client, made[0], int(made[1])) if made else None
+
+    def close(self) -> None:
+        """Ends the pane, and what runs in it."""
+        command_output(*self.client, "kill-pane", "-t", self.name)
 
     def close_pipe(self) -> None:
         """Closes whatever pipe it has."""

@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import errno
+import fcntl
 import os
 import subprocess
+import termios
 import time
 
 from msgspec.structs import replace
@@ -64,10 +66,14 @@ def _start_tee(folder: str, source: int) -> "subprocess.Popen[bytes]":
 def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     if system.LINUX:  # orphans become our children, so a job that daemonises stays in sight
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    reading_end, writing_end = os.pipe()
-    pipe = f"pipe:[{os.fstat(writing_end).st_ino}]"
+    if orders.terminal is not None and orders.stdin is not None:
+        reading_end, writing_end = os.dup(orders.stdin), os.dup(orders.terminal)
+        destination = os.ttyname(writing_end)
+    else:
+        reading_end, writing_end = os.pipe()
+        destination = f"pipe:[{os.fstat(writing_end).st_ino}]"
     tee = _start_tee(folder, reading_end)
-    lookout = Lookout(os.getpid(), os.path.join(folder, home.OUTPUT), pipe)
+    lookout = Lookout(os.getpid(), os.path.join(folder, home.OUTPUT), destination)
     if not discover.is_known_job(orders.command):
         lookout.watch(programs.likely_folders(orders.command, orders.environment, orders.folder or ""))
     try:
@@ -76,16 +82,20 @@ def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
         for descriptor in (writing_end, *orders.descriptors):
             os.close(descriptor)
     born = process.stat(job.pid)
-    run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=pipe)
+    run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=destination)
     journal = Journal(folder, lock, run, Analysis(recorded=True))
     return Recorder(journal, lookout, children=(job, tee), launched=orders.command)
 
 
 def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
+    has_terminal = orders.terminal is not None
+    stdin = orders.terminal if has_terminal else orders.stdin
+
     def start(command: tuple[str, ...]) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
-            command, stdin=subprocess.DEVNULL if orders.stdin is None else orders.stdin, stdout=output, stderr=output,
+            command, stdin=subprocess.DEVNULL if stdin is None else stdin, stdout=output, stderr=output,
             cwd=orders.folder, env=orders.environment, pass_fds=orders.inherited, start_new_session=True,
+            preexec_fn=_take_terminal if has_terminal else None,
         )  # fmt: skip
 
     program = orders.command[0]
@@ -100,6 +110,11 @@ def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
         if error.errno == errno.ENOENT or not program:
             raise UserError(f"{program}: command not found", 127) from None
         raise UserError(f"cannot run {program}: {reason(error)}", 126) from None
+
+
+def _take_terminal() -> None:
+    """Makes the job's standard input its controlling terminal, so that it gets Ctrl-C, a resize and a hang-up."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def _is_script(path: str) -> bool:

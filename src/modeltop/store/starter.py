@@ -26,6 +26,7 @@ class Orders(Struct, frozen=True):
     environment: dict[str, str] = field(default_factory=dict)
     inherited: tuple[int, ...] = ()
     stdin: int | None = None
+    terminal: int | None = None  # for the job to run on; `stdin` then brings a copy of what it prints there
     pid: int | None = None
     log: str | None = None
     folder: str | None = None
@@ -38,7 +39,7 @@ class Orders(Struct, frozen=True):
     @property
     def descriptors(self) -> tuple[int, ...]:
         """The open files that go with these orders."""
-        return self.inherited if self.stdin is None else (*self.inherited, self.stdin)
+        return (*self.inherited, *(one for one in (self.stdin, self.terminal) if one is not None))
 
 
 class Starting:

@@ -51,8 +51,13 @@ def is_interactive() -> bool:
     """Whether a screen can be shown: output goes to a capable terminal, and we are not one of its background jobs."""
     if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
         return False
+    return is_in_foreground(1)
+
+
+def is_in_foreground(descriptor: int) -> bool:
+    """Whether we are not one of this terminal's background jobs."""
     try:
-        return os.tcgetpgrp(1) == os.getpgrp()
+        return os.tcgetpgrp(descriptor) == os.getpgrp()
     except OSError:  # a terminal that is not our controlling one
         return sys.stdin.isatty()
 

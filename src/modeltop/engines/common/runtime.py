@@ -22,9 +22,9 @@ PATTERNS = (
     failure("sudo: a terminal is required|sudo: no tty present|sudo: a password is required|you must have a tty to run sudo",
             "error", "sudo wanted a terminal, and a recorded job has none",
             "sudo: a terminal is required to read the password; either use the -S option",
-            "Put sudo first, as in `sudo modeltop run -- CMD`, or start the job yourself and use `modeltop attach`."),
+            "Put sudo first, as in `sudo modeltop run -- CMD`, or let the job keep the terminal with `modeltop run --tty`."),
     failure("the input device is not a TTY|cannot attach stdin to a TTY-enabled container", "bad_arguments",
             "Docker wanted a terminal, and a recorded job has none", "the input device is not a TTY",
-            "Leave -t (or -it) out of the docker command.", regex=r"(?<!\")the input device is not a TTY|cannot attach stdin to"),
+            "Leave -t (or -it) out of the docker command, or use `modeltop run --tty`.", regex=r"(?<!\")the input device is not a TTY|cannot attach stdin to"),
 )
 # fmt: on

@@ -56,6 +56,8 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
     invocation = _with_common_flags(Invocation(line, engine, task))
     if task == "quantize":
         return _with_quantize_flags(invocation)
+    if task == "generate":
+        return invocation._replace(is_a_chat=_is_a_chat(tool, line))
     if task == "serve":
         return invocation._replace(endpoints=_endpoints(line))
     return _with_scoring_flags(invocation) if task in _SCORING_TASKS else invocation
@@ -86,6 +88,15 @@ def what_turns_mapping_off(line: CommandLine) -> str | None:
     if line.environment.get("LLAMA_ARG_MMAP") in ("0", "false", "off", "disabled") and not line.has("--mmap"):
         return "LLAMA_ARG_MMAP"
     return None
+
+
+def _is_a_chat(tool: str, line: CommandLine) -> bool:
+    """llama-cli goes on to wait for input even after a prompt from -p, unless it is told not to."""
+    if line.has("-st", "--single-turn", "-no-cnv", "--no-conversation"):
+        return False
+    if line.has("-i", "--interactive", "-if", "--interactive-first", "-cnv", "--conversation"):
+        return True
+    return tool in ("cli", "client") or (tool == "mtmd-cli" and not line.has("-p", "--prompt"))
 
 
 def _endpoints(line: CommandLine) -> Endpoints | None:
