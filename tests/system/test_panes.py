@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 
 import psutil
@@ -133,3 +134,9 @@ def test_a_background_jobs_pane_is_not_read(modeltop, replayed, tmux):
     until(lambda: "[2]" in whole_pane(tmux))
     attach(modeltop, tmux)
     assert "in the background" in modeltop.report()["unmeasured"]["log"] and tmux.value("pane_pipe") == "0"
+
+
+def test_doctor_says_which_ways_of_getting_output_work(modeltop, tmux):
+    assert "ok  tmux panes" in modeltop("doctor").stdout
+    bare = modeltop("doctor", env={"PATH": os.path.dirname(shutil.which("modeltop"))}).stdout
+    assert "--  tmux panes    tmux is not installed" in bare and "--  journal       journalctl is not installed" in bare

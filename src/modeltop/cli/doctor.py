@@ -15,7 +15,7 @@ from modeltop.cli.shared import terminal
 from modeltop.cli.shared.gpus import read_gpus
 from modeltop.core.facts import Gpu, Host
 from modeltop.core.units import size
-from modeltop.probes import kernel, process, system, systemd
+from modeltop.probes import kernel, process, services, system, systemd
 from modeltop.probes.exits import ExitWatch
 from modeltop.probes.gpus import NOT_ANSWERING
 from modeltop.probes.host import HostProbe
@@ -36,7 +36,7 @@ def command() -> None:
     probe = HostProbe()
     probe.follow("self")
     host = probe.read()
-    lines = [*_memory(host), *_gpus(host), _load(), *_endings(), *_surroundings()]
+    lines = [*_memory(host), *_gpus(host), _load(), *_endings(), *_outputs(), *_surroundings()]
     heading = f"modeltop {__version__}, Python {platform.python_version()}, {platform.system()} {platform.release()}"
     terminal.say("\n".join([heading, *(f"{line.mark}  {line.subject:<14}{line.text}" for line in lines)]))
 
@@ -96,6 +96,22 @@ def _endings() -> Iterator[Line]:
     yield _needed("OOM kills", kernel.oom_kills() is not None, "counted by the kernel", uncounted)
     unreadable = "cannot be read (it needs root, outside a container)"
     yield _needed("kernel log", kernel.KernelLog().readable, "names the victim of an OOM kill", unreadable)
+
+
+def _outputs() -> Iterator[Line]:
+    """The ways of getting a job's output."""
+    yield Line("ok", "log files", "a running job's is found, also behind tee")
+    if not system.LINUX:
+        yield Line("no", "tmux panes", "a job's terminal can only be told on Linux")
+    else:
+        yield _optional("tmux panes", bool(shutil.which("tmux")), "a running job's is read", "tmux is not installed")
+    for subject, log in services.logs_to_try().items():
+        if shutil.which(log.trial[0]) is None:
+            yield Line("--", subject, f"{log.trial[0]} is not installed")
+        else:
+            refusal = log.refusal()
+            yield _needed(subject, refusal is None, f"{log.origin} can be read", refusal or "")
+    yield _optional("run --tty", os.isatty(0), "a job can keep this terminal", "standard input is no terminal")
 
 
 def _surroundings() -> Iterator[Line]:

@@ -18,6 +18,9 @@ _STORE_OPTIONS = (
     "--root", "--runroot", "--tmpdir", "--storage-driver", "--runtime", "--cgroup-manager", "--events-backend",
 )  # fmt: skip
 _ANSWERS_WITHIN = 5
+_FOR_THE_JOURNAL = "root or the group systemd-journal"
+_FOR_DOCKER = "root or the group docker"
+_FOR_PODMAN = "the user who started it: attach as them, or with sudo"
 
 
 class Service(NamedTuple):
@@ -59,9 +62,9 @@ def container_of(pid: int) -> Service | None:
         return None
     client: tuple[str, ...]
     if found[1] == "docker":
-        client, needs = ("docker",), "root or the group docker"
+        client, needs = ("docker",), _FOR_DOCKER
     else:
-        client, needs = ("podman", *_podman_options(lineage)), "the user who started it: attach as them, or with sudo"
+        client, needs = ("podman", *_podman_options(lineage)), _FOR_PODMAN
     trial = (*client, "logs", "--tail", "0", found[2])
     follower = (*client, "logs", "-f", "--since", "{since}", found[2])
     return Service(f"the log of container {found[2][:12]}", needs, trial, follower)
@@ -100,8 +103,17 @@ def unit_of(cgroups: str) -> Service | None:
         chosen = (f"_SYSTEMD_USER_UNIT={found[2]}", f"_UID={owner[1]}")
     journalctl = ("journalctl", "--quiet", "--output=cat", *chosen)
     follower = (*journalctl, "--all", "--follow", "--no-tail", "--since=@{since}")
-    needs = "root or the group systemd-journal"
-    return Service(f"the journal of {found[2]}", needs, (*journalctl, "--lines=0"), follower)
+    return Service(f"the journal of {found[2]}", _FOR_THE_JOURNAL, (*journalctl, "--lines=0"), follower)
+
+
+def logs_to_try() -> dict[str, Service]:
+    """For each kind of log, a stand-in whose `refusal` tells whether that kind can be read here."""
+    journal_trial = ("journalctl", "--quiet", "--system", "--lines=0")
+    return {
+        "journal": Service("a service's log", _FOR_THE_JOURNAL, journal_trial, ()),
+        "Docker": Service("a container's log", _FOR_DOCKER, ("docker", "ps", "--quiet"), ()),
+        "podman": Service("a container's log", _FOR_PODMAN, ("podman", "--version"), ()),
+    }
 
 
 def container_named(name: str) -> int | None:
