@@ -7,16 +7,18 @@ from modeltop.core.facts import ProcessStarted
 from modeltop.core.text import file_name
 from modeltop.engines import identify
 
-_MAY_START_A_JOB = (e.Began, e.ModelOpened, e.WorkBegan, e.Chunk, e.TensorBegan, e.Mark, e.Failure)
+_MAY_START_A_JOB = {e.Began, e.ModelOpened, e.WorkBegan, e.Chunk, e.TensorBegan, e.Mark, e.Failure}
 
 
 def is_another_jobs_line(step: Step, found: e.Found) -> bool:
     """Whether this line belongs to a later job than `step`. A server's reloads do not."""
     event = found.event
+    if type(event) not in _MAY_START_A_JOB:
+        return False
     if event == e.RESTARTED:  # what follows is no longer the noise of a stop
         was_stopped = step.is_stopping or any(death.signal in REQUESTS_TO_END for death in step.signs.deaths)
         return was_stopped and not step.alive
-    if not isinstance(event, _MAY_START_A_JOB) or not step.is_job:
+    if not step.is_job:
         return False
     if isinstance(event, e.Failure):
         return _is_a_later_refusal(step, event, found)
@@ -30,17 +32,18 @@ def is_another_jobs_line(step: Step, found: e.Found) -> bool:
 
 def is_a_new_servers_line(step: Step, found: e.Found) -> bool:
     """Whether a server has started beside a live job that serves nothing, and spoke before its process was noticed."""
+    if found.event != e.SERVING or not step.alive:
+        return False
     named_task = step.invocation.task if step.invocation else None
-    is_a_worker = named_task is not None and not step.task.serves and not step.task.generates_text
-    return step.alive and is_a_worker and found.event == e.SERVING
+    return named_task is not None and not step.task.serves and not step.task.generates_text
 
 
 def is_a_repeated_result(step: Step, found: e.Found) -> bool:
     """Whether a result that comes after a job's exit is its script's summary, as by `grep Final *.log`."""
-    event, is_result = found.event, _is_a_result(found)
     if step.exit is None:
         return False
-    if not is_result:  # a job that has given its result has met no NaN
+    event = found.event
+    if not _is_a_result(found):  # a job that has given its result has met no NaN
         return isinstance(event, e.Failure) and event.cause == "non_finite" and step.signs.is_closed
     was_cut_short = bool(step.exit.code or step.exit.signal) and not step.progress.counted_out
     has_no_result = any(seen.cause == "non_finite" for seen in step.signs.failures)

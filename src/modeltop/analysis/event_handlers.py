@@ -17,7 +17,7 @@ _HEEDED_WHILE_QUOTING = (
     e.Advanced, e.ErrorWords,
 )  # fmt: skip
 _MARKS_HEEDED_WHILE_QUOTING = (e.ERROR_GOES_ON, e.HARMLESS_ERROR_FOLLOWS)
-_NO_SIGN_OF_WORK = (e.ClockStamp, e.FreeTable, e.Status, e.Clue)
+_NO_SIGN_OF_WORK = {e.ClockStamp, e.FreeTable, e.Status, e.Clue}
 _FEWEST_DOTS = 8
 _DAY = 86400
 _CLOCK_JITTER = 60
@@ -29,9 +29,9 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
         step.timing.logged_seconds = found.uptime
     if step.transcript.quoting and not _is_heeded_while_quoting(step, found):
         return
-    if not (isinstance(found.event, _NO_SIGN_OF_WORK) or step.signs.finished or step.signs.failures):
+    if not (type(found.event) in _NO_SIGN_OF_WORK or step.signs.finished or step.signs.failures):
         _forget_outrun_times(step, found)
-    if isinstance(found.event, e.Began):
+    if type(found.event) is e.Began:
         step.forget_its_scripts_errors()
     if found.engine and found.engine != step.engine_name:
         if engine_named(found.engine).is_library and not step.engine.uses_libraries:
