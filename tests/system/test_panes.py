@@ -140,3 +140,36 @@ def test_doctor_says_which_ways_of_getting_output_work(modeltop, tmux):
     assert "ok  tmux panes" in modeltop("doctor").stdout
     bare = modeltop("doctor", env={"PATH": os.path.dirname(shutil.which("modeltop"))}).stdout
     assert "--  tmux panes    tmux is not installed" in bare and "--  journal       journalctl is not installed" in bare
+
+
+@pytest.mark.parametrize("users_pipe", [False, True], ids=["", "user's pipe"])
+def test_what_runs_in_the_pane_after_ctrl_z_is_not_the_jobs(modeltop, nan_model, tmux, users_pipe):
+    tmux.open(perplexity())
+    if users_pipe:
+        tmux("pipe-pane", "cat >/dev/null")
+    until(lambda: "[50]" in whole_pane(tmux))
+    run = attach(modeltop, tmux)
+    tmux.press("C-z")
+    tmux.shows("Stopped")
+    tmux.type(f"{perplexity('nan.gguf', 8)}; echo sec''ret")
+    modeltop.report_when(lambda report: any("is stopped" in alert["text"] for alert in report["alerts"]))
+    tmux.type("fg")
+    assert modeltop("wait", run).returncode == 0
+    report = modeltop.report()
+    assert (chunks_of(report), report["gaps"]) == (list(range(1, CHUNKS + 1)), [])
+    assert not re.search("secret|nan", (modeltop.record() / "output.log").read_text())
+
+
+def test_a_pane_that_is_cleared_at_once_loses_nothing(modeltop, llama, tmux):
+    tmux.open(f"{perplexity()}; clear")
+    until(lambda: "[50]" in whole_pane(tmux))
+    modeltop("wait", attach(modeltop, tmux))
+    assert modeltop.report()["ppl"]["final"] and chunks_of(modeltop.report()) == list(range(1, CHUNKS + 1))
+
+
+def test_a_typed_loop_is_followed_by_attaching_to_its_shell(modeltop, nan_model, tmux):
+    tmux.open(f"for m in tiny nan; do {perplexity('M').replace(' M ', ' $m.gguf ')}; done; exit 0")
+    until(lambda: "[50]" in whole_pane(tmux))
+    assert modeltop("attach", tmux.value("pane_pid")).returncode == 1
+    steps = modeltop.report()["steps"]
+    assert [(ending(step)[1], len(chunks_of(step))) for step in steps] == [(None, CHUNKS), ("non_finite", CHUNKS)]

@@ -34,6 +34,12 @@ class Pane(NamedTuple):
             return None
         return rows.rstrip("\n") + ("\n" if column == "0" else "")
 
+    def has_put_in_background(self, pid: int) -> bool:
+        """Whether its shell has taken the terminal back from this process. Whatever a shell itself runs is its own."""
+        fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+        group, foreground_group = (fields[2], fields[5]) if fields else ("", "")
+        return pid != self.leader and group != foreground_group
+
     def split(self, command: Sequence[str], side_by_side: bool) -> "Pane | None":
         """Runs a command in a new pane next to this one, which keeps the focus. None where there is no room."""
         way = ("-h", "-l", "50%") if side_by_side else ("-v", "-b", "-l", "40%")
@@ -60,10 +66,3 @@ def pane_of(pid: int, terminal: str) -> Pane | None:
             if its_terminal == terminal:
                 return Pane(client, name, int(leader))
     return None
-
-
-def is_in_background(pid: int) -> bool:
-    """Whether its shell has taken the terminal back, and is showing other things on it."""
-    fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
-    group, foreground_group = (fields[2], fields[5]) if fields else ("", "")
-    return group != foreground_group

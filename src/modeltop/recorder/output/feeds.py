@@ -28,7 +28,7 @@ def feed_for(run: f.Run, routes: list[Route], log_path: str, tell: Callable[[f.F
     terminal = next((route.terminal for route in routes if route.terminal), None)
     if terminal is None or (pane := tmux.pane_of(run.pid, terminal)) is None:
         return None
-    if tmux.is_in_background(run.pid):
+    if pane.has_put_in_background(run.pid):
         return _IN_BACKGROUND
     feed = PaneFeed(log_path, tell, pane, run.pid, run.birth)
     return feed if feed.take_history(process.command(run.pid), _end_of(log_path)) else None

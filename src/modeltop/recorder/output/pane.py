@@ -31,6 +31,7 @@ class PaneFeed(Feed):
         self._pane, self._pid, self._birth = pane, pid, birth
         self.origin = f"tmux pane {pane.name}"
         self._pipe: tuple[int, int] | None = None
+        self._had_pane, self._told_of_background = True, False
         self._recent = b""  # the end of the pane's output, as far as it has been taken
 
     def take_history(self, command: Sequence[str], recorded: bytes) -> bool:
@@ -63,6 +64,17 @@ class PaneFeed(Feed):
     def _job_is_alive(self) -> bool:
         return process.is_alive(self._pid, self._birth)
 
+    def _job_has_pane(self) -> bool:
+        """Not so once it has ended, nor after Ctrl-Z, when the pane shows whatever else the user runs."""
+        found = process.stat(self._pid)
+        if found is None or not self._job_is_alive:
+            return False
+        is_away = self._pane.has_put_in_background(self._pid)
+        if is_away and not self._had_pane and found.state != "T" and not self._told_of_background:
+            self._told_of_background = True
+            self._note_gap("the job went on in the background, where its output could not be told from the shell's")
+        return not is_away
+
     def _follow(self) -> None:
         if self._pipe is None or not self._follow_pipe(*self._pipe):
             self._poll()
@@ -74,11 +86,12 @@ class PaneFeed(Feed):
         try:
             while is_ours:
                 data = os.read(reading_end, 2**16) if select.select([reading_end], [], [], 0.25)[0] else None
-                if not self._job_is_alive:  # asked after the read: what came while the job lived is its own
-                    self._take_ending((data or b"") + _read_for(reading_end, _LAST_OUTPUT_WITHIN))
+                has_pane = self._job_has_pane()  # asked after the read: what came while it had the pane is its own
+                if not self._job_is_alive:
+                    self._take((data or b"") + _read_for(reading_end, _LAST_OUTPUT_WITHIN), has_pane=False)
                     return True
                 is_ours = data != b""
-                self._take(data or b"")
+                self._take(data or b"", has_pane)
                 if self._stopping.is_set():
                     return True
             return False
@@ -95,22 +108,20 @@ class PaneFeed(Feed):
             text = self._pane.text(_RECENT_ROWS)
             if text is None or pane_text.continuation(pane_text.as_shown(self._recent), text) is None:
                 text = self._pane.text()
-            is_alive = self._job_is_alive
-            if text is not None and is_alive:
-                self._write(self._new_part(self._recent, text))
+            has_pane, is_alive = self._job_has_pane(), self._job_is_alive
+            if text is not None:
+                self._take(self._new_part(self._recent, text) if self._had_pane or has_pane else b"", has_pane)
                 self._recent = text.encode()[-_REMEMBERED:]
-            elif text is not None:
-                self._take_ending(self._new_part(self._recent, text))
             if is_last_look or not is_alive:
                 return
 
-    def _take(self, data: bytes) -> None:
-        if data:
+    def _take(self, data: bytes, has_pane: bool) -> None:
+        """What came just as the job gave the pane up may be partly the shell's."""
+        if has_pane and data:
             self._write(data)
-            self._recent = (self._recent + data)[-_REMEMBERED:]
-
-    def _take_ending(self, doubtful: bytes) -> None:
-        self._write(pane_text.own_ending(self._recent.rpartition(b"\n")[2], doubtful))
+        elif self._had_pane and not has_pane:
+            self._write(pane_text.own_ending(self._recent.rpartition(b"\n")[2], data))
+        self._had_pane, self._recent = has_pane, (self._recent + data)[-_REMEMBERED:]
 
 
 def _read_for(descriptor: int, seconds: float) -> bytes:
