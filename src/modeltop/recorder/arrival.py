@@ -1,5 +1,6 @@
 """A model process as it was first seen."""
 
+import os
 from dataclasses import dataclass
 
 from modeltop.probes import process
@@ -19,7 +20,9 @@ class Arrival:
     root: str
     company: frozenset[int]  # the run's processes at that moment
     routes: list[Route] | None = None  # where its output goes, if that was looked at then
-    log_length: int | None = None  # the length of output.log before it had printed anything
+    # Before it had printed anything: the length of output.log, and the state of a log file of its own.
+    log_length: int | None = None
+    own_log: os.stat_result | None = None
 
     @classmethod
     def of(cls, member: Member, company: frozenset[int]) -> "Arrival":

@@ -88,6 +88,8 @@ class Lookout:
         arrival.log_length = log_length
         if process.is_readable(job.pid):  # else it went while it was being looked at
             arrival.routes = routes
+            with contextlib.suppress(OSError):
+                arrival.own_log = next((os.stat(route.file.handle) for route in routes if route.file), None)
         self._arrivals.put(arrival)
         with contextlib.suppress(BlockingIOError):
             os.write(self._bell, b"\0")

@@ -157,7 +157,7 @@ class Recorder:
         arrivals = self._finder.arrivals(journal.analysis)
         for arrival, following in zip_longest(arrivals, arrivals[1:]):
             was_over = following is not None and arrival.member.pid not in following.company
-            self._catch_up(arrival.company, following.log_length if following and was_over else None)
+            self._catch_up(arrival.company, following if was_over else None)
             self._start_job(arrival)
         if not arrivals:
             self._catch_up()
@@ -168,11 +168,11 @@ class Recorder:
             self._tree.signal(signal.Signals[stop.signal], [arrival.member for arrival in arrivals])
         journal.keep_up(self._sampler.urgent, changed=self._hooks.announce())
 
-    def _catch_up(self, still_running: Collection[int] = (), log_length: int | None = None) -> None:
-        """Records the exits and the output so far, or up to an earlier moment that these describe."""
+    def _catch_up(self, still_running: Collection[int] = (), before: Arrival | None = None) -> None:
+        """Records the exits and the output so far, or only the output from `before` a later job."""
         journal = self._journal
         caught_up = not (self._behind and journal.log.size > journal.analysis.position) and self.copier.copy()
-        self._log_size = log_size = journal.log.size if log_length is None else journal.log.size_at(log_length)
+        self._log_size = log_size = journal.log.size if before is None else self._outputs.log_size_before(before)
         # A shell that has had no model job may have become the job itself.
         root_is_the_job = not self._has_had_a_job and (self._direct or not journal.analysis.steps[-1].is_job)
         exits = self._endings.look(self._exit_watches, root_is_the_job and not still_running, still_running)

@@ -9,6 +9,7 @@ from modeltop.core.errors import reason
 from modeltop.core.facts import MAIN_STREAM, Fact, FeedOpened
 from modeltop.probes import process
 from modeltop.probes.destinations import Destination, Route, routes_of
+from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.output.copier import Copier
 from modeltop.recorder.output.feed import Feed
@@ -100,6 +101,13 @@ class Outputs:
             else:
                 why = route.why
         return JobOutput(tuple(dict.fromkeys(streams))) if streams else JobOutput((), why)
+
+    def log_size_before(self, arrival: Arrival) -> int:
+        """How much of output.log holds nothing of this job's, as far as can be told."""
+        log = self._journal.log
+        if arrival.own_log:
+            return self.copier.end_in_log(arrival.own_log) or log.size
+        return log.size if arrival.log_length is None else log.size_at(arrival.log_length)
 
     def read_tees(self) -> None:
         """Reads each job that shares the main stream from its own `tee` file, where it has one."""

@@ -39,6 +39,7 @@ class Copier:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._places: dict[Follower, _Place] = {}
+        self._last_copy: tuple[int, int, int] | None = None  # a file's inode, its position then, and the log's
         self.never_follow: tuple[int, ...] = ()  # see `Orders.viewer_output`
 
     def resume(self) -> list[str]:
@@ -136,9 +137,18 @@ class Copier:
         )
         self._save_places()
         with contextlib.suppress(OSError):
-            self._note_copy(before.stream, *self._journal.log.append(self._path(home.OUTPUT), data))
+            start, end = self._journal.log.append(self._path(home.OUTPUT), data)
+            self._note_copy(before.stream, start, end)
+            self._last_copy = inode, follower.position, end
         self._places[follower] = _Place(follower.path, inode, follower.position, before.handle, stream=before.stream)
         self._save_places()
+
+    def end_in_log(self, file: os.stat_result) -> int | None:
+        """Where the end that a file had earlier lies in output.log, if that file was the last to be copied."""
+        if self._last_copy is None or self._last_copy[0] != file.st_ino:
+            return None
+        _, position, end = self._last_copy
+        return end - max(position - file.st_size, 0)
 
     def _note_copy(self, stream: int, start: int, end: int) -> None:
         if stream != MAIN_STREAM and end > start:
