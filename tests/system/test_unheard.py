@@ -20,6 +20,7 @@ def test_a_silent_server_is_seen_to_be_ready_and_stays_asleep(modeltop, llama):
     assert modeltop("wait", run, "--until", "ready").returncode == 0
     report = modeltop.report_when(lambda report: report["serving"]["state"] == "sleeping")
     assert (ending(report), report["serving"]["address"]) == (("ready", None), address)
+    assert "asleep" in report["verdict"]["summary"]
     modeltop.report_when(lambda later: later["seconds"] > report["seconds"] + 5)
     assert [sample.get("is_asleep") for sample in modeltop.samples("server")] == [None, True]
     assert json.load(urllib.request.urlopen(f"{address}/props"))["is_sleeping"]
@@ -66,3 +67,11 @@ def test_a_silent_job_is_computing_once_its_load_has_ended(modeltop, llama):
     attach(modeltop, modeltop.start(*scoring(3000, tool="llama-perplexity")))
     report = modeltop.report_when(lambda report: report["load"]["fraction"] == 1 and report["phase"] == "computing")
     assert report["progress"]["done"] is None
+
+
+def test_a_job_that_runs_on_after_detach_is_not_to_be_resumed(modeltop, llama):
+    run = attach(modeltop, modeltop.start(*scoring(3000, "-o", "i.gguf")))
+    modeltop.computing(chunks=20)
+    modeltop("detach", run)
+    verdict = modeltop.report()["verdict"]
+    assert (verdict["outcome"], verdict["advice"]) == ("incomplete", [])

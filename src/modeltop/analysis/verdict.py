@@ -32,7 +32,8 @@ def judge(step: Step, setting: Setting) -> Verdict:
     advice = list(verdict.advice)
     if verdict.cause and not (advice and verdict.cause in _WITH_ONLY_GENERAL_ADVICE):
         advice += advice_for(verdict.cause, step)
-    if verdict.outcome != "succeeded":
+    ran_on = setting.ended is not None and setting.ended.how == "detached"
+    if verdict.outcome != "succeeded" and not ran_on:
         advice = [*step.task.resume_advice(step, verdict.cause), *advice]
     lines = map(step.signs.placed, verdict.evidence)
     evidence = [*lines, *exit_.evidence, *_misleading_status(step, setting, exit_, verdict)]

@@ -69,7 +69,8 @@ class Serve(Task, tag="serve"):
         return None
 
     def readiness(self) -> str:
-        return f"Ready at {self.address}." if self.address else super().readiness()
+        where = f" at {self.address}" if self.address else ""
+        return f"Ready{where}, and asleep until its next request." if self.is_asleep else f"Ready{where}."
 
     def success(self, step: StepAccess, seconds: float | None) -> str:
         if not step.was_ready:
