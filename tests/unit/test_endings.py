@@ -215,3 +215,16 @@ def test_a_server_that_is_idle_once_more_after_ctrl_c_is_not_ready():
 def test_an_error_after_a_service_was_started_again_is_no_noise():
     restart = "systemd[1]: Stopping a.service...\nsystemd[1]: Started a.service.\n"
     assert ending(report_of(SERVING + restart + "a[7]: Error: unknown flag: --x\n")) == ("failed", "bad_arguments")
+
+
+@pytest.mark.parametrize(
+    ("silence", "disk_filled", "outcome"), [(0.1, False, "succeeded"), (60, False, "unknown"), (0.1, True, "unknown")]
+)
+def test_a_stream_may_lose_its_last_lines_at_exit_and_no_more(silence, disk_filled, outcome):
+    run = Simulation(("llama-perplexity", "-m", "a.gguf"))
+    run.say("perplexity: calculating perplexity over 9 chunks, n_ctx=8\n[1]5.0000,[2]5.1000,")
+    if disk_filled:
+        run.add(f.Trouble("the state folder's disk filled", gap=True))
+    run.memory(seconds=silence)
+    run.end(0)
+    assert run.step.verdict.outcome == outcome

@@ -20,5 +20,6 @@ class Setting(NamedTuple):
     timed_out: bool = False
     log_seen: bool = True  # all of it: a script may filter what its job prints
     why_unread: str | None = None
+    has_gaps: bool = False  # something of the run went unrecorded
     printed_zeros: bool = False  # so zeros in its log are no damage
     explained: frozenset[Cause] = frozenset()  # see `sharing.explained_causes`

@@ -195,6 +195,7 @@ class SnapshotBuilder:
             timed_out=self._timed_out(step, is_last),
             log_seen=step.process is not None and not is_wrapped and "log" not in analysis.unmeasured,
             why_unread=None if step.transcript.streams and not is_last else analysis.unmeasured.get("log"),
+            has_gaps=bool(analysis.gaps),
             printed_zeros=analysis.prints_zeros,
             explained=self._explained,
         )

@@ -56,7 +56,7 @@ def _of_a_job(step: Step, setting: Setting, exit_: Exit) -> Certainty | None:
     if step.transcript.is_muddled:
         return "likely"  # its failure would have been overheard
     if should_have_scored(step):
-        return "likely" if _scored_until_its_exit(step) else None
+        return "likely" if _scored_until_its_exit(step) and not setting.has_gaps else None
     if step.was_heard:
         return by_status
     has_a_result = step.task.only_prints_result or bool(step.invocation and step.invocation.outputs)
