@@ -107,4 +107,4 @@ def _shared_ending(inner: tuple[str, ...], client: tuple[str, ...]) -> bool:
 def _in_container(pid: int) -> bool:
     if theirs := read_link(f"/proc/{pid}/ns/pid"):
         return theirs != read_link("/proc/self/ns/pid")
-    return len(read_text(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0].split()) > 1
+    return len(process.namespace_pids(pid)) > 1

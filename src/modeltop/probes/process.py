@@ -47,12 +47,17 @@ def stat(pid: int) -> Stat | None:
     """How it stands now."""
     if not LINUX:
         return _ask_psutil(pid, _portable_stat)
-    fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+    fields = _stat_fields(pid)
     if len(fields) < 50:
         return None
     cpu = (int(fields[11]) + int(fields[12])) / _TICKS
     state = fields[0].upper()
     return Stat(int(fields[1]), int(fields[3]), int(fields[19]) / _TICKS, state, cpu, int(fields[17]), int(fields[49]))
+
+
+def _stat_fields(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat that follow the name, which may itself hold spaces and brackets."""
+    return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
 
 
 def _portable_stat(process: Any) -> Stat:
@@ -66,6 +71,20 @@ def is_alive(pid: int | None, birth: float | None) -> bool:
     """Whether that very process still runs."""
     found = stat(pid) if pid else None
     return found is not None and found.birth == birth and not found.dead
+
+
+def is_in_background(pid: int) -> bool:
+    """Whether its terminal's foreground belongs to another group of processes, or it has no terminal."""
+    fields = _stat_fields(pid)
+    if not fields:
+        return False
+    group, foreground_group = fields[2], fields[5]
+    return group != foreground_group
+
+
+def namespace_pids(pid: int) -> list[str]:
+    """Its pid in each namespace that it belongs to, the outermost first."""
+    return read_text(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0].split()
 
 
 def age(birth: float) -> float:

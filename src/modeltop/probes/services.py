@@ -71,7 +71,7 @@ def container_of(pid: int) -> Service | None:
 
 
 def _leads_a_namespace(pid: int) -> bool:
-    pids = read_text(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0].split()
+    pids = process.namespace_pids(pid)
     return len(pids) > 1 and pids[-1] == "1"
 
 

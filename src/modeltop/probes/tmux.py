@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from modeltop.probes import process
-from modeltop.probes.system import command_output, read_text
+from modeltop.probes.system import command_output
 
 
 class Pane(NamedTuple):
@@ -36,9 +36,7 @@ class Pane(NamedTuple):
 
     def has_put_in_background(self, pid: int) -> bool:
         """Whether its shell has taken the terminal back from this process. Whatever a shell itself runs is its own."""
-        fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
-        group, foreground_group = (fields[2], fields[5]) if fields else ("", "")
-        return pid != self.leader and group != foreground_group
+        return pid != self.leader and process.is_in_background(pid)
 
     def split(self, command: Sequence[str], side_by_side: bool) -> "Pane | None":
         """Runs a command in a new pane next to this one, which keeps the focus. None where there is no room."""
