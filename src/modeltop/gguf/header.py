@@ -14,14 +14,26 @@ _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _STRING, _ARRAY = 8, 9
 _LONGEST_KEPT_ARRAY = 1024
 _MOST_KEPT_KEYS = 1000
-# For each tensor type: the weights in a block, and the block's bytes.
-BLOCKS = {
-    0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 36),
-    10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 15: (256, 292), 16: (256, 66),
-    17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18), 21: (256, 110), 22: (256, 82), 23: (256, 136),
-    24: (1, 1), 25: (1, 2), 26: (1, 4), 27: (1, 8), 28: (1, 8), 29: (256, 56), 30: (1, 2), 34: (256, 54),
-    35: (256, 66), 39: (32, 17), 40: (64, 36), 41: (128, 18),
-}  # fmt: skip
+
+
+class TensorType(NamedTuple):
+    """A way to store weights: a block of so many `weights` takes so many bytes."""
+
+    name: str
+    weights: int
+    block_size: int
+
+
+TYPES = {number: TensorType(*layout) for number, layout in {
+    0: ("F32", 1, 4), 1: ("F16", 1, 2), 2: ("Q4_0", 32, 18), 3: ("Q4_1", 32, 20), 6: ("Q5_0", 32, 22),
+    7: ("Q5_1", 32, 24), 8: ("Q8_0", 32, 34), 9: ("Q8_1", 32, 36), 10: ("Q2_K", 256, 84), 11: ("Q3_K", 256, 110),
+    12: ("Q4_K", 256, 144), 13: ("Q5_K", 256, 176), 14: ("Q6_K", 256, 210), 15: ("Q8_K", 256, 292),
+    16: ("IQ2_XXS", 256, 66), 17: ("IQ2_XS", 256, 74), 18: ("IQ3_XXS", 256, 98), 19: ("IQ1_S", 256, 50),
+    20: ("IQ4_NL", 32, 18), 21: ("IQ3_S", 256, 110), 22: ("IQ2_S", 256, 82), 23: ("IQ4_XS", 256, 136),
+    24: ("I8", 1, 1), 25: ("I16", 1, 2), 26: ("I32", 1, 4), 27: ("I64", 1, 8), 28: ("F64", 1, 8),
+    29: ("IQ1_M", 256, 56), 30: ("BF16", 1, 2), 34: ("TQ1_0", 256, 54), 35: ("TQ2_0", 256, 66),
+    39: ("MXFP4", 32, 17), 40: ("NVFP4", 64, 36), 41: ("Q1_0", 128, 18),
+}.items()}  # fmt: skip
 
 Value = int | float | str | tuple[float, ...]
 
@@ -34,6 +46,11 @@ class Tensor(NamedTuple):
     kind: int
     offset: int
     size: int
+
+    @property
+    def type_name(self) -> str:
+        """Such as Q4_K."""
+        return TYPES[self.kind].name if self.kind in TYPES else f"type {self.kind}"
 
 
 @dataclass(frozen=True)
@@ -155,7 +172,9 @@ def _placed(entries: list[Tensor], data_start: int, file_size: int) -> tuple[Ten
     ends = dict(zip(starts, [*starts[1:], max([file_size - data_start, *starts[-1:]])], strict=False))
     placed = []
     for entry in entries:
-        weights, block_size = BLOCKS.get(entry.kind, (0, 0))
-        size = math.prod(entry.shape) * block_size // weights if weights else ends[entry.offset] - entry.offset
+        if known := TYPES.get(entry.kind):
+            size = math.prod(entry.shape) * known.block_size // known.weights
+        else:
+            size = ends[entry.offset] - entry.offset
         placed.append(entry._replace(offset=data_start + entry.offset, size=size))
     return tuple(placed)

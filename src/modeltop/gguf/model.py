@@ -1,4 +1,4 @@
-"""A model as a whole: all its shards, as GGUF or safetensors."""
+"""A GGUF model as a whole, with all its shards."""
 
 import math
 import re
@@ -15,10 +15,15 @@ _REPACKED_BY_DS4 = (10, 16)  # Q2_K and IQ2_XXS
 
 @dataclass(frozen=True)
 class Model:
-    """The first shard's header, and the tensors of all shards."""
+    """The header of each shard, and the tensors of them all."""
 
-    header: Header
+    headers: tuple[Header, ...]
     tensors: tuple[Tensor, ...]
+
+    @property
+    def header(self) -> Header:
+        """The first shard's, which has the metadata."""
+        return self.headers[0]
 
     @property
     def name(self) -> str | None:
@@ -62,21 +67,20 @@ def shards(path: str) -> list[str]:
 
 def read_model(path: str) -> Model:
     """Reads the header of each shard. Raises OSError or DamagedFile, whose `filename` is the shard at fault."""
-    first, tensors = None, list[Tensor]()
+    headers, tensors = list[Header](), list[Tensor]()
     for shard in shards(path):
         try:
             with open_regular(shard) as file:
                 header = read_header(file)
             header.require_whole()
-            first = first or header
+            headers.append(header)
             tensors += header.tensors
             if len(tensors) > MOST_ENTRIES:
                 raise DamagedFile(f"brings the model to more than {MOST_ENTRIES:,} tensors")
         except DamagedFile as error:
             error.filename = shard
             raise
-    assert first
-    return Model(first, tuple(tensors))
+    return Model(tuple(headers), tuple(tensors))
 
 
 def check_model_file(file: BinaryIO) -> None:

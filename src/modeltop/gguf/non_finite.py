@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from modeltop.gguf.binary import DamagedFile
-from modeltop.gguf.header import BLOCKS, Tensor
+from modeltop.gguf.header import TYPES, Tensor
 
 MOST_READ = 2**26
 
@@ -39,7 +39,7 @@ def require_finite(file: BinaryIO, tensors: Sequence[Tensor]) -> None:
 
 
 def _holds_non_finite(data: bytes, kind: int) -> bool:
-    (place, mask), block_size = _FLOATS[kind], BLOCKS[kind][1]
+    (place, mask), block_size = _FLOATS[kind], TYPES[kind].block_size
     high_bytes = data[place + 1 :: block_size]
     suspects = (found.start() * block_size + place for found in _HIGH_BYTE_OF_EITHER.finditer(high_bytes))
     return any(int.from_bytes(data[at : at + 2], "little") & mask == mask for at in suspects)
