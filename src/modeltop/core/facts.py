@@ -164,6 +164,12 @@ class HeaderRead(ProcessFact, frozen=True, tag="header"):
     repackable: int = 0
 
 
+class TensorsRead(ProcessFact, frozen=True, tag="tensors"):
+    """The table of the model that was last named by a `HeaderRead`, as `core/tensors.py` packs it."""
+
+    table: bytes
+
+
 class InputsRead(ProcessFact, frozen=True, tag="inputs"):
     """What a look at the job's other files found. `text_id` is the same for jobs that score the same chunks."""
 
@@ -174,7 +180,11 @@ class InputsRead(ProcessFact, frozen=True, tag="inputs"):
 
 
 class LoadRead(ProcessFact, frozen=True, tag="load"):
-    """How much of its model a process has taken in. `number` counts its loads, since a server has many."""
+    """How much of its model a process has taken in. `number` counts its loads, since a server has many.
+
+    `tensor` is the one that it has come to, by its number in the table; past the last, a mapped model is all read.
+    `grown` is what the process's own memory has gained since then.
+    """
 
     routine = dispensable = True
 
@@ -183,6 +193,17 @@ class LoadRead(ProcessFact, frozen=True, tag="load"):
     source: LoadSource
     finished: bool = False
     number: int = 0
+    tensor: int | None = None
+    grown: int = 0
+
+
+class EvictionsRead(ProcessFact, frozen=True, tag="evicted"):
+    """Which parts of a loaded, mapped model are not in RAM: a bit for each of `PARTS` equal parts of its tensors."""
+
+    routine = dispensable = True
+    PARTS: ClassVar[int] = 256
+
+    parts: bytes
 
 
 class ImatrixRead(ProcessFact, frozen=True, tag="imatrix"):
@@ -302,9 +323,9 @@ class Ended(Fact, frozen=True, tag="end"):
 
 
 FACTS: tuple[type[Fact], ...] = (
-    Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, InputsRead, LoadRead, ImatrixRead,
-    OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked, Trouble, LogSkipped,
-    ZerosPrinted, FeedOpened, ServerAnswered, Ended,
+    Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, TensorsRead, InputsRead, LoadRead,
+    EvictionsRead, ImatrixRead, OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked,
+    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, Ended,
 )  # fmt: skip
 
 

@@ -8,6 +8,7 @@ from modeltop.core.names import LoadSource
 from modeltop.core.units import GIB, KIB, MIB
 from modeltop.probes import process
 from modeltop.probes.system import LINUX, number_after, read_text
+from modeltop.probes.tensors import Mapping, TensorProbe
 
 _SMAPS_LIMIT = 2 * GIB  # above this, one read of smaps takes too long
 _MOST_READ_BEFORE = 256 * MIB
@@ -17,21 +18,23 @@ _MOST_HEADERS = 64 * MIB
 class Sighting(NamedTuple):
     """The model files that a process holds."""
 
-    opened: set[str]
-    mapped: set[str]
+    descriptors: dict[int, str]
+    mappings: list[Mapping]
 
     @property
     def paths(self) -> set[str]:
         """Those that it has open or mapped."""
-        return self.opened | self.mapped
+        return {*self.descriptors.values(), *(mapping.path for mapping in self.mappings)}
 
 
 class Intake(NamedTuple):
-    """The bytes taken in, how they were measured, and whether the model is still open."""
+    """The bytes taken in, how they were measured, and whether the model is still open. See `LoadRead` for the rest."""
 
     done: int
     source: LoadSource
     holds_open: bool
+    tensor: int | None = None
+    grown: int = 0
 
 
 def is_model_file(path: str) -> bool:
@@ -41,43 +44,63 @@ def is_model_file(path: str) -> bool:
 
 def sight(pid: int, also: frozenset[str] = frozenset()) -> Sighting:
     """The model files that a process has open or mapped. `also` are model files by any other name."""
-    opened = {path for path in process.open_files(pid).values() if path in also or is_model_file(path)}
-    maps = read_text(f"/proc/{pid}/maps")
-    listed = {line[line.find(" /") + 1 :] for line in maps.splitlines() if " /" in line and ".so" not in line[-12:]}
-    return Sighting(opened, {path for path in listed if path in also or is_model_file(path)})
+    descriptors = {n: path for n, path in process.open_files(pid).items() if path in also or is_model_file(path)}
+    mappings = []
+    for line in read_text(f"/proc/{pid}/maps").splitlines():
+        if " /" in line and ".so" not in line[-12:]:
+            path = line[line.find(" /") + 1 :]
+            if path in also or is_model_file(path):
+                start, end, _, offset, _ = line.replace("-", " ", 1).split(" ", 4)
+                mappings.append(Mapping(path, int(start, 16), int(end, 16), int(offset, 16)))
+    return Sighting(descriptors, mappings)
 
 
 class LoadProbe:
-    """Follows one process's load. Its figure never goes down."""
+    """Follows one process's load. Its figure never goes down. It names a tensor once it has been given `tensors`."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
+        self.tensors: TensorProbe | None = None
         self._resident_before: int | None = None
         self._read_before = 0
         self._seen_open = False
         self._most_mapped = 0
         self._most_read = 0
+        self._own_while_reading: int | None = None
 
     def measure(self, files: frozenset[str]) -> Intake | None:
         """How much of these files it has taken in, or None while that cannot be told."""
         if not LINUX or not process.is_readable(self.pid):
             return self._by_resident_size()
-        resident, read = self._resident(), self._read()
+        resident, read = self.resident(), self._read()
         seen = sight(self.pid, files)
-        holds_open, mapped = bool(seen.opened & files), bool(seen.mapped & files)
-        if holds_open and not self._seen_open and len(files) == 1 and (position := self._position(files)):
+        positions = self._positions(seen, files)
+        mappings = [mapping for mapping in seen.mappings if mapping.path in files]
+        if positions and not self._seen_open and len(files) == 1 and (position := max(positions.values())):
             self._read_before = min(max((read or 0) - position, 0), _MOST_READ_BEFORE)  # an interpreter's imports
-        self._seen_open |= holds_open or mapped
-        if mapped:
+        self._seen_open |= bool(positions or mappings)
+        if mappings:
             if self._resident_before is None:
                 self._resident_before = self._other_resident(files, resident)
-            self._most_mapped = max(self._most_mapped, self._resident() - self._resident_before)
+            self._most_mapped = max(self._most_mapped, self.resident() - self._resident_before)
         elif not self._most_mapped:
             self._resident_before = resident
         self._most_read = max(self._most_read, (read or 0) - self._read_before)
-        if self._most_mapped >= self._most_read or (mapped and self._most_read < _MOST_HEADERS):
-            return Intake(max(self._most_mapped, 0), "mapped pages", holds_open) if self._seen_open else None
-        return Intake(self._most_read, "bytes read", holds_open)
+        if self._most_mapped >= self._most_read or (mappings and self._most_read < _MOST_HEADERS):
+            return self._mapped_intake(mappings, bool(positions)) if self._seen_open else None
+        if not mappings:
+            self._own_while_reading = self._own()
+        return Intake(
+            self._most_read, "bytes read", bool(positions), self.tensors and self.tensors.being_read(positions)
+        )
+
+    def _mapped_intake(self, mappings: list[Mapping], holds_open: bool) -> Intake:
+        own = self._own()
+        tensor = self.tensors.being_mapped(mappings) if self.tensors else None
+        if self._own_while_reading is None or not (self.tensors and self.tensors.is_all_mapped):
+            self._own_while_reading = own
+        grown = max(own - self._own_while_reading, 0) // MIB * MIB
+        return Intake(max(self._most_mapped, 0), "mapped pages", holds_open, tensor, grown)
 
     def _by_resident_size(self) -> Intake | None:
         known = process.stat(self.pid)
@@ -87,16 +110,28 @@ class LoadProbe:
         self._most_read = max(self._most_read, usage.mapped, usage.own)
         return Intake(self._most_read, "mapped pages" if usage.mapped > usage.own else "resident size", True)
 
-    def _resident(self) -> int:
+    def resident(self) -> int:
+        """The bytes of its mapped files that are in RAM. Those of a file on a tmpfs count as shared memory."""
+        return self._sizes("RssFile:", "RssShmem:")
+
+    def _own(self) -> int:
+        return self._sizes("RssAnon:", "RssShmem:")
+
+    def _sizes(self, *names: str) -> int:
         status = read_text(f"/proc/{self.pid}/status")
-        return sum(number_after(status, name) or 0 for name in ("RssFile:", "RssShmem:")) * KIB
+        return sum(number_after(status, name) or 0 for name in names) * KIB
 
     def _read(self) -> int | None:
         return number_after(read_text(f"/proc/{self.pid}/io"), "rchar:")
 
-    def _position(self, files: frozenset[str]) -> int:
-        numbers = [number for number, path in process.open_files(self.pid).items() if path in files]
-        return max((number_after(read_text(f"/proc/{self.pid}/fdinfo/{n}"), "pos:") or 0 for n in numbers), default=0)
+    def _positions(self, seen: Sighting, files: frozenset[str]) -> dict[str, int]:
+        """How far into each open shard it is. A file may be open twice, and then the further one counts."""
+        positions: dict[str, int] = {}
+        for number, path in seen.descriptors.items():
+            if path in files:
+                position = number_after(read_text(f"/proc/{self.pid}/fdinfo/{number}"), "pos:") or 0
+                positions[path] = max(position, positions.get(path, 0))
+        return positions
 
     def _other_resident(self, files: frozenset[str], resident: int) -> int:
         """The resident bytes of its other mapped files, for a process first seen with its model mapped already."""

@@ -1,5 +1,6 @@
 """Watches one model process: its load, its files and its end."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -10,20 +11,21 @@ from functools import partial
 from modeltop.analysis.step import Step
 from modeltop.core import facts as f
 from modeltop.core.invocation import Invocation
+from modeltop.core.tensors import pack
 from modeltop.core.text import mask_secrets
 from modeltop.engines import engine_named, identify, kept_variables
 from modeltop.fit.room import Room
 from modeltop.gguf.binary import DamagedFile
-from modeltop.gguf.model import Model, read_model, shards
+from modeltop.gguf.file_layout import FileLayout, Span
+from modeltop.gguf.model import Model, read_model
 from modeltop.preflight.inputs import Preflight
 from modeltop.probes import load, process
 from modeltop.recorder import debug
 from modeltop.recorder.arrival import Arrival
+from modeltop.recorder.load_watch import LoadWatch
 from modeltop.recorder.output_file import OutputFile
 from modeltop.recorder.tree import Member, Tree
 from modeltop.tasks import task_named
-
-_LONG_SINCE_LOADED = 60.0
 
 
 class Inspector:
@@ -68,9 +70,11 @@ class StepWatch:
         self._task = task_named(self.invocation.task)
         self._wrapped = wrapped
         self._output: OutputFile | None = None
-        self._load: _Load | None = None
+        self._load: LoadWatch | None = None
+        self._spans: dict[int, list[Span]] = {}  # for the newest load alone, by its number
         self._stop_asking: Callable[[], None] | None = None
         self._loaders: set[int] = set()
+        self._reads_own_header = False  # with its other inputs, so that its load need not
         self._looked_at = float("-inf")
         member.settled = not (engine_named(self.invocation.engine).starts_programs or self._task.serves)
 
@@ -85,6 +89,7 @@ class StepWatch:
             self._output = OutputFile(self.pid, self.invocation, self.place, started, self._wrapped or bool(self._root))
         if resumed is None or resumed.inputs is None:
             self._inspector.submit(lambda: self._inspect(room))
+            self._reads_own_header = engine_named(self.invocation.engine).runs_one_gguf and bool(self.invocation.model)
 
     def ask_server(self, tell: Callable[[f.Fact], None]) -> None:
         """Starts asking the job whether it is ready, if it is a server that may be asked."""
@@ -96,21 +101,27 @@ class StepWatch:
     def _inspect(self, room: Room | None) -> Iterable[f.Fact]:
         checked = Preflight(self.invocation, self.place, room).run()
         if checked.model and self.invocation.model:
-            yield self._header(self.invocation.model, checked.model)
+            yield from self._describe(self.invocation.model, checked.model, load_number=0)
         findings = tuple(f.Finding(mask_secrets(finding.text), finding.cause) for finding in checked.findings)
         yield f.InputsRead(self.pid, findings, checked.text_id, checked.inherited_chunks, checked.expected_chunks)
 
-    def _header(self, path: str, model: Model) -> f.HeaderRead:
-        return f.HeaderRead(self.pid, path, model.size, model.name, model.parameters, model.repackable)
+    def _describe(self, path: str, model: Model, load_number: int) -> Iterable[f.Fact]:
+        layout = FileLayout.of_gguf(model)
+        self._spans = {load_number: layout.spans}
+        yield f.HeaderRead(self.pid, path, model.size, model.name, model.parameters, model.repackable)
+        yield f.TensorsRead(self.pid, pack(layout.tensors))
 
-    def _inspect_model(self, path: str, root: str, size: int) -> Iterable[f.Fact]:
+    def _inspect_model(self, path: str, watch: LoadWatch) -> Iterable[f.Fact]:
         try:
-            yield self._header(path, read_model(root + path))
-        except (OSError, DamagedFile):  # safetensors, say: its size and its folder's name are what there is
-            yield f.HeaderRead(self.pid, path, size, os.path.basename(os.path.dirname(path)) or None)
+            yield from self._describe(path, read_model(watch.root + path), watch.number)
+        except (OSError, DamagedFile):  # no GGUF, so its folder's name is all the name that it has
+            yield f.HeaderRead(self.pid, path, watch.total, os.path.basename(os.path.dirname(path)) or None)
+            # Such a model is not loaded in any one order, so its spans would not tell how far it is.
+            with contextlib.suppress(OSError, DamagedFile):
+                yield f.TensorsRead(self.pid, pack(FileLayout.of_safetensors(watch.root + path).tensors))
 
-    def measure(self, step: Step | None, tree: Tree) -> f.LoadRead | None:
-        """Looks at the job's output file and its load. Returns the load's progress, where that has moved."""
+    def measure(self, step: Step | None, tree: Tree) -> f.ProcessFact | None:
+        """Looks at the job's output file and its model. Returns what has changed of the model's place in memory."""
         if self._output and self._output.has_changed():
             self._inspector.submit(self._output.read_save)
         if not self._task.loads_model:
@@ -120,7 +131,10 @@ class StepWatch:
             self._load.finished = True
         if self._load is None or not self.member.settled:
             self._find_load(tree, 60 if step and step.loading.finished else 5)
-        return self._load.measure(self.pid) if self._load and not self._load.finished else None
+        if self._load is None:
+            return None
+        self._load.follow_tensors(self._spans.get(self._load.number, ()))
+        return self._load.measure()
 
     def _find_load(self, tree: Tree, longest_gap: float) -> None:
         """The job's own model, or that of a runner which a server has started."""
@@ -141,9 +155,9 @@ class StepWatch:
             self._loaders.add(member.pid)
             if self._load and path in self._load.files and process.stat(self._load.probe.pid):
                 continue  # a worker beside the one being measured
-            self._load = current = _Load(member, invocation, path, self._load.number + 1 if self._load else 0)
-            if not (own and engine_named(invocation.engine).runs_one_gguf and invocation.model):
-                self._inspector.submit(partial(self._inspect_model, path, current.root, current.total))
+            self._load = LoadWatch(self.pid, member, invocation, path, self._load.number + 1 if self._load else 0)
+            if not (own and self._reads_own_header):
+                self._inspector.submit(partial(self._inspect_model, path, self._load))
             return
 
     @property
@@ -177,35 +191,3 @@ def _model_file(member: Member, invocation: Invocation) -> str | None:
         return os.path.normpath(path)
     seen = (path for path in load.sight(member.pid).paths if os.path.isfile(root + path))
     return max(seen, key=lambda path: os.path.getsize(root + path), default=None)
-
-
-class _Load:
-    """One load of one model, by one process."""
-
-    def __init__(self, member: Member, invocation: Invocation, path: str, number: int) -> None:
-        self.number, self.root, self._birth = number, process.root_of(member.pid), member.stat.birth
-        present = [shard for shard in shards(path) if os.path.isfile(self.root + shard)]
-        self.total = sum(os.path.getsize(self.root + shard) for shard in present)
-        self.files = frozenset(present if self.root else map(os.path.realpath, present))
-        self.probe = load.LoadProbe(member.pid)
-        self._engine = engine_named(invocation.engine)
-        self.finished = self.reported = False
-        self._last: f.LoadRead | None = None
-
-    def measure(self, job: int) -> f.LoadRead | None:
-        """How far it is, or None while nothing has changed."""
-        intake = self.probe.measure(self.files)
-        closed = self._engine.closes_loaded_model and not (intake and intake.holds_open)
-        long_ago = closed and process.age(self._birth) > _LONG_SINCE_LOADED and self._last is None
-        if not self.total or (intake is None and not long_ago):
-            return None
-        done, source = (min(intake.done, self.total), intake.source) if intake else (self.total, "mapped pages")
-        if self._engine.closes_loaded_model and process.is_readable(self.probe.pid):
-            self.finished = long_ago or (
-                closed and (done >= self.total * 0.9 or (source == "mapped pages" and done > 0))
-            )
-        else:
-            self.finished = done >= self.total * 0.98 and not self._engine.rereads_model
-        reading = f.LoadRead(job, done, self.total, source, self.finished, self.number)
-        changed, self._last, self.reported = reading != self._last, reading, True
-        return reading if changed else None

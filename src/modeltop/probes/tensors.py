@@ -1,0 +1,108 @@
+"""Which tensor a process is loading, and which the kernel has evicted. The reads do not grow with the model."""
+
+import bisect
+import contextlib
+import mmap
+import os
+import sys
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from modeltop.core.facts import EvictionsRead
+from modeltop.gguf.file_layout import Span, tensor_at
+
+_ENTRY_SIZE = 8  # pagemap has one entry for each page
+_PRESENT = 1 << 63
+
+
+class Mapping(NamedTuple):
+    """A stretch of a file, from `offset`, at these addresses of a process."""
+
+    path: str
+    start: int
+    end: int
+    offset: int
+
+
+class _Pages:
+    """Tells which bytes of a mapped model are in a process's memory."""
+
+    def __init__(self, pagemap: int, shards: Sequence[str], mappings: Sequence[Mapping]) -> None:
+        self._pagemap, self._shards, self._mappings = pagemap, shards, mappings
+
+    def is_present(self, shard: int, offset: int) -> bool | None:
+        """None for a byte that is not mapped at all. Raises OSError."""
+        for path, start, end, first in self._mappings:
+            if path == self._shards[shard] and 0 <= offset - first < end - start:
+                page = (start + offset - first) // mmap.PAGESIZE
+                entry = os.pread(self._pagemap, _ENTRY_SIZE, page * _ENTRY_SIZE)
+                return bool(int.from_bytes(entry, sys.byteorder) & _PRESENT) if entry else None
+        return None
+
+
+class TensorProbe:
+    """Follows one load. `shards` are the model's files, by the paths that /proc gives for them."""
+
+    def __init__(self, pid: int, shards: Sequence[str], spans: Sequence[Span]) -> None:
+        self._pid, self._shards, self._spans = pid, shards, spans
+        self._mapped_so_far = 0
+        self._positions: dict[str, int] = {}
+        self._being_read: int | None = None
+
+    @property
+    def is_all_mapped(self) -> bool:
+        """Whether the last tensor has been seen in memory."""
+        return self._mapped_so_far == len(self._spans)
+
+    @contextlib.contextmanager
+    def _pages(self, mappings: Sequence[Mapping]) -> Iterator[_Pages]:
+        pagemap = os.open(f"/proc/{self._pid}/pagemap", os.O_RDONLY)
+        try:
+            yield _Pages(pagemap, self._shards, mappings)
+        finally:
+            os.close(pagemap)
+
+    def being_mapped(self, mappings: Sequence[Mapping]) -> int | None:
+        """The first tensor that is not wholly in memory. A mapping fills in the file's order, so halving finds it."""
+        try:
+            with self._pages(mappings) as pages:
+                self._mapped_so_far = bisect.bisect_left(
+                    self._spans,
+                    True,
+                    lo=self._mapped_so_far,  # those before may have been evicted again
+                    key=lambda span: not pages.is_present(span.shard, span.offset + span.size - 1),
+                )
+        except OSError:
+            return None
+        return self._mapped_so_far
+
+    def being_read(self, positions: dict[str, int]) -> int | None:
+        """The tensor at the position that has moved. Every shard is open all along, and the others stand still."""
+        before, self._positions = self._positions, positions
+        moved = []
+        for shard, path in enumerate(self._shards):
+            position = positions.get(path, 0)
+            if position != before.get(path, 0) and (number := tensor_at(self._spans, shard, position)) is not None:
+                span = self._spans[number]
+                if position < span.offset + span.size:  # at the very end, it may only be learning the file's size
+                    moved.append(number)
+        self._being_read = moved[-1] if moved else self._being_read
+        return self._being_read
+
+    def evicted_parts(self, mappings: Sequence[Mapping]) -> bytes | None:
+        """The bits of an `EvictionsRead`, from one page in the middle of each part."""
+        starts = array("Q", accumulate((span.size for span in self._spans), initial=0))
+        bits = 0
+        try:
+            with self._pages(mappings) as pages:
+                for part in range(EvictionsRead.PARTS if starts[-1] else 0):
+                    middle = starts[-1] * (2 * part + 1) // (2 * EvictionsRead.PARTS)
+                    number = bisect.bisect_right(starts, middle) - 1
+                    span = self._spans[number]
+                    if pages.is_present(span.shard, span.offset + middle - starts[number]) is False:
+                        bits |= 1 << part
+        except OSError:
+            return None
+        return bits.to_bytes(EvictionsRead.PARTS // 8, "little").rstrip(b"\0")

@@ -1,0 +1,80 @@
+"""Follows one load of one model by one process, and afterwards what the kernel evicts of it."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from modeltop.core import facts as f
+from modeltop.core.invocation import Invocation
+from modeltop.engines import engine_named
+from modeltop.gguf.file_layout import Span
+from modeltop.gguf.model import shards
+from modeltop.probes import load, process
+from modeltop.probes.tensors import TensorProbe
+from modeltop.recorder.tree import Member
+
+_LONG_SINCE_LOADED = 60.0
+_EVICTIONS_EVERY = 4.0
+_CHURN_EVERY = 30.0
+
+
+class LoadWatch:
+    """The `number`th load of the step whose process is `job`. `member` is the process that loads."""
+
+    def __init__(self, job: int, member: Member, invocation: Invocation, path: str, number: int) -> None:
+        self.number, self.root, self._birth, self._job = number, process.root_of(member.pid), member.stat.birth, job
+        self._shards = shards(path) if self.root else [os.path.realpath(shard) for shard in shards(path)]
+        self.files = frozenset(shard for shard in self._shards if os.path.isfile(self.root + shard))
+        self.total = sum(os.path.getsize(self.root + shard) for shard in self.files)
+        self.probe = load.LoadProbe(member.pid)
+        self._engine = engine_named(invocation.engine)
+        self.finished = self.reported = False
+        self._last: f.LoadRead | None = None
+        self._evicted = b""
+        self._resident = 0
+        self._glanced_at = self._looked_at = float("-inf")
+
+    def follow_tensors(self, spans: Sequence[Span]) -> None:
+        """From now on it tells the tensor too, as these spans of its files place them."""
+        if self.probe.tensors is None and spans:
+            self.probe.tensors = TensorProbe(self.probe.pid, self._shards, spans)
+
+    def measure(self) -> f.ProcessFact | None:
+        """How far the load is or, once it is over, what has been evicted. None while nothing has changed."""
+        return self._evictions() if self.finished else self._progress()
+
+    def _progress(self) -> f.LoadRead | None:
+        intake = self.probe.measure(self.files)
+        closed = self._engine.closes_loaded_model and not (intake and intake.holds_open)
+        long_ago = closed and process.age(self._birth) > _LONG_SINCE_LOADED and self._last is None
+        if not self.total or (intake is None and not long_ago):
+            return None
+        intake = intake or load.Intake(self.total, "mapped pages", holds_open=False)
+        done, source = min(intake.done, self.total), intake.source
+        if self._engine.closes_loaded_model and process.is_readable(self.probe.pid):
+            self.finished = long_ago or (
+                closed and (done >= self.total * 0.9 or (source == "mapped pages" and done > 0))
+            )
+        else:
+            self.finished = done >= self.total * 0.98 and not self._engine.rereads_model
+        reading = f.LoadRead(
+            self._job, done, self.total, source, self.finished, self.number, intake.tensor, intake.grown
+        )
+        changed, self._last, self.reported = reading != self._last, reading, True
+        return reading if changed else None
+
+    def _evictions(self) -> f.EvictionsRead | None:
+        """Pages are only looked at where the resident size has changed, or some may have swapped places."""
+        now = time.monotonic()
+        if self.probe.tensors is None or now - self._glanced_at < _EVICTIONS_EVERY:
+            return None
+        self._glanced_at, resident = now, self.probe.resident()
+        has_changed = abs(resident - self._resident) > self.total / f.EvictionsRead.PARTS
+        if not has_changed and not (self._evicted and now - self._looked_at >= _CHURN_EVERY):
+            return None
+        self._looked_at, self._resident = now, resident
+        evicted = self.probe.tensors.evicted_parts(load.sight(self.probe.pid, self.files).mappings)
+        if evicted is None or evicted == self._evicted:
+            return None
+        self._evicted = evicted
+        return f.EvictionsRead(self._job, evicted)
