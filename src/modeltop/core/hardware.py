@@ -1,8 +1,39 @@
 """What a GPU's name tells."""
 
+import re
+
+HOST = "CPU"  # the device that stands for the machine's own RAM
+ANY_GPU = "GPU"  # in the log of an engine that does not say which
+_OTHER_SPELLINGS = {"MTL0": "Metal", "CUDA": "CUDA0", "ROCm": "ROCm0", "Vulkan": "Vulkan0"}
+_MAKERS = {"NVIDIA": "NVIDIA|CUDA|GeForce|RTX|Tesla", "AMD": "AMD|ROCm|Radeon", "Apple": "Apple|Metal"}
+_BUILT_IN = re.compile(r"Radeon(?:\(TM\))? (?:Graphics|\d{3}M)|Ryzen|U?HD Graphics|Iris|\((?:R|tm)\) Graphics")
+
 _INTEGRATED = ("GB10", "Thor", "Orin", "Tegra", "Xavier", "8060S", "8050S")
 
 
 def is_integrated(gpu_name: str) -> bool:
     """Whether it has no memory of its own, and takes the machine's RAM."""
     return any(word in gpu_name for word in _INTEGRATED)
+
+
+def seems_built_in(gpu_name: str) -> bool:
+    """Whether it is the small GPU of a desktop's or a laptop's processor, which engines pass over beside a card."""
+    return bool(_BUILT_IN.search(gpu_name))
+
+
+def maker_of(text: str) -> str | None:
+    """The vendor that a GPU's name, or the name of its backend, points to."""
+    return next((maker for maker, regex in _MAKERS.items() if re.search(regex, text)), None)
+
+
+def device_of(buffer_name: str) -> str:
+    """The device that one of ggml's kinds of buffer lies on: CUDA0 for CUDA0_Split, and `HOST` for CUDA_Host."""
+    name = buffer_name.removesuffix("_Mapped").removesuffix("_Split")
+    if name.upper().startswith(("CPU", "AMX", "BLAS")) or name.endswith("_Host"):
+        return HOST
+    return _OTHER_SPELLINGS.get(name, name)
+
+
+def short_name(gpu_name: str) -> str:
+    """Such as "RTX 4090"."""
+    return re.sub(r"^(?:NVIDIA (?:GeForce )?|AMD (?=Radeon))| \((?!R\)|TM\)).*", "", gpu_name)

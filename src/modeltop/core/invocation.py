@@ -80,6 +80,22 @@ class Buffers(NamedTuple):
     cache_types: tuple[str | None, str | None]
 
 
+class Offload(NamedTuple):
+    """How a command spreads a model over devices, by the engine's own names for them."""
+
+    layers: int | None = None  # on GPUs, with the output as one; None leaves that to the engine
+    split: tuple[float, ...] = ()  # each GPU's share of those
+    devices: tuple[str, ...] | None = None  # None for all that there are
+    only_gpu: int | None = None  # the one that takes them all
+    by_rows: bool = False  # each matrix is shared out, and not each layer
+    overrides: tuple[tuple[str, str], ...] = ()  # a regex for tensors' names, and their device; the first counts
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether the user has asked for a GPU in so many words."""
+        return self.devices != () and bool(self.layers or (self.devices and self.layers is None))
+
+
 class Endpoints(NamedTuple):
     """What a server may be asked without harm. With no `health`, it is ready once it listens."""
 
@@ -103,6 +119,7 @@ class Invocation(NamedTuple):
     uses_gpu: bool = True
     uses_other_machines: bool = False
     buffers: Buffers | None = None
+    offload: Offload | None = None
     is_a_chat: bool = False  # it is going to wait for what the user types
     endpoints: Endpoints | None = None
 

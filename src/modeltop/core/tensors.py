@@ -55,10 +55,13 @@ class TensorInfo(NamedTuple):
 
 
 class TensorTable:
-    """A model's tensors, in the order of its files. A table only equals itself, so it is cheap to compare."""
+    """A model's tensors, in the order of its files. A table only equals itself, so it is cheap to compare.
 
-    def __init__(self, tensors: Iterable[TensorInfo]) -> None:
-        self.tensors = tuple(tensors)
+    One that lists only the first of them is told how many `layers` there are going to be.
+    """
+
+    def __init__(self, tensors: Iterable[TensorInfo], layers: int = 0) -> None:
+        self.tensors, self._least_layers = tuple(tensors), layers
 
     def __len__(self) -> int:
         return len(self.tensors)
@@ -75,7 +78,7 @@ class TensorTable:
     @cached_property
     def layer_count(self) -> int:
         """How many layers it has. That is also the column of the tensors that come after the last."""
-        return max((layer + 1 for layer in self._layers if layer is not None), default=0)
+        return max([self._least_layers, *(layer + 1 for layer in self._layers if layer is not None)])
 
     @cached_property
     def columns(self) -> tuple[int, ...]:

@@ -90,9 +90,8 @@ class LoadProbe:
             return self._mapped_intake(mappings, bool(positions)) if self._seen_open else None
         if not mappings:
             self._own_while_reading = self._own()
-        return Intake(
-            self._most_read, "bytes read", bool(positions), self.tensors and self.tensors.being_read(positions)
-        )
+        tensor = self.tensors.being_read(positions) if self.tensors else None
+        return Intake(self._most_read, "bytes read", bool(positions), tensor)
 
     def _mapped_intake(self, mappings: list[Mapping], holds_open: bool) -> Intake:
         own = self._own()

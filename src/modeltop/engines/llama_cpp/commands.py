@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from modeltop.core.invocation import Buffers, CommandLine, Continuation, Endpoints, Invocation
 from modeltop.core.names import TaskName
 from modeltop.core.text import file_name
+from modeltop.engines.llama_cpp.offload import read_offload
 
 _TOOLS: dict[str, TaskName | None] = {
     "imatrix": "imatrix",
@@ -66,12 +67,14 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
 def _with_common_flags(invocation: Invocation) -> Invocation:
     line = invocation.line
     model = line.value("-m", "--model", variable="LLAMA_ARG_MODEL") or None
+    offload = read_offload(line)
     return invocation._replace(
         model=model,
         model_can_be_checked=not (invocation.task == "bench" and "," in (model or "")),
         downloads_model=line.has("-hf", "-hfr", "--hf-repo", "-mu", "--model-url"),
         maps_model=what_turns_mapping_off(line) is None,
-        uses_gpu=line.number("-ngl", "--n-gpu-layers", "--gpu-layers") != 0,
+        uses_gpu=offload.layers != 0 and offload.devices != (),
+        offload=offload,
         uses_other_machines=line.has("--rpc"),
         buffers=_buffers(line, _SCORING_CONTEXT if invocation.task in _SCORING_TASKS else None),
         text=line.value("-f", "--file"),
@@ -171,6 +174,7 @@ def _with_quantize_flags(invocation: Invocation) -> Invocation:
         model=words[0] if words else None,
         quant_type=next((word.upper() for word in words[1:3] if _is_quant_type(word)), None),
         imatrices=(imatrix,) if imatrix else (),
+        offload=None,
         overrides_types=line.has("--tensor-type", "--tensor-type-file", "--custom-q", "--prune-layers"),
         is_dry_run=is_dry_run,
         outputs=() if is_dry_run or len(words) < 2 else (_quantize_output(words[0], words[1]),),

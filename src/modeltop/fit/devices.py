@@ -1,0 +1,99 @@
+"""The GPUs that a job can use, and which of the machine's each one is. A log and a probe name them differently."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from modeltop.core.events import Device
+from modeltop.core.facts import Gpu
+from modeltop.core.hardware import ANY_GPU, HOST, maker_of, seems_built_in
+
+_VISIBLE = {
+    "NVIDIA": ("CUDA_VISIBLE_DEVICES",),
+    "AMD": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+}
+
+
+class JobGpu(NamedTuple):
+    """A GPU under the job's own `label`, such as CUDA0. `probed` is its number among those that are measured."""
+
+    label: str
+    name: str
+    total: int | None = None
+    free: int | None = None  # before the load
+    unified: bool = False
+    probed: int | None = None
+    is_spare: bool = False  # the job has found it, and passes it over
+
+
+def job_gpus(
+    logged: Sequence[Device], labels: Iterable[str], probed: Sequence[Gpu], environment: Mapping[str, str]
+) -> tuple[JobGpu, ...]:
+    """Those that its log lists, and those that only the `labels` of its buffers tell of.
+
+    Where the log tells of none, they are the measured ones on which the run holds memory.
+    """
+    labels = set(labels) - {HOST}
+    gpus = [_from_log(device, logged, labels) for device in logged]
+    gpus += [JobGpu(label, label) for label in sorted(labels - {ANY_GPU} - {gpu.label for gpu in gpus})]
+    if gpus:
+        return _matched(gpus, probed, environment)
+    held = [(number, probed[number]) for number in _in_visible_order(probed, environment) if probed[number].run]
+    if not held and ANY_GPU in labels:
+        return _matched([JobGpu(ANY_GPU, ANY_GPU)], probed, environment)
+    return tuple(
+        JobGpu(f"{ANY_GPU}{place}", gpu.name, gpu.total, _free_before(gpu), gpu.unified, number)
+        for place, (number, gpu) in enumerate(held)
+    )
+
+
+def find(gpus: Sequence[JobGpu], label: str) -> int | None:
+    """The place of the GPU with this label. One whose label is not known answers to its number."""
+    number = re.search(r"\d*$", label)
+    assert number
+    for wanted in (label, f"{ANY_GPU}{number[0] or 0}"):
+        for place, gpu in enumerate(gpus):
+            if gpu.label == wanted:
+                return place
+    return 0 if label == ANY_GPU and gpus else None
+
+
+def _from_log(device: Device, logged: Sequence[Device], labels: set[str]) -> JobGpu:
+    label = device.label or f"{ANY_GPU}{device.number}"
+    if any(one.is_chosen for one in logged):
+        is_spare = not device.is_chosen
+    else:
+        is_spare = seems_built_in(device.name) and not all(seems_built_in(one.name) for one in logged)
+    return JobGpu(label, device.name, device.total, device.free, device.unified, None, is_spare and label not in labels)
+
+
+def _free_before(gpu: Gpu) -> int | None:
+    return None if gpu.total is None or gpu.used is None else gpu.total - gpu.used + (gpu.run or 0)
+
+
+def _matched(gpus: list[JobGpu], probed: Sequence[Gpu], environment: Mapping[str, str]) -> tuple[JobGpu, ...]:
+    """Each takes the first card of its name that is left, or else the first of its maker."""
+    left, matched = _in_visible_order(probed, environment), []
+    for gpu in gpus:
+        maker = maker_of(f"{gpu.name} {gpu.label}")
+        namesakes = [number for number in left if probed[number].name == gpu.name]
+        alike = [n for n in left if gpu.name == ANY_GPU or (maker and maker_of(probed[n].name) == maker)]
+        if candidates := namesakes or alike:
+            left.remove(number := candidates[0])
+            card = probed[number]
+            gpu = gpu._replace(total=gpu.total or card.total, unified=card.unified, probed=number)
+        matched.append(gpu)
+    return tuple(matched)
+
+
+def _in_visible_order(probed: Sequence[Gpu], environment: Mapping[str, str]) -> list[int]:
+    """The numbers of the measured GPUs that the job may see, in the order in which it counts them."""
+    order = []
+    for maker in dict.fromkeys(maker_of(gpu.name) for gpu in probed):
+        numbers = [number for number, gpu in enumerate(probed) if maker_of(gpu.name) == maker]
+        chosen = next((environment[name] for name in _VISIBLE.get(maker or "", ()) if name in environment), None)
+        if chosen is not None and re.fullmatch(r"[-\d, ]{0,200}", chosen):  # UUIDs cannot be told here
+            places = dict.fromkeys(map(int, re.findall(r"-?\d+", chosen)))
+            numbers = [numbers[place] for place in places if 0 <= place < len(numbers)]
+        order += numbers
+    return order
