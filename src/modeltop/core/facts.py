@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper
+from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper, Throttle
 
 # What the command itself writes to. Any other stream is a file, and has that file's inode number.
 MAIN_STREAM = 0
@@ -39,6 +39,14 @@ class Usage(Recorded, frozen=True):
     peak: int = 0  # the kernel's own high-water mark of the model process, which no sampling can miss
 
 
+class Spent(Recorded, frozen=True):
+    """All that the run's processes have used so far, those that have ended too: CPU seconds, and bytes of the disk."""
+
+    cpu: float
+    read: int | None = None
+    written: int | None = None
+
+
 class Gpu(Recorded, frozen=True):
     """One GPU. `unified` memory is the machine's RAM, and `limit` is how much of that the GPU may take."""
 
@@ -51,6 +59,8 @@ class Gpu(Recorded, frozen=True):
     utilization: int | None = None
     watts: int | None = None
     celsius: int | None = None
+    throttle: Throttle | None = None
+    joules: int | None = None  # since the driver was loaded
 
 
 class Finding(Recorded, frozen=True):
@@ -81,6 +91,7 @@ class MemoryRead(Fact, frozen=True, tag="memory"):
     host: Host
     usage: Usage | None = None
     gpus: tuple[Gpu, ...] = ()
+    spent: Spent | None = None
 
     @property
     def held_on_gpus(self) -> int:
@@ -141,6 +152,8 @@ class ProcessStarted(ProcessFact, frozen=True, tag="process"):
     wrappers: tuple[int, ...] = ()
     timeout: float | None = None
     streams: tuple[int, ...] = (MAIN_STREAM,)  # those that its output goes to
+    cores: int | None = None  # that it may run on
+    spent: Spent | None = None  # by the run, when this process was found
 
 
 class ProcessExited(ProcessFact, frozen=True, tag="exit"):
@@ -152,6 +165,7 @@ class ProcessExited(ProcessFact, frozen=True, tag="exit"):
     kernel_line: str | None = None
     kernel_log_read: bool = False
     available: int | None = None  # just after it had gone
+    spent: Spent | None = None
 
 
 class HeaderRead(ProcessFact, frozen=True, tag="header"):
@@ -215,6 +229,15 @@ class ImatrixRead(ProcessFact, frozen=True, tag="imatrix"):
     chunk_size: int | None = None
     experts_seen: float | None = None
     thinnest: tuple[tuple[str, float], ...] = ()
+    experts_by_layer: tuple[float | None, ...] = ()
+
+
+class DiskRead(ProcessFact, frozen=True, tag="disk"):
+    """What is free on the disk that the job writes to."""
+
+    routine = dispensable = True
+
+    free: int
 
 
 class OutputChecked(ProcessFact, frozen=True, tag="output"):
@@ -320,12 +343,13 @@ class Ended(Fact, frozen=True, tag="end"):
     direct: bool = False
     left_running: str | None = None
     may_kill: bool | None = None  # whether its script has a word for that, so that a SIGKILL may be its own
+    spent: Spent | None = None
 
 
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, TensorsRead, InputsRead, LoadRead,
     EvictionsRead, ImatrixRead, OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked,
-    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, Ended,
+    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, DiskRead, Ended,
 )  # fmt: skip
 
 

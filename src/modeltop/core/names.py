@@ -24,9 +24,23 @@ Cause = Literal[
     "error",
 ]
 AlertKind = Literal[
-    "will_not_fit", "low_memory", "stalled", "non_finite", "save_failed", "error", "disk_low", "implausible"
+    "will_not_fit",
+    "low_memory",
+    "stalled",
+    "non_finite",
+    "save_failed",
+    "error",
+    "disk_low",
+    "implausible",
+    "cpu_fallback",
+    "throttled",
 ]
+Limit = Literal["disk", "swap", "cpu", "gpu", "heat"]
+# Why a GPU runs below its clock. At its `power` cap it only works as hard as it may.
+Throttle = Literal["heat", "hardware", "power"]
 LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
+# A mapped model is read whole, and only then copied to its GPUs.
+LoadStage = Literal["reading", "uploading"]
 Unit = Literal["chunks", "tensors", "tokens", "layers", "bytes"]
 BufferKind = Literal["weights", "KV", "compute"]
 ServingState = Literal["loading", "idle", "busy", "sleeping", "failed"]
@@ -67,3 +81,20 @@ PASSING_CLUES: tuple[ClueKind, ...] = (
 )
 # These say that something went wrong, but not what.
 VAGUE_CAUSES: tuple[Cause, ...] = ("crash", "error")
+# These continue "limited by" and "measured by".
+LIMIT_WORDS: dict[Limit, str] = {
+    "disk": "the disk",
+    "swap": "swapping",
+    "cpu": "the CPU",
+    "gpu": "the GPU",
+    "heat": "heat",
+}
+SOURCE_WORDS: dict[LoadSource, str] = {
+    "mapped pages": "the pages in RAM",
+    "bytes read": "the bytes read",
+    "resident size": "the process's size",
+    "log counter": "the sizes in the log",
+    "log progress": "the log's percentage",
+    "log dots": "the log's dots",
+    "log": "the log",
+}

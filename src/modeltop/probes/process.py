@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from modeltop.core.facts import Usage
+from modeltop.core.facts import Spent, Usage
 from modeltop.core.units import KIB
 from modeltop.probes.system import LINUX, list_folder, number_after, read_link, read_text, uptime
 
@@ -162,6 +162,27 @@ def usage(pid: int, known: Stat) -> Usage | None:
         return None
     anonymous, shared, mapped, swapped, peak = ((number_after(status, name) or 0) * KIB for name in _SIZES)
     return Usage(anonymous + shared, mapped, swapped, known.state, known.cpu, peak)
+
+
+def spent(pid: int, birth: float) -> Spent | None:
+    """What it has used, with all the children that it has waited for."""
+    if not LINUX:
+        known = stat(pid)
+        return Spent(known.cpu) if known and known.birth == birth else None
+    fields = _stat_fields(pid)
+    if len(fields) < 50 or int(fields[19]) / _TICKS != birth:
+        return None
+    counts = read_text(f"/proc/{pid}/io")
+    cpu = sum(map(int, fields[11:15])) / _TICKS
+    return Spent(cpu, number_after(counts, "read_bytes:"), number_after(counts, "write_bytes:"))
+
+
+def cores(pid: int) -> int | None:
+    """How many of the machine's cores it may run on."""
+    try:
+        return len(os.sched_getaffinity(pid))
+    except (OSError, AttributeError):
+        return os.cpu_count()
 
 
 def send_signal(pid: int, birth: float, number: int) -> None:

@@ -58,6 +58,15 @@ def number_after(text: str, label: str) -> int | None:
     return int(words[0]) if words and words[0].isdigit() else None
 
 
+def free_space(folder: str) -> int | None:
+    """The bytes that may still be written there."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return None
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else None
+
+
 def command_output(*command: str, timeout: float = 3) -> str:
     """What a command prints, or nothing where it cannot be run or takes too long."""
     import subprocess

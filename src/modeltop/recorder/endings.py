@@ -65,9 +65,11 @@ class Endings:
         """Collects the recorder's dead children, and keeps the status of the root and of these jobs."""
         with contextlib.suppress(ChildProcessError):
             while True:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, used = os.wait4(-1, os.WNOHANG)
                 if not pid:
                     return
+                if pid not in self._tree.helpers:
+                    self._tree.spending.add_reaped(used)
                 self._tree.helpers.discard(pid)
                 if pid in jobs or pid == self._root.pid:
                     self._statuses[pid] = status
@@ -92,4 +94,5 @@ class Endings:
             kernel_line=self._kernel_log.kill_of(pid),
             kernel_log_read=self._kernel_log.readable,
             available=self._host.read().available,
+            spent=self._tree.spent(),
         )

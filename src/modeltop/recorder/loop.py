@@ -199,6 +199,8 @@ class Recorder:
             if reading := job.measure(analysis.step_of(job.pid), self._tree):
                 journal.add(reading)
                 moved = True
+            if free_space := job.look_at_disk():
+                journal.add(free_space)
         lead = next(reversed(self._jobs), None)
         if not sampler.read(lead, hurried=analysis.is_loading or time.monotonic() - self._job_began < 3):
             return
@@ -252,7 +254,7 @@ class Recorder:
         journal.add(
             f.ProcessStarted(
                 member.pid, member.stat.birth, began, mask_command(member.command), job.folder, environment, wrappers,
-                limit, output.streams if output else (f.MAIN_STREAM,),
+                limit, output.streams if output else (f.MAIN_STREAM,), process.cores(member.pid), self._tree.spent(),
             )
         )  # fmt: skip
         job.begin(None if run.attached else self._sampler.room())
@@ -355,9 +357,8 @@ class Recorder:
         else:
             left = leftovers.still_running(self._tree, journal.run.pid)
             may_kill = programs.may_kill(journal.run.command, journal.run.folder or "")
-            ended = f.Ended(
-                "finished", self._endings.root_code, self._endings.root_signal, self._direct, left, may_kill
-            )
+            code, killed_by = self._endings.root_code, self._endings.root_signal
+            ended = f.Ended("finished", code, killed_by, self._direct, left, may_kill, self._tree.spent())
         journal.finish(ended, writers_gone=self._tee not in self._tree.helpers and not self._detaching)
         self._hooks.announce()
         self.copier.close()

@@ -67,7 +67,8 @@ class Sampler:
         hidden = tree.container_client is not None and not self._has_had_lead
         self.share_problem = "the job runs in a container, and its process could not be told for sure" if hidden else ""
         self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
-        self.latest = MemoryRead(host, None if hidden else tree.usage(lead), self._gpus.cards)
+        usage, spent = (None, None) if hidden else (tree.usage(lead), tree.spent())
+        self.latest = MemoryRead(host, usage, self._gpus.cards, spent)
         return True
 
     def worth_keeping(self, busy: bool) -> bool:
@@ -86,7 +87,7 @@ class Sampler:
             states = {reading.usage and reading.usage.state == "T" for reading in (old, new)}
             keep = (
                 len(states) > 1
-                or len(old.gpus) != len(new.gpus)
+                or [gpu.throttle for gpu in old.gpus] != [gpu.throttle for gpu in new.gpus]
                 or abs(new.host.available - old.host.available) > new.host.total / 200
             )
         if keep:

@@ -20,12 +20,15 @@ from modeltop.gguf.file_layout import FileLayout, Span
 from modeltop.gguf.model import Model, read_model
 from modeltop.preflight.inputs import Preflight
 from modeltop.probes import load, process
+from modeltop.probes.system import free_space
 from modeltop.recorder import debug
 from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.load_watch import LoadWatch
 from modeltop.recorder.output_file import OutputFile
 from modeltop.recorder.tree import Member, Tree
 from modeltop.tasks import task_named
+
+_DISK_EVERY = 5.0
 
 
 class Inspector:
@@ -75,7 +78,8 @@ class StepWatch:
         self._stop_asking: Callable[[], None] | None = None
         self._loaders: set[int] = set()
         self._reads_own_header = False  # with its other inputs, so that its load need not
-        self._looked_at = float("-inf")
+        self._looked_at = self._disk_looked_at = float("-inf")
+        self._disk_free: int | None = None
         member.settled = not (engine_named(self.invocation.engine).starts_programs or self._task.serves)
 
     def place(self, path: str) -> str | None:
@@ -135,6 +139,19 @@ class StepWatch:
             return None
         self._load.follow_tensors(self._spans.get(self._load.number, ()))
         return self._load.measure()
+
+    def look_at_disk(self) -> f.DiskRead | None:
+        """The room where the job writes its output, or else in its folder, if that has changed enough to show."""
+        if time.monotonic() - self._disk_looked_at < _DISK_EVERY:
+            return None
+        self._disk_looked_at = time.monotonic()
+        output = next((path for path in self.invocation.outputs if not path.startswith("/dev/")), "")
+        folder = self.place(os.path.dirname(output))
+        free = free_space(folder) if folder else None
+        if free is None or (self._disk_free is not None and abs(free - self._disk_free) <= free / 200):
+            return None
+        self._disk_free = free
+        return f.DiskRead(self.pid, free)
 
     def _find_load(self, tree: Tree, longest_gap: float) -> None:
         """The job's own model, or that of a runner which a server has started."""

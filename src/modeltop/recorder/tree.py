@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from modeltop.core.facts import Usage
+from modeltop.core.facts import Spent, Usage
 from modeltop.core.wrappers import is_container_client
 from modeltop.probes import discover, process
+from modeltop.recorder.spending import Spending
 
 HOOK_VARIABLE = "MODELTOP_RUN"
 MOST_MEMBERS = 2000
@@ -39,6 +40,7 @@ class Tree:
         self.helpers: set[int] = set()
         self.departed: list[int] = []
         self.overflowed = False
+        self.spending = Spending()
         self._threads_at = self._container_at = float("-inf")
         for pid, birth in roots:
             if process.is_alive(pid, birth):
@@ -133,6 +135,10 @@ class Tree:
             round(sum(usage.cpu for usage in every), 2),
             parts[lead].peak if lead in parts else 0,
         )
+
+    def spent(self) -> Spent | None:
+        """What they and those before them have used so far."""
+        return self.spending.total((pid, member.stat.birth) for pid, member in self.members.items())
 
     def _past_the_limit(self) -> list[Member]:
         """The processes that are too many to measure. A stop must reach them too."""

@@ -38,6 +38,7 @@ class Amd:
         monitor = next((f"{device}/hwmon/{name}" for name in list_folder(f"{device}/hwmon")), device)
         microwatts = read_number(f"{monitor}/power1_average") or read_number(f"{monitor}/power1_input")
         millidegrees = read_number(f"{monitor}/temp1_input")
+        microjoules = read_number(f"{monitor}/energy1_input")
         return Gpu(
             read_text(f"{device}/product_name").strip() or f"AMD {device.split('/')[-2]}",
             total=None if unified else vram,
@@ -48,6 +49,7 @@ class Amd:
             utilization=read_number(f"{device}/gpu_busy_percent"),
             watts=None if microwatts is None else round(microwatts / 1e6),
             celsius=None if millidegrees is None else round(millidegrees / 1000),
+            joules=None if microjoules is None else microjoules // 10**6,
         )
 
     def _shares(self, pids: Collection[int]) -> dict[tuple[str, str], int]:

@@ -7,10 +7,13 @@ from typing import Any
 
 from modeltop.core.facts import Gpu
 from modeltop.core.hardware import is_integrated
+from modeltop.core.names import Throttle
 from modeltop.probes.system import shares_pids_with_kernel
 
 _UNINITIALIZED, _NOT_SUPPORTED = 1, 3
 _FATAL = {15: "the GPU has fallen off the bus", 16: "the GPU needs a reset", 999: "NVML reports an unknown error"}
+# The gravest first. Heat is the driver's or the board's; the board also slows down for a power supply that gives way.
+_THROTTLE_BITS: tuple[tuple[Throttle, int], ...] = (("heat", 0x20 | 0x40), ("hardware", 0x08 | 0x80), ("power", 0x04))
 
 
 class Nvidia:
@@ -73,6 +76,7 @@ class Nvidia:
         rates = self._call("nvmlDeviceGetUtilizationRates", handle)
         milliwatts = self._call("nvmlDeviceGetPowerUsage", handle)
         celsius = self._call("nvmlDeviceGetTemperature", handle, 0)
+        millijoules = self._call("nvmlDeviceGetTotalEnergyConsumption", handle)
         has_own_memory = total > 0 and not unified
         return Gpu(
             name,
@@ -83,7 +87,15 @@ class Nvidia:
             utilization=rates.gpu if rates else None,
             watts=None if milliwatts is None else round(milliwatts / 1000),
             celsius=celsius,
+            throttle=self._throttle(handle),
+            joules=None if millijoules is None else millijoules // 1000,
         )
+
+    def _throttle(self, handle: object) -> Throttle | None:
+        reasons = self._call("nvmlDeviceGetCurrentClocksEventReasons", handle)
+        if reasons is None:  # its name before driver 535
+            reasons = self._call("nvmlDeviceGetCurrentClocksThrottleReasons", handle)
+        return next((name for name, bits in _THROTTLE_BITS if (reasons or 0) & bits), None)
 
     def _share(self, handle: object, pids: Collection[int]) -> int | None:
         amounts: dict[int, int] = {}
