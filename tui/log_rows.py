@@ -2,16 +2,18 @@
 
 import io
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from modeltop.core.text import without_escapes
+from modeltop.logs.cutting import message_starts
 from modeltop.store.logfile import LogFile
 from modeltop.widgets.drawing.pen import Pen, wrapped
 
 # A longer line is taken in parts that end at multiples of this, so that they are the same from either direction.
 _PART = 2**14
 _LONGEST_MARKED = 2000
+_LONGEST_MESSAGE = 600
 SEARCH_BLOCK = 2**22
 
 
@@ -42,6 +44,12 @@ class LogRows:
         first = self._boundary(data, part - start) if part else 0
         last = self._boundary(data, part + _PART - start)
         lines = io.BytesIO(data[first:last]).readlines()
+        is_one_line = start + first == 0 and len(lines) == 1
+        lines = [
+            message
+            for line in lines
+            for message in (_messages(line) if is_one_line or len(line) > _LONGEST_MESSAGE else [line])
+        ]
         return list(zip(accumulate(map(len, lines), initial=start + first), lines, strict=False))
 
     @staticmethod
@@ -90,6 +98,12 @@ class LogRows:
             return rows[0] if rows else None
         lead = self._log.read_shown(rows[0].start, offset - rows[0].start + 1)
         return next(iter(self.after(offset, max(len(self._rows(0, lead)) - 1, 0), 1)), rows[0])
+
+
+def _messages(line: bytes) -> list[bytes]:
+    """A log that has lost its newlines is shown a message to a line. A line that redraws itself is left whole."""
+    starts = [] if b"\r" in line.rstrip() else message_starts(line)
+    return [line[start:end] for start, end in pairwise((0, *starts, len(line)))]
 
 
 def search_block(log: LogFile, needle: str, start: int, end: int, backwards: bool) -> int | None:

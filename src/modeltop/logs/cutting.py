@@ -13,6 +13,16 @@ _TOKEN_END = re.compile(
     rb"|converting to \w{1,16} \.\. "
 )
 _MESSAGE_START = re.compile(rb" (?=[A-Za-z]\w{1,40}: )")
+# Stricter, for the eye: a time stamp, or a name such as programs and shells put before what they say.
+_LEAD = re.compile(
+    rb"(?<= )(?:\[\d\d:\d\d:\d\d\]|\d+\.\d\d\.\d{3}\.\d{3} [IWED] "
+    rb"|(?<!\d [IWED] )(?<!srv )(?:[a-z][a-z\d]*_\w{1,36}|[a-z]+\d(?:-[a-z]+)?|main|load|perplexity|\S{1,60}\.sh): )"
+)
+
+
+def message_starts(line: bytes) -> list[int]:
+    """Where messages start in a line that has lost its newlines, but for the first."""
+    return [found.start() for found in _LEAD.finditer(line)]
 
 
 def piece_ends(line: bytes, complete: bool) -> Iterator[int]:
