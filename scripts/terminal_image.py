@@ -41,6 +41,8 @@ def glyph(character: str, bold: bool) -> Image.Image:
     draw, x, y = ImageDraw.Draw(mask), width // 2, height // 2
     if character in SHADES:
         draw.rectangle((0, 0, width, height), round(255 * SHADES[character]))
+    elif "▁" <= character <= "▇":
+        draw.rectangle((0, height * (ord("█") - ord(character)) // 8, width, height), 255)
     elif character in ARMS:
         for arm in ARMS[character]:
             end = {"l": (0, y), "r": (width, y), "u": (x, 0), "d": (x, height)}[arm]

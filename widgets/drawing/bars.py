@@ -12,6 +12,7 @@ from modeltop.widgets.drawing.pen import Line, Pen, runs
 
 # The braille dots of a column that is filled from the bottom, by its height.
 _LEFT_DOTS, _RIGHT_DOTS = (0, 0x40, 0x44, 0x46, 0x47), (0, 0x80, 0xA0, 0xB0, 0xB8)
+_BLOCKS = "▁▂▃▄▅▆▇"
 
 
 def stacked(pen: Pen, parts: Sequence[tuple[float, str, Ink]], total: float, width: int) -> Line:
@@ -66,3 +67,8 @@ def _glyph(pen: Pen, left: int, right: int) -> str:
     if pen.ascii:
         return " ..::"[max(left, right)]
     return chr(0x2800 + _LEFT_DOTS[left] + _RIGHT_DOTS[right]) if left or right else " "
+
+
+def block(share: float) -> str:
+    """A cell that is filled from the bottom to this share of its height, less a gap to the row above."""
+    return _BLOCKS[min(max(int(share * (len(_BLOCKS) - 1)), 0), len(_BLOCKS) - 1)]

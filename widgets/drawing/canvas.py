@@ -20,13 +20,17 @@ _Layer = dict[int, dict[int, int]]  # by row and column, a cell's dots
 
 
 class Series(NamedTuple):
-    """Points that are joined by lines, unless they are `scattered`. With a `mark`, each is that one glyph."""
+    """Points that are joined by lines, unless they are `scattered`.
+
+    A scattered one is a dot, a column where it is `filled`, or with a `mark` that one glyph.
+    """
 
     points: Points
     ink: Ink
     scattered: bool = False
     mark: str | None = None
     ascii_glyph: str = "*"
+    filled: bool = False
 
     @property
     def settled(self) -> Points:
@@ -107,6 +111,8 @@ def _settled(
 
 def _layer(series: Series, points: Points, grid: Grid) -> _Layer:
     dots = grid.dots(_plottable(points, grid.log))
+    if series.filled:
+        dots = [(x, below) for x, y in dots for below in range(y, grid.rows * 4)]
     layer: _Layer = {}
     for x, y in dots if series.scattered or series.mark else _joined(dots):
         row = layer.setdefault(y >> 2, {})

@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from modeltop.widgets.drawing import canvas
 from modeltop.widgets.drawing.canvas import Series
 from modeltop.widgets.drawing.ink import (
     DIM,
     FAINT,
+    GOOD,
 )
-from modeltop.widgets.drawing.pen import Line, Pen
+from modeltop.widgets.drawing.pen import Line, Pen, runs
 
 
 @dataclass(frozen=True)
@@ -53,36 +55,89 @@ def _scale_for(values: Sequence[float], log: bool) -> _Scale:
     return _Scale(low - margin, high + margin, False)
 
 
+class Plot(NamedTuple):
+    """One of the charts that share an x axis. It has so many `rows`, and above them its `title` if it has one."""
+
+    series: tuple[Series, ...]
+    rows: int
+    log: bool = False
+    title: str = ""
+
+
+def axis_rows(height: int) -> int:
+    """How many of a chart's rows its x axis takes."""
+    return 2 if height >= 7 else 1 if height >= 4 else 0
+
+
 def chart(
     pen: Pen, series: tuple[Series, ...], x_end: float, width: int, height: int, log: bool, cursor: float | None = None
 ) -> list[Line]:
     """The chart's rows, or none where it has no room or nothing to show. x runs from 1 to `x_end`."""
-    if height < 2 or width < 12 or not (values := canvas.extremes(series, log)):
-        return []
-    rows = height - 2 if height >= 7 else height - 1 if height >= 4 else height
-    scale = _scale_for(values, log)
-    ticks = scale.ticks(max(rows // 2, 2)) or [scale.low, scale.high]
-    labels = {(rows * 4 - 1 - round(scale.share(tick) * (rows * 4 - 1))) // 4: f"{tick:.5g}" for tick in ticks}
-    margin = max(map(len, labels.values()))
-    if (columns := width - margin - 1) < 4:
-        return []
-    grid = canvas.Grid(columns, rows, x_end, scale.low, scale.high, log)
-    tick, rule = pen.line(("┤", FAINT), ("│", FAINT))
-    lines = [
-        [(labels.get(n, "").rjust(margin), DIM), tick if n in labels else rule, *row]
-        for n, row in enumerate(canvas.plot(pen, series, grid, cursor))
+    axis = axis_rows(height)
+    return stacked_charts(pen, [Plot(series, height - axis, log)], x_end, width, axis, cursor)
+
+
+def stacked_charts(
+    pen: Pen,
+    plots: Sequence[Plot],
+    x_end: float,
+    width: int,
+    axis_height: int,
+    cursor: float | None = None,
+    marks: tuple[int, ...] = (),
+) -> list[Line]:
+    """Charts with a y axis each, over one x axis that has a diamond at each of the `marks`."""
+    scaled = [
+        (plot, scale := _scale_for(values, plot.log), _labels(scale, plot.rows))
+        for plot in plots
+        if plot.rows >= 2 and (values := canvas.extremes(plot.series, plot.log))
     ]
-    return lines + _x_axis(pen, x_end, margin, columns)[-(height - rows) :] if height > rows else lines
+    margin = max((len(label) for _, _, labels in scaled for label in labels.values()), default=0)
+    if not scaled or width < 12 or (columns := width - margin - 1) < 4:
+        return []
+    tick, rule = pen.line(("┤", FAINT), ("│", FAINT))
+    lines: list[Line] = []
+    for plot, scale, labels in scaled:
+        if plot.title:
+            title = f" {plot.title} "[: columns - 1]
+            lines.append(
+                pen.line((" " * margin + "├╌", FAINT), (title, DIM), ("╌" * (columns - 1 - len(title)), FAINT))
+            )
+        grid = canvas.Grid(columns, plot.rows, x_end, scale.low, scale.high, plot.log)
+        lines += [
+            [(labels.get(n, "").rjust(margin), DIM), tick if n in labels else rule, *row]
+            for n, row in enumerate(canvas.plot(pen, plot.series, grid, cursor))
+        ]
+    return lines + _x_axis(pen, x_end, margin, columns, marks)[2 - axis_height :]
+
+
+def _labels(scale: _Scale, rows: int) -> dict[int, str]:
+    """The y axis's figures, by their rows."""
+    ticks = scale.ticks(max(rows // 2, min(rows - 1, 3), 2))
+    if len(ticks) < 2:
+        return {0: _rounded(scale.high), rows - 1: _rounded(scale.low)}
+    return {(rows * 4 - 1 - round(scale.share(tick) * (rows * 4 - 1))) // 4: f"{tick:.5g}" for tick in ticks}
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.0f}" if 100 <= value < 1e5 else f"{value:.3g}"
 
 
 @lru_cache(maxsize=4)
-def _x_axis(pen: Pen, x_end: float, margin: int, columns: int) -> list[Line]:
+def _x_axis(pen: Pen, x_end: float, margin: int, columns: int, marks: tuple[int, ...]) -> list[Line]:
+    def column_of(value: float) -> int:
+        return min(round((value - 1) / max(x_end - 1, 1) * (columns * 2 - 1)) // 2, columns - 1)
+
     step = max(round_up(x_end / max(columns // 10, 1)), 1)
-    rule, text = ["─"] * columns, [" "] * columns
+    rule, text = [("─", FAINT)] * columns, [" "] * columns
     for value in (x_end, 1, *(n * step for n in range(1, int(x_end / step) + 1))):
-        at, label = round((value - 1) / max(x_end - 1, 1) * (columns - 1)), f"{value:.0f}"
+        at, label = column_of(value), f"{value:.0f}"
         start = min(max(at - len(label) // 2, 0), columns - len(label))
         if start >= 0 and not "".join(text[max(start - 2, 0) : start + len(label) + 2]).strip():
-            rule[at], text[start : start + len(label)] = "┬", label
+            rule[at], text[start : start + len(label)] = ("┬", FAINT), label
+    marked = columns + 1
+    for at in map(column_of, reversed(marks)):  # the newest is always shown, and those before it that have room
+        if at < marked - 1:
+            rule[at], marked = ("◆", GOOD), at
     indent = " " * margin
-    return [pen.line((f"{indent}└{''.join(rule)}", FAINT)), pen.line((f"{indent} {''.join(text)}", DIM))]
+    return [pen.line((f"{indent}└", FAINT), *runs(rule)), pen.line((f"{indent} {''.join(text)}", DIM))]
