@@ -1,10 +1,11 @@
-"""Draws a run's screen: the header, the banner, the three panels and the log's tail.
+"""Draws a run's screen: the header, the banner, the three panels, the vitals and the log's tail.
 
 It is redrawn every second, so it is drawn with a pen: Textual's own widgets cost several times the CPU.
 """
 
 from modeltop.core.snapshot import Snapshot
 from modeltop.store.source import Source
+from modeltop.tui import tensor_cursor
 from modeltop.tui.log_rows import LogRows
 from modeltop.tui.page import Page
 from modeltop.widgets import layout
@@ -14,15 +15,16 @@ from modeltop.widgets.header import draw_header
 from modeltop.widgets.layout import Part, Place
 from modeltop.widgets.log_tail import draw_log_tail
 from modeltop.widgets.panels import SLOTS, Slot, panels_of
+from modeltop.widgets.vitals import draw_vitals, has_vitals
 
 # Older llama.cpp builds print this for every tensor of every pass, at the level that gives load details.
 _FLOOD = b"collect_imatrix["
 
 
 class Dashboard(Page[None]):
-    """Shows `snapshot`. One panel may be `zoomed`, and `cursor` is the chunk that the user points at."""
+    """Shows `snapshot`. One panel may be `zoomed`, and the user may point at a chunk and at a tensor."""
 
-    PARTS = ("header", "banner", *SLOTS, "log")
+    PARTS = ("header", "banner", *SLOTS, "vitals", "log")
 
     def __init__(self, source: Source) -> None:
         super().__init__()
@@ -30,12 +32,22 @@ class Dashboard(Page[None]):
         self.snapshot: Snapshot = source.snapshot()
         self.zoomed: Slot | None = None
         self.cursor: int | None = None
+        self.tensor_cursor: int | None = None
         self._last_drawn: dict[Part, object] = {}
 
     @property
     def can_arm(self) -> bool:
         """Whether the banner offers the guard."""
         return False
+
+    @property
+    def pointed_tensor(self) -> int | None:
+        """The zoomed map has a cursor. Until it is moved, it stands on the first layer."""
+        tensors = self.snapshot.step.tensors
+        if self.zoomed != "load" or tensors.table is None or tensors.is_outline:
+            return None
+        is_moved = self.tensor_cursor is not None and self.tensor_cursor < len(tensors.table)
+        return self.tensor_cursor if is_moved else tensor_cursor.first(tensors.table)
 
     @property
     def evidence(self) -> list[int]:
@@ -50,10 +62,15 @@ class Dashboard(Page[None]):
         banner = draw_banner(pen, snapshot, width, banner_room, self.can_arm)
         self.put("banner", banner, width, y=1)
         top = 1 + len(banner)
-        places = layout.arrange(width, top, max(height - top, 0), self.zoomed)
-        for slot, panel in panels_of(snapshot, self.cursor).items():
+        places = layout.arrange(
+            width, top, max(height - top, 0), self.zoomed, layout.shares_of(snapshot.step), has_vitals(snapshot.step)
+        )
+        for slot, panel in panels_of(snapshot, self.cursor, self.pointed_tensor).items():
             if place := self._place_to_draw(slot, places.get(slot), panel):
                 self.put(slot, panel.draw(pen, place.width, place.height), place.width, place.x, place.y)
+        vitals = draw_vitals(pen, snapshot.step, width) if "vitals" in places else []
+        if place := self._place_to_draw("vitals", places.get("vitals"), vitals):
+            self.put("vitals", [vitals], width, y=place.y)
         evidence = self.evidence if snapshot.step.verdict.outcome == "failed" else []
         tail = (self.source.log_end, evidence, snapshot.why_missing("log"))
         if place := self._place_to_draw("log", places.get("log"), tail):

@@ -15,6 +15,14 @@ RUN_KEYS = (
         help="In `run`: stop the job or leave it, and end the shell's loop. Elsewhere: leave."),
     Key("escape", "back"),
 
+    Key("left", "move_on_map(-1, 0)", "← → ↑ ↓", "tensor",
+        "With the Load panel zoomed: point at a tensor, for its name, shape, type, size and device."),
+    Key("right", "move_on_map(1, 0)"),
+    Key("up", "move_on_map(0, -1)"),
+    Key("down", "move_on_map(0, 1)"),
+    Key("shift+left", "move_on_map(-8, 0)"),
+    Key("shift+right", "move_on_map(8, 0)"),
+
     Key("left", "scrub(-1)", "← →", "scrub",
         "Move through a past run by a second, with shift by a twentieth, and with home and end all the way."),
     Key("right", "scrub(1)"),

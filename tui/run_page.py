@@ -14,6 +14,7 @@ from modeltop.store.log_source import LogSource
 from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.source import Source
+from modeltop.tui import tensor_cursor
 from modeltop.tui.announcer import Announcer
 from modeltop.tui.dashboard import Dashboard
 from modeltop.tui.keys import bindings_of
@@ -134,6 +135,8 @@ class RunPage(Dashboard):
                 return self._folder is None and self.cursor is None
             case "cursor" | "move_cursor" | "cursor_to_first" | "cursor_to_last":
                 return self.snapshot.step.ppl.length > 0
+            case "move_on_map":
+                return self.pointed_tensor is not None
             case "step":
                 return self.snapshot.step_count > 1
         return True
@@ -142,6 +145,8 @@ class RunPage(Dashboard):
         match action:
             case "leave":
                 return self._folder is None
+            case "scrub" | "move_cursor" if self.pointed_tensor is not None:
+                return False
             case "play" if not isinstance(self.source, Replay):
                 return False
             case "scrub" if self.snapshot.live and not isinstance(self.source, Replay):
@@ -158,7 +163,8 @@ class RunPage(Dashboard):
             return [(f" {self._trouble} ", BAD.bold)] if self._trouble else []
         played, length = replay.position - replay.start, replay.end - replay.start
         speed = f"x{replay.speed:g} " if replay.speed != 1 else ""
-        place = f" {clock(played)} / {clock(length)} {speed}"
+        about = "≈" * (self.snapshot.run is None)  # a bare log's lines have no times
+        place = f" {about}{clock(played)} / {clock(length)} {speed}"
         lead: Line = [(" ‖" if replay.paused else " ▶", ACCENT.bold), (place, TEXT)]
         if width >= 80:
             lead += bars.progress(self.pen, played / (length or 1), width // 8, ACCENT, thick=False)
@@ -287,6 +293,12 @@ class RunPage(Dashboard):
         if chunks := [point.chunk for point in self.snapshot.step.ppl.outliers]:
             following = chunks.index(self.cursor) + 1 if self.cursor in chunks else 0
             self._point_at(chunks[following % len(chunks)])
+
+    def action_move_on_map(self, across: int, down: int) -> None:
+        table, number = self.snapshot.step.tensors.table, self.pointed_tensor
+        if table and number is not None:
+            self.tensor_cursor = tensor_cursor.moved(table, number, across, down)
+            self.redraw()
 
     def _replay(self) -> Replay | None:
         """The source as a replay. One that was none becomes one, which stands at its end."""

@@ -43,7 +43,7 @@ def _state(pen: Pen, snapshot: Snapshot, room: int) -> Line:
     if step.verdict.outcome == "succeeded" and step.verdict.cautions:
         state = [("▲ succeeded", WARN.bold)]
     if step.seconds is not None:
-        state.append((f"  {clock(step.seconds)}", FIGURE))
+        state.append((f"  {'≈' * snapshot.time_is_estimate}{clock(step.seconds)}", FIGURE))
     seconds_left = step.progress.eta if step.load.eta is None else step.load.eta
     eta: Line = (
         [(" · ETA ≈" if step.progress.is_estimate else " · ETA ", DIM), (clock(seconds_left), FIGURE)]

@@ -2,12 +2,19 @@
 
 from typing import Literal, NamedTuple
 
-from modeltop.core.snapshot import Snapshot
+from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.widgets.drawing.pen import Line, Pen
 from modeltop.widgets.panels import SLOTS, Slot, panels_of
 
-Part = Slot | Literal["log"]
+Part = Slot | Literal["vitals", "log"]
 SIDE_BY_SIDE_FROM = 80
+_TALLEST = 30
+
+# For the Memory and the Load panel: its width at 80 columns, and its share of any more.
+Shares = tuple[tuple[int, float], tuple[int, float]]
+_LOADING: Shares = ((27, 0.27), (35, 0.6))
+_WORKING: Shares = ((26, 0.2), (24, 0.3))
+_BOTH_AT_WORK: Shares = ((24, 0.2), (30, 0.55))
 
 
 class Place(NamedTuple):
@@ -27,22 +34,37 @@ def banner_room(width: int, height: int) -> int:
     return 3 if height >= 14 and width >= 60 else 1
 
 
-def arrange(width: int, top: int, rows: int, zoomed: Slot | None = None) -> dict[Part, Place]:
-    """Places the panels and the log in `rows` rows from `top`. A part that has no room is left out."""
+def shares_of(step: StepSnapshot) -> Shares:
+    """The panel with the action gets the width."""
+    if not step.traits.loads_model:
+        return _BOTH_AT_WORK
+    return (
+        _LOADING if step.phase in ("starting", "loading") and step.load.source and not step.load.finished else _WORKING
+    )
+
+
+def arrange(
+    width: int, top: int, rows: int, zoomed: Slot | None = None, shares: Shares = _WORKING, vitals: bool = False
+) -> dict[Part, Place]:
+    """Places the panels, the `vitals` if asked, and the log in `rows` rows from `top`. What has no room is left out."""
     if zoomed:
         return {zoomed: Place(0, top, width, rows)}
-    is_wide = width >= SIDE_BY_SIDE_FROM and rows >= 7
-    places = _side_by_side(width, top, rows) if is_wide else _stacked(width, top, rows)
+    vitals = vitals and rows > len(SLOTS)
+    is_wide = width >= SIDE_BY_SIDE_FROM and rows - vitals >= 7
+    places = _side_by_side(width, top, rows - vitals, shares) if is_wide else _stacked(width, top, rows - vitals)
     bottom = max((place.y + place.height for place in places.values()), default=top)
+    if vitals:
+        places["vitals"] = Place(0, bottom, width, 1)
+        bottom += 1
     if bottom < top + rows:
         places["log"] = Place(0, bottom, width, top + rows - bottom)
     return places
 
 
-def _side_by_side(width: int, top: int, rows: int) -> dict[Part, Place]:
-    height = rows if rows < 15 else min(max(round(rows * 0.68), 12), rows - 3)
-    first = min(round(width * 0.3) + 3, 30 + width // 9)
-    second = min(round(width * 0.27) + 3, 24 + width // 10)
+def _side_by_side(width: int, top: int, rows: int, shares: Shares) -> dict[Part, Place]:
+    height = rows if rows < 15 else min(max(round(rows * 0.76), 14), rows - 2, _TALLEST)
+    # Each has what it needs at 80 columns, and its share of those beyond.
+    first, second = (least + round((width - SIDE_BY_SIDE_FROM) * share) for least, share in shares)
     return {
         "memory": Place(0, top, first, height),
         "load": Place(first, top, second, height),
@@ -72,7 +94,7 @@ def _stacked_heights(rows: int) -> tuple[int, int, int]:
 def final_panels(pen: Pen, snapshot: Snapshot, width: int) -> list[Line]:
     """The three panels, as they are left in the scrollback."""
     rows = 13 if width >= SIDE_BY_SIDE_FROM else 3
-    places = arrange(width, 0, rows)
+    places = arrange(width, 0, rows, shares=shares_of(snapshot.step))
     lines: list[Line] = [[] for _ in range(rows)]
     for slot, panel in panels_of(snapshot).items():
         place = places[slot]

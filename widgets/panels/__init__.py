@@ -25,10 +25,10 @@ WORK_PANELS: dict[PanelKind, type[Panel]] = {
 }
 
 
-def panels_of(snapshot: Snapshot, cursor: int | None = None) -> dict[Slot, Panel]:
-    """The three panels of this moment. `cursor` is the chunk that the user points at."""
+def panels_of(snapshot: Snapshot, chunk: int | None = None, tensor: int | None = None) -> dict[Slot, Panel]:
+    """The three panels of this moment. The user may point at a `chunk` and at a `tensor`."""
     return {
-        "memory": MemoryPanel.of(snapshot, cursor),
-        "load": LoadPanel.of(snapshot, cursor),
-        "work": WORK_PANELS[snapshot.step.traits.panel].of(snapshot, cursor),
+        "memory": MemoryPanel.of(snapshot, None),
+        "load": LoadPanel.of(snapshot, tensor),
+        "work": WORK_PANELS[snapshot.step.traits.panel].of(snapshot, chunk),
     }

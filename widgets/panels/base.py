@@ -23,7 +23,7 @@ class Panel(ABC):
     @classmethod
     @abstractmethod
     def of(cls, snapshot: Snapshot, cursor: int | None) -> "Panel":
-        """Picks the figures that it shows."""
+        """Picks the figures that it shows. `cursor` is what the user points at in it, such as a chunk."""
 
     @abstractmethod
     def body(self, pen: Pen, width: int, height: int) -> list[Line]:

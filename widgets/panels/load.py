@@ -1,51 +1,84 @@
-"""The Load panel: how far the model is in, and then where it went."""
+"""The Load panel: how far the model is in, and the map of its tensors."""
 
 from dataclasses import dataclass
 
-from modeltop.core.snapshot import Load, ModelInfo, Snapshot
+from modeltop.core.snapshot import Conversion, Load, ModelInfo, Snapshot
+from modeltop.core.tensor_map import Residence, TensorMap
 from modeltop.core.units import clock, duration, exact_size, percent, size, size_of
 from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.ink import DIM, FIGURE, GOOD, LOAD, TEXT
-from modeltop.widgets.drawing.pen import Line, Pen
+from modeltop.widgets.drawing.history import History, round_top
+from modeltop.widgets.drawing.ink import ACCENT, DIM, FIGURE, GOOD, LOAD, TEXT, WARN
+from modeltop.widgets.drawing.pen import Line, Pen, width_of
 from modeltop.widgets.drawing.stack import Stack
 from modeltop.widgets.panels.base import Panel
+from modeltop.widgets.panels.tensor_grid import TensorGrid
+from modeltop.widgets.panels.tensor_looks import DeviceLooks, ExpertLooks, TypeLooks
+
+_GOOD_MAP = 6  # rows; minor figures give way to these
+_RESIDENCE_WORDS = {
+    Residence.WAITING: "not loaded yet",
+    Residence.READ: "read, not yet on its GPU",
+    Residence.EVICTED: "evicted from RAM",
+}
 
 
 @dataclass(frozen=True)
 class LoadPanel(Panel):
-    """A task that loads no model may still pass over it: `passed` is then the bytes and the share that it has read."""
+    """A task that loads no model may still pass over it: `passed` is then the bytes that it has read.
+
+    `room` is what a bare log says was available for the load, and `cursor` is the tensor that the user points at.
+    """
 
     title = "Load"
     ink = LOAD
 
     load: Load
     model: ModelInfo
-    passed: tuple[int, float] | None
+    tensors: TensorMap
+    passed: int | None
+    conversions: tuple[Conversion, ...]
+    experts_seen: tuple[float | None, ...]
+    room: int | None
+    has_failed: bool
+    cursor: int | None
     why_nothing: str
 
     @classmethod
     def of(cls, snapshot: Snapshot, cursor: int | None) -> Panel:
-        step = snapshot.step
-        read, fraction = step.quantize.read, step.progress.fraction
-        passed = (read, fraction) if read and fraction is not None else None
-        return cls(step.load, step.model, passed, _why_nothing(snapshot))
+        step, host = snapshot.step, snapshot.step.memory.host
+        return cls(
+            step.load,
+            step.model,
+            step.tensors,
+            passed=step.quantize.read,
+            conversions=step.quantize.conversions,
+            experts_seen=step.imatrix.experts_by_layer,
+            room=host.available if host and host.is_logged and host.unified else None,
+            has_failed=step.verdict.outcome == "failed",
+            cursor=cursor if cursor is not None and cursor < len(step.tensors.table or ()) else None,
+            why_nothing=_why_nothing(snapshot),
+        )
 
     def body(self, pen: Pen, width: int, height: int) -> list[Line]:
-        load, stack = self.load, Stack()
-        if not load.source:
-            self._add_no_load(pen, stack, width)
-        elif load.finished:
-            self._add_finished(pen, stack, width)
-        else:
-            self._add_under_way(pen, stack, width)
-        has_room_for_bars = height >= len(stack) + 4 + 2 * len(load.buffers)
-        self._add_model(pen, stack, width)
-        self._add_buffers(pen, stack, width, has_room_for_bars)
-        rows = stack.within(height)
-        return rows + self._speed_chart(pen, width, height - len(rows))
+        above, below = self._figures(pen, width), Stack()
+        if (table := self.tensors.table) is None:
+            rows = above.within(height)
+            return rows + self._chart(pen, width, height - len(rows))
+        looks = self._looks(pen)
+        if self.cursor is not None:
+            below.add(0, *pen.flow(self._about_cursor(self.cursor), width))
+        for number, row in enumerate(pen.flow(looks.legend(with_sizes=self.cursor is not None), width)):
+            below.add(1 + number, row)
+        top = above.within(max(height - _GOOD_MAP - len(below), min(above.count(up_to_rank=1), height - 1)))
+        bottom = below.within(min(max(height - len(top) - _GOOD_MAP, (height - len(top)) // 3), len(below)))
+        grid = TensorGrid(table, looks, self.tensors.current, self.cursor, self.tensors.is_outline)
+        rows = top + grid.draw(pen, width, height - len(top) - len(bottom)) + bottom
+        return rows + self._chart(pen, width, height - len(rows))
 
     def brief(self, pen: Pen, width: int) -> Line:
         load = self.load
+        if self.passed and self.model.size:
+            return pen.line((size_of(self.passed, self.model.size), TEXT), (" read", DIM))
         if load.fraction is None:
             return pen.line((exact_size(load.done), TEXT) if load.done is not None else (self.why_nothing, DIM))
         figures = f" {percent(load.fraction)}"
@@ -55,94 +88,120 @@ class LoadPanel(Panel):
             figures += f" {size(load.done)}"
         return [*bars.progress(pen, load.fraction, max(width - len(figures), 0), LOAD), (figures, TEXT)]
 
+    def _looks(self, pen: Pen) -> DeviceLooks | TypeLooks:
+        if not self.tensors.devices:
+            return TypeLooks(pen, self.tensors, self.conversions)
+        return ExpertLooks(self.tensors, self.experts_seen) if self.experts_seen else DeviceLooks(self.tensors)
+
+    def _figures(self, pen: Pen, width: int) -> Stack:
+        """The rows above the map."""
+        load, stack = self.load, Stack()
+        if self.passed:
+            amount = size_of(self.passed, self.model.size) if self.model.size else size(self.passed)
+            stack.add(0, pen.line((amount, TEXT), (" read", DIM)))
+        elif not load.source:
+            stack.add(0, *pen.wrap(self.why_nothing, DIM, width))
+        elif load.finished:
+            stack.add(0, self._loaded(pen, width))
+        else:
+            self._add_under_way(pen, stack, width)
+        if self.tensors.current_name:
+            stack.add(1, self._tensor_under_way(pen, width))
+        stack.add(3, *pen.flow(self._about_model(), width))
+        return stack
+
     @property
     def _rate(self) -> Line:
         return [(f"{size(self.load.rate)}/s", TEXT)] if self.load.rate else []
 
-    def _add_no_load(self, pen: Pen, stack: Stack, width: int) -> None:
-        if self.passed and self.model.size:
-            read, fraction = self.passed
-            stack.add(0, pen.spread([(size_of(read, self.model.size), TEXT)], [(percent(fraction), FIGURE)], width))
-            stack.add(0, bars.progress(pen, fraction, width, LOAD))
-            stack.add(2, *pen.wrap("read a tensor at a time", DIM, width))
-            return
-        stack.add(0, *pen.wrap(self.why_nothing, DIM, width))
-        if self.model.size:
-            stack.add(1, pen.spread([("model", DIM)], [(size(self.model.size), TEXT)], width))
-
-    def _add_finished(self, pen: Pen, stack: Stack, width: int) -> None:
+    def _loaded(self, pen: Pen, width: int) -> Line:
         load, loaded = self.load, ("✔ loaded", GOOD.bold)
-        state: Line = [loaded]
-        if load.seconds:
-            took = duration(load.seconds)
-            state = pen.choose(width - 5, [loaded, (f" in {took}", DIM)], [loaded, (f" {took}", DIM)], [loaded])
-        stack.add(0, pen.pair(state, [("100%", FIGURE)], width), bars.progress(pen, 1, width, LOAD))
-        if load.done:
-            stack.add(1, pen.pair([(size(load.done), TEXT)], self._rate, width))
+        amount = (f" {size(load.done)}", TEXT) if load.done else None
+        took = (f" in {duration(load.seconds)}", DIM) if load.seconds else None
+        return pen.pair(pen.choose(width, [loaded, amount, took], [loaded, amount], [loaded]), self._rate, width)
 
     def _add_under_way(self, pen: Pen, stack: Stack, width: int) -> None:
         load = self.load
         if load.fraction is None:
-            assert load.done is not None
-            stack.add(0, pen.pair([(exact_size(load.done), FIGURE)], [("loaded", DIM)], width))
-            stack.add(2, pen.line(("total unknown", DIM)))
-        else:
-            least = "at least " if load.source == "log dots" else ""
-            amount = size_of(load.done, load.total) if load.total else ""
-            stack.add(0, pen.spread([(amount, TEXT)], [(least, DIM), (percent(load.fraction), FIGURE)], width))
-            stack.add(0, bars.progress(pen, load.fraction, width, LOAD))
-        if load.eta is not None:
-            stack.add(1, pen.pair(self._rate, [("ETA ", DIM), (clock(load.eta), FIGURE)], width))
-        elif load.rate:
-            stack.add(1, pen.pair(self._rate, [(f"for {duration(load.seconds)}" if load.seconds else "", DIM)], width))
-        stack.add(5, pen.line((f"from {load.source}", DIM)))
+            stack.add(0, pen.pair([(exact_size(load.done or 0), FIGURE), (" loaded", DIM)], self._rate, width))
+            stack.add(2, pen.line(("of an unknown total", DIM)))
+            return
+        share = pen.line((" ≥" if load.source == "log dots" else " ", DIM), (percent(load.fraction), FIGURE))
+        stack.add(0, bars.progress(pen, load.fraction, width - width_of(share), LOAD) + share)
+        if load.stage and load.stage_total:
+            about = "≈ " * (load.stage == "uploading" and load.stage_done is not None)
+            amount = (about + size_of(load.stage_done, load.stage_total), TEXT)
+            stage = f"{load.stage} (stage {1 if load.stage == 'reading' else 2} of 2)  "
+            words = pen.choose(width - 11, [(stage, DIM), amount], [(f"{load.stage} ", DIM), amount])
+            stack.add(1, pen.pair(words, self._rate, width))
+        elif load.total or load.rate:
+            stack.add(1, pen.pair([(size_of(load.done, load.total) if load.total else "", TEXT)], self._rate, width))
 
-    def _add_model(self, pen: Pen, stack: Stack, width: int) -> None:
-        model = self.model
-        if model.parameters and model.size:
+    def _tensor_under_way(self, pen: Pen, width: int) -> Line:
+        tensors = self.tensors
+        assert tensors.table and tensors.current is not None
+        tensor, about = tensors.table.tensors[tensors.current], "≈ " * tensors.progress_is_estimate
+        place = f"{about}{(tensors.done or 0) + 1} / {tensors.total}"
+        count = [("tensor ", DIM), (place, FIGURE)] if self.load.source else []  # a work panel has its own count
+        name = (" " * 2 * bool(count) + tensor.name.removesuffix(".weight"), TEXT)
+        return pen.choose(width, [*count, name, (f"  {tensor.type}", DIM)], [*count, name], [*count[1:], name])
+
+    def _about_model(self) -> list[Line]:
+        model, entries = self.model, list[Line]()
+        if self.tensors.total and not self.tensors.current_name and not self.passed:
+            entries.append([(str(self.tensors.total), TEXT), (" tensors", DIM)])
+        if model.parameters:
             count = f"{model.parameters / 1e9:.3g} B" if model.parameters >= 1e9 else f"{model.parameters / 1e6:.3g} M"
-            bits = f"{model.size * 8 / model.parameters:.1f} BPW"
-            stack.add(5, pen.pair([(count, TEXT), (" weights", DIM)], [(bits, TEXT)], width))
-        if model.layers_total or self.load.buffers:
-            stack.add_blank(7)
-        if total := model.layers_total:
-            offloaded, label = model.layers_offloaded or 0, (" layers on GPU", DIM)
-            spaced, tight = (f"{offloaded} / {total}", FIGURE), (f"{offloaded}/{total}", FIGURE)
-            stack.add(2, pen.choose(width, [spaced, label], [tight, label]))
-            stack.add(4, bars.progress(pen, offloaded / total, width, LOAD, thick=False))
+            entries.append([(count, TEXT), (" weights", DIM)])
+        if model.parameters and model.size:
+            entries.append([(f"{model.size * 8 / model.parameters:.1f}", TEXT), (" bits each", DIM)])
+        if model.size and not (self.load.total or self.passed):
+            entries.append([(size(model.size), TEXT)])
+        return entries
 
-    def _add_buffers(self, pen: Pen, stack: Stack, width: int, with_bars: bool) -> None:
-        # They are never added up: a mapped CPU buffer can overlap the GPU's.
-        largest = max((amount for _, _, amount in self.load.buffers), default=1)
-        for device, kind, amount in self.load.buffers:
-            name = pen.choose(width - 10, *([(shown, TEXT), (f" {kind}", DIM)] for shown in _names_of(device)))
-            stack.add(3 if kind == "weights" else 4, pen.spread(name, [(size(amount), TEXT)], width))
-            if with_bars:
-                stack.add(6, bars.progress(pen, max(amount / largest, 1 / width), width, LOAD, thick=False))
+    def _about_cursor(self, number: int) -> list[Line]:
+        tensors = self.tensors
+        assert tensors.table
+        tensor = tensors.table.tensors[number]
+        entries: list[Line] = [[(f"◆ {tensor.name}", ACCENT.bold)], [(" × ".join(map(str, tensor.shape)), TEXT)]]
+        entries.append([(f"{tensor.type} {size(tensor.size)}" if tensor.size else tensor.type, TEXT)])
+        if tensors.devices:
+            device = tensors.devices[tensors.places[number]].title
+            entries.append([("probably on " if tensors.places_are_inferred else "on ", DIM), (device, TEXT)])
+            entries.append([(_RESIDENCE_WORDS.get(Residence(tensors.residences[number]), ""), WARN)])
+        for one in self.conversions:
+            if one.name == tensor.name and one.new_type and one.size is not None:
+                entries.append([("→ ", DIM), (f"{one.new_type} {size(one.size)}", TEXT)])
+                entries.append([(f"fell back from {one.wanted}" if one.wanted else "", WARN)])
+        return entries
 
-    def _speed_chart(self, pen: Pen, width: int, height: int) -> list[Line]:
-        rates = self.load.rates
-        if height < 2 or len(rates) <= (3 if self.load.finished else 1):
+    def _chart(self, pen: Pen, width: int, height: int) -> list[Line]:
+        """With no map, the load's climb. Otherwise its speed, where there are rows to spare."""
+        load = self.load
+        if len(load.climb.values) > 1 and self.tensors.table is None and height >= 2 and load.done:
+            return self._climb(pen, width, height, load.done)
+        if height < 3 or len(load.rates.values) <= 3:
             return []
-        rows: list[Line] = [[]] if height > 3 else []
-        rows.append(pen.pair([("speed", DIM)], [(f"top {size(max(rates))}/s", DIM)], width))
-        return rows + bars.area(pen, rates, max(rates), width, height - len(rows), LOAD)
+        speeds = History(load.rates.values, round_top(max(load.rates.values)), LOAD, load.rates.seconds)
+        rows = 1 if speeds.is_flat else min(height - 1, 8)
+        return [pen.line(("loaded each second", DIM)), *speeds.draw(pen, width, rows)]
 
-
-def _names_of(device: str) -> tuple[str, str, str]:
-    """A device's name, and two shorter ones."""
-    short = device.removesuffix("_Mapped")
-    if short.endswith("_Host"):
-        short = short.removesuffix("_Host") + " host"
-    return device, short, short.split()[0]
+    def _climb(self, pen: Pen, width: int, height: int, done: int) -> list[Line]:
+        load = self.load
+        top = max(self.room or load.total or round_top(done), done)
+        ceiling = f"{size(self.room)} available" if top == self.room else ""
+        ends_badly = self.has_failed and not load.finished
+        return History(load.climb.values, top, LOAD, load.climb.seconds, True, ends_badly, ceiling).draw(
+            pen, width, height
+        )
 
 
 def _why_nothing(snapshot: Snapshot) -> str:
     step = snapshot.step
     if not step.traits.loads_model:
-        return f"no load: {step.task} takes one tensor at a time"
+        return "This job does not load the whole model. It reads one tensor at a time."
     if why := snapshot.why_missing("load"):
-        return f"progress is unknown: {why}"
+        return f"Its progress is unknown: {why}"
     if step.phase == "loading":
-        return "loading, with nothing yet to tell how far"
-    return "waiting for a model to be opened" if snapshot.live else "no load was seen"
+        return "Loading. Nothing tells yet how far it is." if snapshot.live else "Nothing tells how far the load got."
+    return "Waiting for a model to be opened." if snapshot.live else "No load was seen."

@@ -1,24 +1,38 @@
-"""The Memory panel: a bar for each pool, the forecast, and the history of headroom."""
+"""The Memory panel: a bar and a history for RAM and for each GPU, and the forecast."""
 
-import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from modeltop.core.hardware import short_name
 from modeltop.core.snapshot import Forecast, Memory, Pool, Snapshot
-from modeltop.core.units import MIB, percent, size, size_of
-from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.ink import BAD, CACHE, DIM, FIGURE, GOOD, OTHERS, RUN, TEXT, WARN, Ink
-from modeltop.widgets.drawing.pen import Line, Pen, width_of
+from modeltop.core.units import MIB, size, size_of
+from modeltop.widgets.drawing.history import History
+from modeltop.widgets.drawing.ink import BAD, DIM, FIGURE, GOOD, OTHERS, RUN, TEXT, WARN, Ink
+from modeltop.widgets.drawing.pen import Line, Pen
 from modeltop.widgets.drawing.stack import Stack
-from modeltop.widgets.panels import pools
 from modeltop.widgets.panels.base import Panel
-from modeltop.widgets.panels.pools import labelled
+from modeltop.widgets.panels.devices import device_ink
+from modeltop.widgets.panels.pools import PoolRows
 
-_ROOMY_GPUS = 2  # more than these may get only a row each
+# The ranks of rows. Where there are too many, the highest go first.
+_BARS, _WARNINGS, _HISTORIES, _FIGURES, _LEGENDS, _NOTES, _GAPS = range(7)
+_ROWS_FOR_A_POOL = 4  # with fewer for each, the GPUs get one row apiece
+_LOW_CHART, _TALLEST_CHART = 3, 24
+
+
+class _Plan(NamedTuple):
+    """How the rows are spent: on the pools that are shown `whole`, and on the GPUs that get one row each."""
+
+    whole: list[PoolRows]
+    in_brief: list[tuple[int, PoolRows]]
+    has_one_legend: bool  # for all the GPUs
+    has_share_bars: bool = False
+    chart_height: int = 1
 
 
 @dataclass(frozen=True)
 class MemoryPanel(Panel):
-    """A bare log shows no use, only `buffers` and how much it says was `loaded`."""
+    """What is measured, or for a bare log what its lines tell."""
 
     title = "Memory"
     ink = RUN
@@ -26,180 +40,175 @@ class MemoryPanel(Panel):
     memory: Memory
     forecast: Forecast
     live: bool
-    buffers: tuple[tuple[str, str, int], ...]
-    loaded: int
     why_no_host: str
     why_no_share: str | None
     why_no_gpu: str | None
 
     @classmethod
     def of(cls, snapshot: Snapshot, cursor: int | None) -> Panel:
-        step = snapshot.step
         return cls(
-            step.memory,
-            step.forecast,
+            snapshot.step.memory,
+            snapshot.step.forecast,
             snapshot.live,
-            step.load.buffers,
-            loaded=(step.load.done or 0) if step.memory.from_log else 0,
             why_no_host=_why_no_host(snapshot),
             why_no_share=snapshot.why_missing("share"),
             why_no_gpu=snapshot.why_missing("gpu"),
         )
 
+    @property
+    def _pools(self) -> list[tuple[int | None, PoolRows]]:
+        """RAM and each GPU that has memory of its own, after the GPU's number."""
+        memory, forecast = self.memory, self.forecast
+        numbered: list[tuple[int | None, Pool]] = [(None, memory.host)] if memory.host else []
+        numbered += [(number, gpu) for number, gpu in enumerate(memory.gpus) if not gpu.unified]
+        scale = max((pool.run or 0 for _, pool in numbered if not pool.total), default=0)
+        return [
+            (
+                number,
+                PoolRows(
+                    pool,
+                    device_ink(number),
+                    forecast if (forecast.pool, forecast.gpu) == (pool.name, number) else Forecast(),
+                    memory.estimated and number is None,
+                    scale,
+                ),
+            )
+            for number, pool in numbered
+        ]
+
     def body(self, pen: Pen, width: int, height: int) -> list[Line]:
-        memory, stack = self.memory, Stack()
-        if memory.host is None:
-            stack.add(0, *pen.wrap(self.why_no_host, DIM, width))
-        elif memory.from_log:
-            self._add_logged_host(pen, stack, memory.host, width)
-        else:
-            self._add_host(pen, stack, memory.host, width, tall=height >= 12 + 3 * min(len(memory.gpus), 3))
-            self._add_swap(pen, stack, width)
-        self._add_gpus(pen, stack, width, height)
-        self._add_forecast(pen, stack, width)
-        if not (memory.host and memory.headroom) or height <= stack.count(up_to_rank=1):
-            return stack.within(height)
-        rows = stack.within(height - 1)
-        if height - len(rows) > 3:
-            rows.append([])
-        return rows + self._histories(pen, memory.host, width, height - len(rows))
+        pools = self._pools
+        rows_each = (height - 2) / len(pools) if len(pools) > 2 else height
+        is_crowded = rows_each < _ROWS_FOR_A_POOL and len(pools) > 2
+        plan = _Plan(
+            whole=[rows for number, rows in pools if number is None or not is_crowded],
+            in_brief=[(number, rows) for number, rows in pools if number is not None and is_crowded],
+            has_one_legend=len(pools) > 2 and rows_each < 2 * _ROWS_FOR_A_POOL,
+        )
+        lowest = self._stack(pen, width, plan)
+        moving = sum(history is not None and not history.is_flat for history in self._histories(plan.whole))
+        if not moving:
+            roomy = self._stack(pen, width, plan._replace(has_share_bars=True))
+            return (roomy if len(roomy) <= height else lowest).within(height)
+        # A chart that moves is worth more than the notes and gaps.
+        least = min(_LOW_CHART, 1 + max(height - lowest.count(_LEGENDS), 0) // moving)
+        chart_height = min(max(1 + (height - len(lowest)) // moving, least), _TALLEST_CHART)
+        return self._stack(pen, width, plan._replace(chart_height=chart_height)).within(height)
 
     def brief(self, pen: Pen, width: int) -> Line:
-        measured = [pool for pool in (self.memory.host, *self.memory.gpus) if pool and pool.fullness is not None]
+        measured = [rows for _, rows in self._pools if rows.pool.run or rows.pool.fullness is not None]
         if not measured:
             return pen.line(("not measured", DIM))
-        host, *gpus = measured
-        assert host.total
-        amount: Line = [(" " + size_of(host.used, host.total), TEXT)]
-        fullest = max((gpu.fullness or 0 for gpu in gpus if not gpu.unified), default=None)
-        if fullest is not None and width >= 29:
-            amount.append((f" GPU {percent(fullest)}", TEXT))
-        return pools.bar(pen, host, self.forecast, max(width - width_of(amount), 1)) + amount
+        tightest = max(measured, key=_tightness)
+        label = f"{tightest.pool.title.removeprefix('RTX ').replace('GPU ', 'GPU')[:7]} " if len(measured) > 1 else ""
+        return tightest.one_row(pen, label, width)
 
-    def _add_logged_host(self, pen: Pen, stack: Stack, host: Pool, width: int) -> None:
-        """A `free` table from before the job, and on unified memory what the log says was loaded on top of it."""
-        stack.add(0, pools.heading(pen, host, width, self.memory.estimated))
-        if host.others is None or not host.total:
-            stack.add(2, *pen.wrap("a log does not show its use", DIM, width))
-            return
-        loaded = self.loaded if host.unified else 0
-        parts = [(host.others, "▓", OTHERS), (loaded, "▒", RUN), (host.cache - loaded, "░", CACHE)]
-        stack.add(0, bars.stacked(pen, parts, host.total, width))
-        stack.add(1, pen.spread([("available", DIM)], [(size(host.available), TEXT)], width))
-        stack.add(2, *pen.wrap("before the job, by `free`", DIM, width))
-        if loaded:
-            stack.add(1, pen.spread([("▒ ", RUN), ("loaded since", DIM)], [(size(loaded), TEXT)], width))
+    def _histories(self, whole: list[PoolRows]) -> list[History | None]:
+        return [*(rows.history() for rows in whole), self._headroom_history(whole)]
 
-    def _add_host(self, pen: Pen, stack: Stack, host: Pool, width: int, tall: bool) -> None:
-        stack.add(0, pools.heading(pen, host, width), pools.bar(pen, host, self.forecast, width))
-        if host.run is None:
-            why = self.why_no_share or self.why_no_gpu or "it has no process"
-            stack.add(2, *pen.wrap(f"this run's share is unknown: {why}", DIM, width, 4))
-        elif tall:
-            peak = pen.choose(width - 9, labelled("this run's peak", host.peak), labelled("peak", host.peak))
-            stack.add(3, pen.spread([(f"{percent(host.fullness or 0)} used", DIM)], peak, width))
-        else:
-            stack.add(2, *pen.flow([labelled("run", host.run), labelled("peak", host.peak)], width))
-        if tall:
-            stack.add(4, *pools.legend(pen, host, width))
-        else:
-            stack.add(4, pools.short_legend(pen, width))
+    def _headroom_history(self, whole: list[PoolRows]) -> History | None:
+        """Others may fill the RAM too. Beside GPUs, that is only worth rows once it has run low."""
+        host, headroom = self.memory.host, self.memory.headroom
+        if not (host and host.total and host.available is not None and headroom.values):
+            return None
+        if len(whole) > 1 and min(headroom.values) > host.total / 7 and host.run is not None:
+            return None
+        return History(
+            headroom.values, host.total, _headroom_ink(host.available / host.total), headroom.seconds, merge=min
+        )
 
-    def _add_swap(self, pen: Pen, stack: Stack, width: int) -> None:
-        memory = self.memory
-        if memory.swap_total:
-            swap = Pool("Swap", memory.swap_total, others=memory.swap_used)
-            stack.add(5, pools.heading(pen, swap, width), pools.bar(pen, swap, Forecast(), width))
-        if (memory.swap_rate or 0) > MIB:
-            stack.add(2, pen.line((f"swapping {size(memory.swap_rate)}/s", WARN)))
-        if (memory.pressure or 0) >= 1:
-            stack.add(3, pen.line((f"pressure {memory.pressure:.0f}%", WARN)))
-
-    def _add_gpus(self, pen: Pen, stack: Stack, width: int, height: int) -> None:
-        gpus = self.memory.gpus
-        one_row_each = len(gpus) > max(_ROOMY_GPUS, (height - 10) // 4)
-        if one_row_each:
-            names = ", ".join(sorted({pools.short_name(gpu) for gpu in gpus}))
-            stack.add_blank(7)
-            heading = pen.pair([(f"{len(gpus)} GPUs", FIGURE)], [(names, DIM)], width)
-            stack.add(1 if height > len(gpus) + 3 else 2, heading)
-        for number, gpu in enumerate(gpus):
-            if not one_row_each:
-                stack.add_blank(7)
-            if gpu.unified:
-                _add_unified_gpu(pen, stack, gpu, width)
-            elif one_row_each:
-                stack.add(1, self._gpu_row(pen, number, width))
-            else:
-                self._add_gpu(pen, stack, number, width)
+    def _stack(self, pen: Pen, width: int, plan: _Plan) -> Stack:
+        stack, whole, chart_height = Stack(), plan.whole, plan.chart_height
+        for rows in whole:
+            if len(stack):
+                stack.add_blank(_GAPS)
+            stack.add(_BARS, rows.heading(pen, width), rows.bar(pen, width))
+            self._add_forecast(pen, stack, rows.forecast, width)
+            if not (plan.has_one_legend and rows.pool is not self.memory.host):
+                stack.add(_LEGENDS, *(rows.share_bars if plan.has_share_bars else rows.legend)(pen, width))
+                stack.add(_FIGURES, *filter(None, [rows.history_heading(pen, width)]))
+            _add_history(pen, stack, rows.history(), width, chart_height)
+            if rows.pool is self.memory.host:
+                self._add_host_figures(pen, stack, rows.pool, width)
+                _add_history(pen, stack, self._headroom_history(whole), width, chart_height, _FIGURES)
+                self._add_host_notes(pen, stack, rows.pool, width)
+        if plan.in_brief:
+            self._add_many_gpus(pen, stack, plan.in_brief, width)
+        if plan.has_one_legend:
+            stack.add(_FIGURES, *self._gpus_legend(pen, width))
+        if self.memory.host is None or self.memory.from_log:
+            if len(stack):
+                stack.add_blank(_GAPS)
+            stack.add(_NOTES if whole else _BARS, *pen.wrap(self.why_no_host, DIM, width))
         if self.why_no_gpu:
-            stack.add(3, *pen.wrap(f"GPU: {self.why_no_gpu}", DIM, width, 3))
+            stack.add(_FIGURES, *pen.wrap(f"GPU: {self.why_no_gpu}", DIM, width, 3))
+        return stack
 
-    def _gpu_bar(self, pen: Pen, number: int, width: int) -> Line:
-        forecast = self.forecast if self.forecast.gpu in (None, number) else Forecast()
-        return pools.bar(pen, self.memory.gpus[number], forecast, width)
+    def _gpus_legend(self, pen: Pen, width: int) -> list[Line]:
+        gpus = [rows for number, rows in self._pools if number is not None]
+        glyphs = {share.name: share.glyph for rows in gpus for share in rows.run_shares}
+        return pen.flow(([(glyph, TEXT), (f" {name}", DIM)] for name, glyph in glyphs.items()), width, gap=" ")
 
-    def _gpu_row(self, pen: Pen, number: int, width: int) -> Line:
-        gpu = self.memory.gpus[number]
-        amount, room = size_of(gpu.used, gpu.total) if gpu.total else "unknown", width - 17
-        if width < 30:
-            amount, room = amount.replace(" / ", "/"), width - 15
-        digits = len(str(len(self.memory.gpus) - 1))
-        label = f"{number:<{digits}} "
-        bar = self._gpu_bar(pen, number, max(room - len(label), 0))
-        return pen.spread([(label, FIGURE), *bar], [(amount, TEXT)], width)
-
-    def _add_gpu(self, pen: Pen, stack: Stack, number: int, width: int) -> None:
-        gpu = self.memory.gpus[number]
-        stack.add(1, pools.heading(pen, gpu, width))
-        if gpu.total:
-            stack.add(1, self._gpu_bar(pen, number, width))
-        logged = [amount for device, _, amount in self.buffers if re.fullmatch(rf"[A-Za-z]+{number}", device)]
-        figures = []
-        if gpu.others is not None:
-            figures.append(labelled("run", gpu.run))
-        elif logged:
-            figures.append(labelled("buffers", sum(logged)))
-        if gpu.peak:
-            figures.append(labelled("peak", gpu.peak))
-        stack.add(4, *pen.flow(figures + pools.sensors(gpu), width))
-
-    def _add_forecast(self, pen: Pen, stack: Stack, width: int) -> None:
-        forecast, guard = self.forecast, self.memory.guard
+    def _add_forecast(self, pen: Pen, stack: Stack, forecast: Forecast, width: int) -> None:
         if forecast.text:
-            stack.add_blank(7)
-            stack.add(1, *pen.wrap(f"▒ {forecast.text}", _forecast_ink(forecast), width, 4))
+            stack.add(_WARNINGS, *pen.wrap(f"▒ {forecast.text}", _forecast_ink(forecast), width, 4))
             if forecast.needed and not forecast.includes_context:
-                stack.add(3, pen.choose(width, [("context buffers come on top", DIM)], [("context comes on top", DIM)]))
-        if guard and self.live:
-            stack.add(2, pen.pair([("guard", WARN)], [(f"stops at {size(guard)}", TEXT)], width))
+                stack.add(_NOTES, pen.choose(width, [("the context will need more", DIM)], [("plus the context", DIM)]))
 
-    def _histories(self, pen: Pen, host: Pool, width: int, height: int) -> list[Line]:
-        """The headroom over time, and above it the run's share where there is room for both."""
-        rows: list[Line] = []
-        if height >= 8 and self.memory.shares and host.peak:
-            rows.append(pen.spread([("this run", DIM)], [(size(host.run), RUN.bold)], width))
-            rows += bars.area(pen, self.memory.shares, host.peak * 1.3, width, (height - 1) // 2, RUN)
-        return rows + self._headroom(pen, host, width, height - len(rows))
+    def _add_host_figures(self, pen: Pen, stack: Stack, host: Pool, width: int) -> None:
+        if host.is_logged or not host.total or host.available is None:
+            return
+        now = [("available ", DIM), (size(host.available), _headroom_ink(host.available / host.total).bold)]
+        least = self.memory.min_available
+        was_lower = least is not None and size(least) != size(host.available)
+        stack.add(_FIGURES, pen.pair(now, [("least ", DIM), (size(least), TEXT)] if was_lower else [], width))
 
-    def _headroom(self, pen: Pen, host: Pool, width: int, height: int) -> list[Line]:
-        assert host.total and host.available is not None
-        ink, history = _headroom_ink(host.available / host.total), self.memory.headroom
-        now = [(size(host.available), ink.bold)]
-        if height == 1:
-            spark = bars.area(pen, history, host.total, max(width - 19, 0), 1, ink, merge=min)[0]
-            return [pen.spread([("headroom ", DIM), *spark], now, width)]
-        label = ("headroom", DIM)
-        heading = pen.choose(width - 10, [label, (f"  least {size(self.memory.min_available)}", DIM)], [label])
-        chart = bars.area(pen, history, host.total, width, height - 1, ink, merge=min)
-        return [pen.spread(heading, now, width), *chart]
+    def _add_host_notes(self, pen: Pen, stack: Stack, host: Pool, width: int) -> None:
+        memory = self.memory
+        if host.run is None and not host.is_logged:
+            why = self.why_no_share or self.why_no_gpu or "it has no process"
+            stack.add(_FIGURES, *pen.wrap(f"This run's share is unknown: {why}", DIM, width, 4))
+        for gpu in memory.gpus:
+            if gpu.unified:
+                limit = f" may take {size(gpu.limit)}" if gpu.limit else " shares this memory"
+                stack.add(
+                    _LEGENDS,
+                    pen.choose(width, [(gpu.title, TEXT), (limit, DIM)], [(gpu.title, TEXT), (" uses this", DIM)]),
+                )
+        if memory.swap_total:
+            swap = size_of(memory.swap_used, memory.swap_total)
+            stack.add(_LEGENDS if memory.swap_used else _NOTES, pen.spread([("swap", DIM)], [(swap, OTHERS)], width))
+        if (memory.swap_rate or 0) > MIB:
+            stack.add(_WARNINGS, pen.line((f"swapping {size(memory.swap_rate)}/s", WARN)))
+        if (memory.pressure or 0) >= 1:
+            stack.add(_FIGURES, pen.line((f"pressure {memory.pressure:.0f}%", WARN)))
+        if memory.guard and self.live:
+            stack.add(_WARNINGS, pen.pair([("guard", WARN)], [(f"stops at {size(memory.guard)}", TEXT)], width))
+
+    def _add_many_gpus(self, pen: Pen, stack: Stack, gpus: list[tuple[int, PoolRows]], width: int) -> None:
+        names = ", ".join(dict.fromkeys(short_name(rows.pool.name) for _, rows in gpus))
+        if len(stack):
+            stack.add_blank(_GAPS)
+        stack.add(_HISTORIES, pen.pair([(f"{len(gpus)} GPUs", FIGURE)], [(names, DIM)], width))
+        digits = len(str(gpus[-1][0]))
+        stack.add(_BARS, *(rows.one_row(pen, f"{number:<{digits}} ", width) for number, rows in gpus))
+        for _, rows in gpus:
+            self._add_forecast(pen, stack, rows.forecast, width)
 
 
-def _add_unified_gpu(pen: Pen, stack: Stack, gpu: Pool, width: int) -> None:
-    limit = f"limit {size(gpu.limit)}" if gpu.limit else "shares this memory"
-    stack.add(2, pen.pair([(pools.short_name(gpu), FIGURE)], [(limit, DIM)], width))
-    in_use = labelled("in use", gpu.used) if gpu.used is not None else []
-    stack.add(4, *pen.flow([in_use, *pools.sensors(gpu)], width))
+def _add_history(
+    pen: Pen, stack: Stack, history: History | None, width: int, height: int, rank: int = _HISTORIES
+) -> None:
+    if history:
+        stack.add(rank, *history.draw(pen, width, 1 if history.is_flat else height))
+
+
+def _tightness(rows: PoolRows) -> tuple[bool, bool, float]:
+    """The one that will not fit comes first, and a GPU that the run does not use comes last."""
+    pool = rows.pool
+    is_measured = pool.total and pool.available is not None and not pool.is_logged
+    share = 1 - (pool.available or 0) / (pool.total or 1) if is_measured else pool.fullness or 0
+    return rows.forecast.fits is False, pool.run != 0, share
 
 
 def _forecast_ink(forecast: Forecast) -> Ink:
@@ -215,6 +224,9 @@ def _headroom_ink(share_left: float) -> Ink:
 
 
 def _why_no_host(snapshot: Snapshot) -> str:
+    memory = snapshot.step.memory
+    if snapshot.run is None and (memory.host or any(gpu.run for gpu in memory.gpus)):
+        return "From the log. `modeltop run` measures it."
     if snapshot.run is None:
-        return "A log does not show memory: `modeltop run` and `attach` measure it."
+        return "This log does not tell its memory. `modeltop run` and `attach` measure it."
     return "Not measured yet." if snapshot.live else "It ended before it could be measured."

@@ -1,76 +1,136 @@
 """The rows that the Memory panel gives a pool of memory, be it RAM, swap or a GPU."""
 
-import re
+from typing import NamedTuple
 
+from modeltop.core.hardware import short_name
 from modeltop.core.snapshot import Forecast, Pool
 from modeltop.core.units import size, size_of
 from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.ink import BAD, CACHE, DIM, FAINT, FIGURE, OTHERS, RUN, TEXT, WARN
-from modeltop.widgets.drawing.pen import Line, Pen
+from modeltop.widgets.drawing.history import History, round_top
+from modeltop.widgets.drawing.ink import BAD, CACHE, DIM, FAINT, FIGURE, OTHERS, TEXT, WARN, Ink
+from modeltop.widgets.drawing.pen import Line, Pen, width_of
 
-_SHORT_NAMES = {"unified memory": "Unified", "cgroup memory": "cgroup limit"}
-_TO_COME = {True: RUN.shaded(3), None: WARN, False: BAD}  # by whether it fits
-
-
-def short_name(pool: Pool) -> str:
-    """Such as "RTX 4090"."""
-    name = re.sub(r"^NVIDIA (GeForce )?", "", pool.name)
-    return _SHORT_NAMES.get(name, name)
+_WORTH_THE_WHOLE_AXIS = 1 / 4  # of a pool; a smaller history would not be seen to move on it
 
 
-def labelled(label: str, amount: int | None) -> Line:
-    """Such as "peak 1.2 GiB"."""
-    return [(f"{label} ", DIM), (size(amount), TEXT)]
+class Share(NamedTuple):
+    """One stretch of a bar."""
+
+    name: str
+    amount: int
+    glyph: str
+    ink: Ink
+
+    @property
+    def label(self) -> Line:
+        """Its glyph and its name."""
+        return [(f"{self.glyph} ", self.ink), (self.name, DIM)]
 
 
-def heading(pen: Pen, pool: Pool, width: int, estimated: bool = False) -> Line:
-    """Its name and use, with the run's share where there is room."""
-    amount = ("≈ " if estimated else "") + size_of(pool.used, pool.total) if pool.total else "size unknown"
-    name = short_name(pool)
-    if pool.run is not None and width >= len(name) + len(amount) + 24:
-        return pen.spread([(name, FIGURE), ("  this run ", DIM), (size(pool.run), TEXT)], [(amount, TEXT)], width)
-    if len(name) + len(amount) >= width:
-        amount = amount.replace(" / ", "/").replace("≈ ", "≈")
-    return pen.spread([(name, FIGURE)], [(amount, TEXT)], width)
+class PoolRows(NamedTuple):
+    """Draws one pool in its device's `ink`. `scale` is the length of the bar of one whose size is unknown."""
 
+    pool: Pool
+    ink: Ink
+    forecast: Forecast = Forecast()
+    is_estimate: bool = False
+    scale: int = 0
 
-def bar(pen: Pen, pool: Pool, forecast: Forecast, width: int) -> Line:
-    """Who holds it, and what the forecast says is still to come, with an arrow where that overflows."""
-    if not pool.total or pool.others is None:
-        return pen.line(("·" * width, FAINT))
-    is_forecast, to_come = forecast.pool == pool.name, 0
-    if is_forecast and forecast.needed and forecast.available and not forecast.includes_context:
-        taken_so_far = forecast.available - (pool.available or 0)
-        to_come = max(forecast.needed - taken_so_far, 0)
-    parts = [
-        (pool.run or 0, "█", RUN),
-        (pool.others, "▓", OTHERS),
-        (to_come, "▒", _TO_COME[forecast.fits]),
-        (pool.cache - to_come, "░", CACHE),
-    ]
-    if is_forecast and forecast.fits is False:
-        return bars.stacked(pen, parts, pool.total, width - 1) + pen.line(("▶", BAD.bold))
-    return bars.stacked(pen, parts, pool.total, width)
+    def shares(self) -> list[Share]:
+        """Who holds it, from the run's weights to the kernel's cache."""
+        pool, ink, parts = self.pool, self.ink, self.pool.parts
+        in_parts = sum(parts)
+        others = (pool.others or 0) - (in_parts if pool.run is None else 0)
+        rest = (pool.run or 0) - in_parts
+        shares = [
+            Share("weights", parts.weights, "▇", ink),
+            Share("context", parts.context, "▅", ink.shaded(8)),
+            Share("compute", parts.compute, "▃", ink.shaded(8)),
+            Share("the rest", rest, "▂", ink) if in_parts else Share("this run", rest, "▇", ink),
+            Share("others", others, "▓", OTHERS),
+            Share("cache", pool.cache, "░", CACHE),
+        ]
+        return [share for share in shares if share.amount > 0]
 
+    def amount(self) -> str:
+        """Such as "14.1 / 24.0 GiB"."""
+        pool = self.pool
+        used = pool.run if pool.is_logged and pool.used is None else pool.used
+        if not pool.total:
+            return f"{size(used)} of ?" if used else "size unknown"
+        return ("≈ " if self.is_estimate or (pool.is_logged and used) else "") + size_of(used, pool.total)
 
-def legend(pen: Pen, pool: Pool, width: int) -> list[Line]:
-    """A row for each of the bar's glyphs, with its amount."""
-    entries = [
-        ("█ ", RUN, "this run", pool.run),
-        ("▓ ", OTHERS, "others", pool.others),
-        ("░ ", CACHE, "cache", pool.cache),
-        ("· ", DIM, "free", pool.free),
-    ]
-    return [pen.spread([(glyph, ink), (name, DIM)], [(size(held), TEXT)], width) for glyph, ink, name, held in entries]
+    def heading(self, pen: Pen, width: int) -> Line:
+        """Its name and use."""
+        title, amount, model = (self.pool.title, FIGURE), self.amount(), short_name(self.pool.name)
+        if len(self.pool.title) + len(amount) >= width:
+            amount = amount.replace(" / ", "/").replace("≈ ", "≈")
+        is_numbered = self.pool.title.startswith("GPU ") and model != self.pool.title
+        name = pen.choose(width - len(amount) - 1, [title, (f" {model}" * is_numbered, DIM)], [title])
+        return pen.spread(name, [(amount, TEXT)], width)
 
+    def bar(self, pen: Pen, width: int) -> Line:
+        """Its shares, and what the forecast says is still to come, with an arrow where that overflows."""
+        pool, forecast, to_come = self.pool, self.forecast, 0
+        if not (total := pool.total or self.scale):
+            return pen.line(("·" * width, FAINT))
+        if forecast.needed and forecast.available and not forecast.includes_context:
+            to_come = max(forecast.needed - (forecast.available - (pool.available or 0)), 0)
+        parts = [(share.amount, share.glyph, share.ink) for share in self.shares() if share.name != "cache"]
+        parts += [(to_come, "▒", {True: self.ink.shaded(3), None: WARN, False: BAD}[forecast.fits])]
+        parts += [(pool.cache - to_come, "░", CACHE)]
+        if not pool.total:  # so that it is not taken for full
+            return bars.stacked(pen, parts, total * 1.15, width - 1) + pen.line(("?", DIM))
+        if forecast.fits is False:
+            return bars.stacked(pen, parts, total, width - 1) + pen.line(("▶", BAD.bold))
+        return bars.stacked(pen, parts, total, width)
 
-def short_legend(pen: Pen, width: int) -> Line:
-    """The bar's glyphs, on one row."""
-    entries = [[("█ ", RUN), ("run", DIM)], [("▓ ", OTHERS), ("others", DIM)], [("░ ", CACHE), ("cache", DIM)]]
-    return pen.flow(entries, width, gap=" ")[0]
+    def legend(self, pen: Pen, width: int) -> list[Line]:
+        """Each share's glyph, name and size, in as many even columns as fit."""
+        entries = self.shares()
+        columns = max(min((width + 2) // 20, 3, len(entries)), 1)
+        each = (width + 2) // columns - 2
+        cells = [pen.spread(one.label, [(size(one.amount), TEXT)], each) for one in entries]
+        rows = (cells[start : start + columns] for start in range(0, len(cells), columns))
+        return [[span for cell in row for span in (*cell, ("  ", TEXT))][:-1] for row in rows]
 
+    def share_bars(self, pen: Pen, width: int) -> list[Line]:
+        """The legend with a thin bar for each share, for a panel with rows to spare."""
+        largest, rows = max((share.amount for share in self.shares()), default=1), []
+        for share in self.shares():
+            rows.append(pen.spread(share.label, [(size(share.amount), TEXT)], width))
+            rows.append(bars.progress(pen, max(share.amount / largest, 1 / width), width, share.ink, thick=False))
+        return rows
 
-def sensors(gpu: Pool) -> list[Line]:
-    """How busy, how hungry and how hot it is, as far as that is known."""
-    readings = ((gpu.utilization, "%", " busy"), (gpu.watts, " W", ""), (gpu.celsius, "°C", ""))
-    return [[(f"{value}{unit}", TEXT), (word, DIM)] for value, unit, word in readings if value is not None]
+    def history(self) -> History | None:
+        """The run's share over time, against the pool's size where it is a good part of that."""
+        pool = self.pool
+        if not any(pool.history.values):
+            return None
+        highest = max(pool.history.values)
+        top = pool.total if pool.total and highest >= pool.total * _WORTH_THE_WHOLE_AXIS else round_top(highest)
+        return History(pool.history.values, top, self.ink, pool.history.seconds, pool.is_logged)
+
+    def history_heading(self, pen: Pen, width: int) -> Line:
+        """The run's share and its peak, less what the legend has said."""
+        pool = self.pool
+        is_broken_down = len(self.run_shares) > 1 and not pool.is_logged
+        now: Line = [("this run ", DIM), (size(pool.run), self.ink.bold)] if is_broken_down else []
+        has_fallen = pool.peak and size(pool.peak) != size(pool.run)
+        peak: Line = [("peak ", DIM), (size(pool.peak), TEXT)] if has_fallen else []
+        return pen.pair(now or peak, peak if now else [], width) if now or peak else []
+
+    @property
+    def run_shares(self) -> list[Share]:
+        """Those that are the run's."""
+        return [share for share in self.shares() if share.ink.colour == self.ink.colour]
+
+    def one_row(self, pen: Pen, label: str, width: int) -> Line:
+        """Its bar and its use on one row, with its history between them where there is room."""
+        amount = self.amount().replace("≈ ", "≈").replace(" / ", "/").rjust(13 if width >= 24 else 0)
+        lead = pen.line((label, self.ink.bold))
+        room = max(width - width_of(lead) - len(amount) - 1, 0)
+        spark: Line = []
+        if room >= 14 and (history := self.history()):
+            spark = [(" ", TEXT), *bars.area(pen, history.values, history.top, room // 3, 1, self.ink)[0]]
+        return pen.spread([*lead, *self.bar(pen, room - width_of(spark)), *spark], [(amount, TEXT)], width)

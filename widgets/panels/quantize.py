@@ -1,19 +1,22 @@
 """The work panel of a quantize."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from modeltop.core.snapshot import Pace, Quant, Snapshot
 from modeltop.core.units import count_of, percent, size
+from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.ink import DIM, FIGURE, TEXT, WARN, WORK
 from modeltop.widgets.drawing.pen import Line, Pen
 from modeltop.widgets.drawing.stack import Stack
 from modeltop.widgets.panels.base import Panel
 from modeltop.widgets.panels.pace import as_shown, counter, pace_rows
+from modeltop.widgets.panels.tensor_looks import type_looks
 
 
 @dataclass(frozen=True)
 class QuantizePanel(Panel):
-    """The tensors done, and the size that the quant is coming to."""
+    """The tensors done, the size that the quant is coming to, and the types that it is made of."""
 
     title = "Quantize"
     ink = WORK
@@ -42,10 +45,40 @@ class QuantizePanel(Panel):
             if not self.is_done and self.model_size and quant.read and quant.written:
                 projected = quant.written * self.model_size / quant.read
                 stack.add(4, pen.spread([("heading for", DIM)], [(f"≈ {size(projected)}", TEXT)], width))
-        if quant.fallbacks:
-            stack.add_blank(5)
-            stack.add(2, *pen.wrap(f"▲ {count_of(quant.fallbacks, 'tensor')} fell back to another type", WARN, width))
+        self._add_types(pen, stack, width, with_bars=height >= len(stack) + 4 + 2 * len(self._by_type()))
+        self._add_fallbacks(pen, stack, width)
         return stack.within(height)
+
+    def _by_type(self) -> dict[str, list[int]]:
+        """The sizes of the finished tensors of each type, with the type that takes the most first."""
+        sizes: dict[str, list[int]] = {}
+        for one in self.quant.conversions:
+            if one.size is not None:
+                sizes.setdefault(one.type, []).append(one.size)
+        return dict(sorted(sizes.items(), key=lambda entry: -sum(entry[1])))
+
+    def _add_types(self, pen: Pen, stack: Stack, width: int, with_bars: bool) -> None:
+        if not (by_type := self._by_type()):
+            return
+        looks, whole = type_looks(pen, by_type), sum(map(sum, by_type.values())) or 1
+        stack.add_blank(5)
+        for name, sizes in by_type.items():
+            (glyph, ink), amount = looks[name], size(sum(sizes))
+            label = [(f"{glyph} ", ink), (name, TEXT)]
+            counted = pen.choose(width - len(amount) - 1, [*label, (f"  {count_of(len(sizes), 'tensor')}", DIM)], label)
+            stack.add(3, pen.spread(counted, [(amount, TEXT)], width))
+            if with_bars:
+                stack.add(4, bars.progress(pen, max(sum(sizes) / whole, 1 / width), width, ink, thick=False))
+
+    def _add_fallbacks(self, pen: Pen, stack: Stack, width: int) -> None:
+        if not self.quant.fallbacks:
+            return
+        stack.add_blank(5)
+        counts = (count_of(self.quant.fallbacks, "tensor"), self.quant.fallbacks)
+        stack.add(2, pen.choose(width, *([(f"▲ {count} fell back", WARN)] for count in counts)))
+        changes = Counter((one.wanted, one.new_type) for one in self.quant.conversions if one.wanted and one.new_type)
+        for (wanted, used), count in changes.most_common():
+            stack.add(3, pen.spread([(f"  {wanted} → {used}", TEXT)], [(str(count), DIM)], width))
 
     def brief(self, pen: Pen, width: int) -> Line:
         share = percent(self.pace.fraction) if self.pace.fraction is not None else "starting"

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 from modeltop.core.snapshot import Pace, Point, Saves, Scores, Snapshot
+from modeltop.core.text import file_name, one_line
 from modeltop.core.units import clock
 from modeltop.widgets.drawing.canvas import Points
 from modeltop.widgets.drawing.chart import round_up
@@ -75,12 +76,20 @@ class ScoresPanel(Panel):
             top += pace_rows(pen, self.pace, width)
         if not self.scores.length:
             why = pen.wrap(self.why_nothing, DIM, width) if self.scores.final is None else []
+            why += self._what_is_planned(pen, width)
             gap: list[Line] = [[]] if top else []
             return (top + gap + why + footer.within(height))[:height]
         room = height - len(top)
-        bottom = footer.within(max(min(room - LEAST_CHART, room // 3), min(footer.count(up_to_rank=0), room)))
+        spare = max(min(room - 2 * LEAST_CHART, room // 3), int(room > LEAST_CHART))
+        bottom = footer.within(max(spare, min(footer.count(up_to_rank=0), room)))
         middle = self.charts(pen, width, room - len(bottom))
         return top + middle + bottom if middle else top + footer.within(room)
+
+    def _what_is_planned(self, pen: Pen, width: int) -> list[Line]:
+        if not (self.live and self.scores.plan):
+            return []
+        saving = [f"It saves to {one_line(file_name(self.saves.path), 60)}."] if self.saves.path else []
+        return [row for text in (self.scores.plan, *saving) for row in ([], *pen.wrap(text, DIM, width))]
 
     def _heading(self, pen: Pen, width: int) -> list[Line]:
         headline, count = pen.line(*self.headline()), counter(self.pace)
@@ -141,7 +150,7 @@ def _why_nothing(snapshot: Snapshot) -> str:
     if not snapshot.live or step.verdict.outcome != "running":
         return "No PPL was printed." if step.phase in ("done", "computing") else "No PPL: it ended before any work."
     if step.task is None:
-        return "No PPL yet: the stream comes from llama-imatrix and llama-perplexity."
+        return "No PPL yet. Only jobs that score a text print it."
     if step.phase == "computing":
         return "No PPL is printed with these options." if step.progress.done != 0 else "Working on the first chunk."
-    return "The stream starts after the load."
+    return "Waiting for the load."

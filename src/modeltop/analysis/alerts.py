@@ -22,6 +22,11 @@ class Alerts(State):
             self.kept = [*self.kept[1 - MOST_ALERTS :], Alert(t, kind, text)]
             self.count += 1
 
+    def take_back(self, kind: AlertKind) -> None:
+        """Forgets the alerts of this kind, which have turned out to be false."""
+        standing = [alert for alert in self.kept if alert.kind != kind]
+        self.kept, self.count = standing, self.count - len(self.kept) + len(standing)
+
     def calm(self, *kinds: AlertKind) -> None:
         """Marks the alerts of these kinds as passed."""
         for index, alert in enumerate(self.kept):

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from modeltop.analysis import gpu_alerts
 from modeltop.analysis.signs import MOST_SIGNS, SeenDeath, SeenFailure, SeenStatus, evidence_of
 from modeltop.analysis.step import Step
 from modeltop.core import events as e
@@ -96,6 +97,9 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.loading.begin(now)
         case e.LOADED if not _is_in_dry_load(step):
             step.loading.finish(now)
+            gpu_alerts.watch_fallback(step, now)
+        case e.NO_GPU:
+            gpu_alerts.no_gpu_found(step, now)
         case e.DRY_LOAD_ENDED:
             step.transcript.opened_model = False
             step.loading.forget_dry_load()
@@ -138,7 +142,7 @@ def _model_named(step: Step, event: e.ModelNamed, found: e.Found, now: float | N
         if step.invocation and step.invocation.model and not step.task.loads_repeatedly:
             step.transcript.has_second_model = True  # the command names the main one
             return
-        model = ModelInfo()
+        model, step.tensors = ModelInfo(), b""
     elif step.transcript.has_second_model:
         return
     # A process's model has had its header read, which is exact. In a log, the later line is the better: the
@@ -153,12 +157,22 @@ def _model_named(step: Step, event: e.ModelNamed, found: e.Found, now: float | N
     )
 
 
+def _model_counted(step: Step, event: e.ModelCounted, found: e.Found, now: float | None) -> None:
+    if not step.transcript.has_second_model:
+        model = step.model
+        step.model = replace(model, layers=event.layers or model.layers, tensors=event.tensors or model.tensors)
+
+
 def _backend(step: Step, event: e.Backend, found: e.Found, now: float | None) -> None:
     step.backend = event.name
 
 
 def _layers(step: Step, event: e.Layers, found: e.Found, now: float | None) -> None:
     step.model = replace(step.model, layers_offloaded=event.offloaded, layers_total=event.total)
+
+
+def _repeating_layers(step: Step, event: e.RepeatingLayers, found: e.Found, now: float | None) -> None:
+    step.loading.repeating_layers = event.offloaded
 
 
 def _buffer(step: Step, event: e.Buffer, found: e.Found, now: float | None) -> None:
@@ -170,7 +184,7 @@ def _buffer(step: Step, event: e.Buffer, found: e.Found, now: float | None) -> N
 
 
 def _device(step: Step, event: e.Device, found: e.Found, now: float | None) -> None:
-    step.memory.devices[event.number] = replace(event, name=one_line(event.name, 80))
+    step.memory.add_device(replace(event, name=one_line(event.name, 80)))
 
 
 def _load_counter(step: Step, event: e.LoadCounter, found: e.Found, now: float | None) -> None:
@@ -266,6 +280,8 @@ _HANDLERS: dict[type[e.Event], Callable[[Step, Any, e.Found, float | None], None
     e.ModelOpened: _model_opened,
     e.Mark: _mark,
     e.ModelNamed: _model_named,
+    e.ModelCounted: _model_counted,
+    e.RepeatingLayers: _repeating_layers,
     e.Backend: _backend,
     e.Layers: _layers,
     e.Buffer: _buffer,

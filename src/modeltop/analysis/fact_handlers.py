@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from modeltop.analysis.step import Step
+from modeltop.analysis.vitals import START, Mark
 from modeltop.core import facts as f
 from modeltop.core.snapshot import ModelInfo
 from modeltop.core.text import file_name, one_line
 
 
-def adopt_process(step: Step, process: f.ProcessStarted, now: float | None) -> None:
+def adopt_process(step: Step, process: f.ProcessStarted, now: float | None, attached: bool) -> None:
     """This process is the step's, and its command is a surer guide than its lines."""
     step.forget_its_scripts_errors()
     step.process = process
@@ -22,6 +23,11 @@ def adopt_process(step: Step, process: f.ProcessStarted, now: float | None) -> N
     if invocation.model and not step.model.path:
         step.model = replace(step.model, path=one_line(invocation.model, 1024))
     step.task.take_command(invocation)
+    if not invocation.uses_gpu:
+        step.alerts.take_back("cpu_fallback")  # its first lines may have been read before its command
+    if process.spent and now is not None:
+        is_the_whole_command = process.began == 0 and not process.wrappers and not attached
+        step.activity.meter.count(START if is_the_whole_command else Mark(now, process.spent))
 
 
 def apply(step: Step, fact: f.ProcessFact, now: float, attached: bool) -> None:
@@ -29,9 +35,17 @@ def apply(step: Step, fact: f.ProcessFact, now: float, attached: bool) -> None:
     match fact:
         case f.ProcessExited():
             step.exit, step.timing.ended_at = fact, now
-            step.alerts.calm("stalled", "low_memory", "will_not_fit")
+            step.alerts.calm("stalled", "low_memory", "will_not_fit", "throttled")
+            if fact.spent:
+                step.activity.meter.count(Mark(now, fact.spent))
         case f.HeaderRead():
             _header_read(step, fact)
+        case f.TensorsRead():
+            step.tensors = fact.table
+        case f.EvictionsRead():
+            step.loading.evicted = fact.parts
+        case f.DiskRead():
+            step.activity.disk_free = fact.free
         case f.InputsRead():
             step.inputs = fact
         case f.LoadRead():
@@ -54,7 +68,7 @@ def _header_read(step: Step, fact: f.HeaderRead) -> None:
         size=fact.size,
         parameters=fact.parameters,
     )
-    step.loading.repackable = fact.repackable
+    step.loading.repackable, step.tensors = fact.repackable, b""
 
 
 def _load_read(step: Step, fact: f.LoadRead, now: float, attached: bool) -> None:

@@ -5,9 +5,10 @@ from msgspec import field
 from modeltop.core import events as e
 from modeltop.core.codec import State
 from modeltop.core.facts import LoadRead
+from modeltop.core.hardware import device_of
 from modeltop.core.names import LoadSource
 from modeltop.core.series import History, Rate
-from modeltop.core.snapshot import Load
+from modeltop.core.snapshot import Load, Parts, Trace
 
 _MOST_BUFFERS = 256
 HEADER_SHARE = 0.01  # the first bytes read are headers, and buffers are often taken just after them
@@ -30,6 +31,10 @@ class Loading(State):
     ended_at: float | None = None
     rate: Rate = field(default_factory=Rate)
     rates: History = field(default_factory=History)
+    repeating_layers: int | None = None  # on GPUs
+    counts: History = field(default_factory=History)  # the log's counter, with a slot for each of its lines
+    counted_lines: int = 0
+    evicted: bytes = b""  # as in `EvictionsRead`
 
     @property
     def under_way(self) -> bool:
@@ -63,11 +68,23 @@ class Loading(State):
             before = self.buffers.get(key, 0)
             self.buffers[key] = max(before, buffer.size) if buffer.kind == "compute" else before + buffer.size
 
+    def parts_by_device(self) -> dict[str, Parts]:
+        """The logged buffers of each device, where the host's are of many kinds."""
+        sizes: dict[str, dict[str, int]] = {}
+        for key, size in self.buffers.items():
+            buffer, _, kind = key.partition(" ")
+            if size:
+                held = sizes.setdefault(device_of(buffer), {"weights": 0, "KV": 0, "compute": 0})
+                held[kind] = held.get(kind, 0) + size
+        return {device: Parts(held["weights"], held["KV"], held["compute"]) for device, held in sizes.items()}
+
     def count(self, counter: e.LoadCounter, now: float | None) -> None:
         """Takes in the log's own count."""
         self.begin(now)
         if counter.done is not None:
             self.counter = max(self.counter or 0, counter.done)  # a program may have two counters of the same bytes
+            self.counts.add(self.counted_lines * History().slot, self.position(None).done or 0, max)
+            self.counted_lines += 1
         if counter.fraction is not None:
             self.fraction = counter.fraction
         self.counter_total = counter.total or self.counter_total
@@ -120,11 +137,5 @@ class Loading(State):
         else:
             rate = self.rate.per_second
         eta = self.rate.seconds_until(load.total, now) if load.total and moving and not self.finished else None
-        buffers = []
-        for key, size in self.buffers.items():
-            device, _, kind = key.partition(" ")
-            if size:
-                buffers.append((device, kind, size))
-        return load._replace(
-            rate=rate, eta=eta, seconds=seconds or None, rates=tuple(self.rates.values), buffers=tuple(buffers)
-        )
+        climb = Trace(tuple(self.counts.values), seconds)
+        return load._replace(rate=rate, eta=eta, seconds=seconds or None, rates=self.rates.trace(), climb=climb)

@@ -1,14 +1,15 @@
-"""Turns readings into bars, and keeps their peaks."""
+"""Keeps a step's memory readings, with their peaks and histories."""
 
 from msgspec import field
+from msgspec.structs import replace
 
 from modeltop.core.codec import State
 from modeltop.core.events import Device, FreeTable
-from modeltop.core.facts import Gpu, MemoryRead
+from modeltop.core.facts import MemoryRead
 from modeltop.core.series import History, Rate
-from modeltop.core.snapshot import Memory, Pool
 
 _RECENT_SECONDS = 10
+_MOST_DEVICES = 100
 
 
 class MemoryUse(State):
@@ -23,6 +24,7 @@ class MemoryUse(State):
     last_held: int = 0
     headroom: History = field(default_factory=History)
     shares: History = field(default_factory=History)
+    gpu_histories: dict[int, History] = field(default_factory=dict)  # of the run's share, or else of all in use
     swapping: Rate = field(default_factory=Rate)
     table: FreeTable | None = None
     devices: dict[int, Device] = field(default_factory=dict)
@@ -41,11 +43,32 @@ class MemoryUse(State):
         for number, gpu in enumerate(reading.gpus):
             if gpu.run is not None:
                 self.gpu_peaks[number] = max(self.gpu_peaks.get(number, 0), gpu.run)
+            if (amount := gpu.used if gpu.run is None else gpu.run) is not None and not gpu.unified:
+                self.gpu_histories.setdefault(number, History()).add(t, amount, max)
         self.min_available = available if self.min_available is None else min(self.min_available, available)
         self.recent = [*(mark for mark in self.recent if mark[0] > t - _RECENT_SECONDS), (t, available)]
         self.headroom.add(t, available, min)
         if reading.host.swapped is not None:
             self.swapping.add(t, reading.host.swapped, keep=4)
+
+    def add_device(self, device: Device) -> None:
+        """Takes in a line about a GPU. There may be several for one, and a card may be listed by two backends."""
+        same = (key for key, known in self.devices.items() if known.label == device.label and device.label)
+        key = next(same, device.number)
+        known = self.devices.get(key)
+        if known and known.label and device.label and known.label != device.label:
+            is_listed = any(one.name == device.name for one in self.devices.values()) and not device.is_chosen
+            if not is_listed and len(self.devices) < _MOST_DEVICES:
+                self.devices[max(_MOST_DEVICES, *self.devices) + 1] = device
+        elif known and known.label:
+            name = known.name if device.name == device.label else device.name
+            free = known.free if device.free is None else device.free
+            is_chosen = known.is_chosen or device.is_chosen
+            self.devices[key] = replace(
+                known, name=name, total=device.total or known.total, free=free, is_chosen=is_chosen
+            )
+        else:
+            self.devices[key] = device
 
     @property
     def unified(self) -> bool:
@@ -59,56 +82,3 @@ class MemoryUse(State):
         if self.reading and self.reading.host.ceiling:
             return self.reading.host.ceiling
         return "unified memory" if self.unified else "RAM"
-
-    def view(self, guard: int | None) -> Memory:
-        """The bars and histories to show. `guard` is the floor at which the job would be stopped."""
-        if self.reading is None:
-            return self._from_log()
-        host, usage = self.reading.host, self.reading.usage
-        share = self.reading.ram_held if self.reading.knows_share else None
-        # Mapped weights are page cache too: they show once, as the run's.
-        cache = max(host.cache - (usage.mapped if usage and share is not None else 0), 0)
-        run = share if share is None else min(share, max(host.total - host.free, 0))
-        cache = min(cache, max(host.total - host.free - (run or 0), 0))
-        others = max(host.total - host.free - cache - (run or 0), 0)
-        pool = Pool(self.pool_name, host.total, run, others, cache, host.free, host.available, self.peak, self.unified)
-        gpus = tuple(_pool(gpu, self.gpu_peaks.get(n), host.total) for n, gpu in enumerate(self.reading.gpus))
-        return Memory(
-            pool,
-            gpus or self._logged_gpus(host.total),
-            swap_total=host.swap_total,
-            swap_used=host.swap_used,
-            swap_rate=self.swapping.per_second,
-            pressure=host.pressure,
-            min_available=self.min_available,
-            headroom=tuple(self.headroom.values),
-            shares=tuple(self.shares.values),
-            guard=guard,
-        )
-
-    def _from_log(self) -> Memory:
-        if (table := self.table) is None:
-            total = next((device.total for device in self.devices.values() if device.unified), None)
-            host = Pool(self.pool_name, total, unified=True) if total else None
-            return Memory(host, self._logged_gpus(total), from_log=True)
-        others = max(table.total - table.free - table.cache, 0)
-        pool = Pool(self.pool_name, table.total, None, others, table.cache, table.free, table.available)
-        return Memory(
-            pool._replace(unified=self.unified), self._logged_gpus(table.total), table.estimated, from_log=True
-        )
-
-    def _logged_gpus(self, host_total: int | None) -> tuple[Pool, ...]:
-        return tuple(
-            Pool(device.name, host_total if device.unified else device.total, unified=device.unified)
-            for device in self.devices.values()
-        )
-
-
-def _pool(gpu: Gpu, peak: int | None, host_total: int) -> Pool:
-    total = host_total if gpu.unified else gpu.total
-    free = None if gpu.used is None or total is None or gpu.unified else max(total - gpu.used, 0)
-    others = None if gpu.used is None else max(gpu.used - (gpu.run or 0), 0)
-    return Pool(
-        gpu.name, total, gpu.run, others, free=free, available=free, peak=peak, unified=gpu.unified, limit=gpu.limit,
-        utilization=gpu.utilization, watts=gpu.watts, celsius=gpu.celsius,
-    )  # fmt: skip

@@ -1,5 +1,6 @@
 """What each memory reading does to a step: the forecast, and the alerts on memory and stalls."""
 
+from modeltop.analysis import gpu_alerts
 from modeltop.analysis.forecast import Expectation
 from modeltop.analysis.step import Step
 from modeltop.core.facts import MemoryRead
@@ -20,7 +21,9 @@ def low_mark(total: int) -> int:
 def observe(step: Step, t: float, reading: MemoryRead) -> None:
     """Takes in one reading."""
     has_grown = _allocated(reading) > _allocated(step.memory.reading) + _SIGN_OF_GROWTH
-    step.memory.add(t, reading)
+    measure(step, t, reading)
+    gpu_alerts.watch_throttle(step, t, reading)
+    gpu_alerts.watch_fallback(step, t)
     if step.loading.note_move(t, step.model.size) or (has_grown and not step.progress.begun):
         step.progress.moved_at = t
     if step.loading.began:
@@ -37,6 +40,12 @@ def observe(step: Step, t: float, reading: MemoryRead) -> None:
             step.alerts.add(t, "stalled", stall)
         else:
             step.alerts.calm("stalled")
+
+
+def measure(step: Step, t: float, reading: MemoryRead) -> None:
+    """Takes in a reading's figures, and draws no conclusion."""
+    step.memory.add(t, reading)
+    step.activity.meter.add(t, reading, step.offloads)
 
 
 def _allocated(reading: MemoryRead | None) -> int:

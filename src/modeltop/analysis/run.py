@@ -10,6 +10,7 @@ from modeltop.analysis import fact_handlers, readings
 from modeltop.analysis.step import Step
 from modeltop.analysis.step_list import Moment, StepList
 from modeltop.analysis.streams import Streams, Stretch
+from modeltop.analysis.vitals import START, Mark, Meter
 from modeltop.core import facts as f
 from modeltop.core.codec import State
 from modeltop.core.names import Figure
@@ -28,6 +29,7 @@ class Analysis(State):
     attached: bool = False
     streams: Streams = field(default_factory=Streams)
     step_list: StepList = field(default_factory=StepList)
+    meter: Meter = field(default_factory=Meter)
     now: float | None = None
     recorder_pid: int | None = None
     took_over_at: float | None = None
@@ -171,7 +173,7 @@ class Analysis(State):
     def _moment(self) -> Moment:
         """What a recorder finds as it takes over happened at some time before."""
         is_catching_up = self.took_over_at is not None and (self.now or 0) - self.took_over_at < _CATCH_UP
-        return Moment(self.now, is_catching_up, self.recorded)
+        return Moment(self.now, is_catching_up, self.recorded, self.attached)
 
     def _apply(self, stretches: Iterable[Stretch]) -> None:
         moment = self._moment
@@ -187,7 +189,14 @@ class Analysis(State):
             readings.observe(current, now, reading)
         for step in self.steps[-_RECENT:]:
             if step.alive and step is not current:
-                step.memory.add(now, reading)
+                readings.measure(step, now, reading)
+        self._start_meter(reading.spent)
+        self.meter.add(now, reading, current.offloads)
+
+    def _start_meter(self, spent: f.Spent | None) -> None:
+        """What an attached job had used before is left out, since the time that it took is."""
+        if spent and not self.meter.recent and not self.attached:
+            self.meter.count(START)
 
     def _tee_read(self, fact: f.TeeRead, now: float) -> None:
         if step := self.step_of(fact.pid):
@@ -224,4 +233,7 @@ class Analysis(State):
             self.skip_to(self.position)
         if fact.left_running:
             self.note_gap(f"the command left this running, and what it went on to do is missing: {fact.left_running}")
+        if fact.spent and self.now is not None:
+            self._start_meter(fact.spent)
+            self.meter.count(Mark(self.now, fact.spent))
         self.ended = fact

@@ -2,18 +2,23 @@
 
 from msgspec.structs import replace
 
+from modeltop.analysis import tensor_map
 from modeltop.analysis.alerts import MOST_ALERTS
+from modeltop.analysis.placing import placing_of
+from modeltop.analysis.pools import memory_view
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.run_verdict import judge_run
 from modeltop.analysis.setting import Setting
 from modeltop.analysis.sharing import explained_causes
 from modeltop.analysis.step import Step
 from modeltop.analysis.verdict import judge
+from modeltop.analysis.vitals import Meter
 from modeltop.core.facts import Ended, Run, StopAsked
 from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.core.snapshot import Forecast, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
 from modeltop.core.text import file_name, one_line
 from modeltop.core.units import duration
+from modeltop.core.vitals import Totals, Vitals
 from modeltop.core.wrappers import is_wrapper, timeout_of, unwrap
 from modeltop.engines import identify
 
@@ -28,7 +33,10 @@ class NoSuchStep(Exception):
 
 
 class SnapshotBuilder:
-    """An analysis at one moment. `live` is whether the job may still run, and `now` lets the clock run on."""
+    """An analysis at one moment. `live` is whether the job may still run, and `now` lets the clock run on.
+
+    For a bare log, `now` is the time that a replay gives to the last line read.
+    """
 
     def __init__(
         self, analysis: Analysis, run: Run | None, live: bool, now: float | None = None, has_recorder: bool = True
@@ -36,6 +44,7 @@ class SnapshotBuilder:
         self._analysis, self._run = analysis, run
         self._live = live and analysis.ended is None
         self._now = max(now, analysis.now or 0) if now is not None and self._live else analysis.now
+        self._imagined_time = now if self._live and not analysis.recorded else None
         self._is_lost = analysis.recorded and analysis.ended is None and not live
         self._ended = Ended("lost") if self._is_lost else analysis.ended
         self._recorder_gone = self._live and not has_recorder
@@ -63,6 +72,7 @@ class SnapshotBuilder:
             step_number=next((number for number, one in enumerate(self._jobs, 1) if one is step), 1),
             step_count=len(self._jobs),
             live=self._live,
+            time_is_estimate=self._imagined_time is not None,
             stopping=None if stop is None else "now" if stop.signal else "after_save",
             refused_stop=analysis.refused_stop,
             unmeasured=tuple(unmeasured.items()),
@@ -128,6 +138,8 @@ class SnapshotBuilder:
             seconds=None if self._now is None else round(self._now, 3),
             phase=current.phase if verdict.outcome == "succeeded" else analysis.current.phase,
             pid=current.pid or own_pid,
+            vitals=_vitals(analysis.current, analysis.meter, self._live),
+            usage=_usage(analysis.meter, self._live),
         )
 
     def _run_verdict(self, ended: Ended) -> Verdict:
@@ -147,6 +159,9 @@ class SnapshotBuilder:
         warnings = [finding.text for finding in step.inputs.findings] if step.inputs else []
         if guard and guard.problem:
             warnings.insert(0, f"the guard cannot act: {guard.problem}")
+        placing, load = placing_of(step), self._load(step, now, running, setting.seconds)
+        memory = memory_view(step.memory, placing, load, guard.floor if guard and not guard.problem else None)
+        load, tensors = tensor_map.with_tensors(step, load, placing, memory.gpus)
         shown = StepSnapshot(
             verdict=verdict,
             program=one_line(invocation.line.program, 60) if invocation else None,
@@ -157,13 +172,19 @@ class SnapshotBuilder:
             traits=_traits(step),
             phase="done" if verdict.outcome == "succeeded" else step.phase,
             model=step.model,
-            load=self._load(step, now, running, setting.seconds),
-            memory=step.memory.view(guard.floor if guard and not guard.problem else None),
+            load=load,
+            tensors=tensors,
+            memory=memory,
+            vitals=_vitals(step, step.activity.meter, running),
+            usage=_usage(step.activity.meter, running),
             forecast=_forecast(step, verdict),
             alerts=tuple(step.alerts.kept),
             warnings=tuple(one_line(warning) for warning in warnings),
         )
         shown = step.task.add_figures(shown, step, now)
+        if not step.task.loads_model:
+            layers, conversions = step.model.layers or 0, shown.quantize.conversions
+            shown = shown._replace(tensors=tensor_map.of_conversions(tensors, conversions, layers, step.model.tensors))
         return shown if running else shown._replace(progress=shown.progress._replace(eta=None))
 
     def _load(self, step: Step, now: float | None, running: bool, step_seconds: float | None) -> Load:
@@ -173,7 +194,7 @@ class SnapshotBuilder:
         # A bare log only times the load where it never got past it.
         seconds = None if load.finished else step_seconds
         mean_rate = load.done / seconds if load.done and seconds else None
-        return load._replace(seconds=seconds, rate=load.rate or mean_rate)
+        return load._replace(seconds=seconds, rate=load.rate or mean_rate, climb=load.climb._replace(seconds=seconds))
 
     def _setting(self, step: Step) -> Setting:
         analysis, ended = self._analysis, self._ended
@@ -212,6 +233,8 @@ class SnapshotBuilder:
         if self._analysis.recorded:
             end = timing.ended_at if timing.ended_at is not None else self._now
             return None if end is None else round(max(end - (timing.began_at or 0), 0), 3)
+        if self._imagined_time is not None:
+            return self._imagined_time
         if timing.first_stamp is None or timing.last_stamp is None or timing.outran_stamps:
             return timing.logged_seconds
         return timing.last_stamp - timing.first_stamp or timing.logged_seconds
@@ -249,6 +272,16 @@ def _traits(step: Step) -> Traits:
         scores_silently=task.scores_chunks and not step.engine.prints_running_ppl,
         can_stop_after_save=invocation is not None and invocation.resumed is not None,
     )
+
+
+def _vitals(step: Step, meter: Meter, running: bool) -> Vitals:
+    """Nothing is in use by a job that has ended."""
+    vitals = meter.vitals(step.memory.reading, step.offloads) if running else Vitals()
+    return vitals._replace(cores=step.process.cores if step.process else None, disk_free=step.activity.disk_free)
+
+
+def _usage(meter: Meter, running: bool) -> Totals:
+    return meter.totals()._replace(limited_by=meter.limited_by) if running else meter.totals()
 
 
 def _forecast(step: Step, verdict: Verdict) -> Forecast:

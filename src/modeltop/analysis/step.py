@@ -14,9 +14,11 @@ from modeltop.analysis.loading import Loading
 from modeltop.analysis.memory import MemoryUse
 from modeltop.analysis.signs import SeenFailure, Signs, evidence_of, has_room_for
 from modeltop.analysis.tail import Tail
+from modeltop.analysis.vitals import Meter
 from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.codec import State
+from modeltop.core.hardware import HOST
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import PASSING_CLUES, AlertKind, BackendName, Cause, Phase, TaskName, Unit
 from modeltop.core.series import Rate
@@ -83,10 +85,14 @@ class Timing(State):
 
 
 class Activity(State):
-    """What tells a stall from slow work: the process's CPU time, and since when it has been stopped."""
+    """How busy it is: what tells a stall from slow work, and what the vitals show."""
 
     cpu: Rate = field(default_factory=Rate)
     stopped_at: float | None = None
+    meter: Meter = field(default_factory=Meter)
+    disk_free: int | None = None
+    throttled_since: float | None = None
+    throttled_at: float | None = None  # the last time
 
 
 class Step(State):
@@ -97,6 +103,7 @@ class Step(State):
     backend: BackendName | None = None
     task: AnyTask = field(default_factory=Unknown)
     model: ModelInfo = field(default_factory=ModelInfo)
+    tensors: bytes = b""  # the model's table, packed
 
     process: f.ProcessStarted | None = None
     exit: f.ProcessExited | None = None
@@ -159,6 +166,15 @@ class Step(State):
             return None
         uses_gpu = any((gpu.utilization or 0) > _BUSY_GPU_PERCENT and gpu.run for gpu in reading.gpus)
         return uses_gpu or (self.activity.cpu.per_second or 0) > _BUSY_CORES
+
+    @property
+    def offloads(self) -> bool:
+        """Whether its engine or its log says that some of its model is on a GPU."""
+        if self.engine.always_offloads:
+            return True
+        if with_weights := [device for device, parts in self.loading.parts_by_device().items() if parts.weights]:
+            return with_weights != [HOST]
+        return bool(self.memory.devices) and (self.invocation is None or self.invocation.uses_gpu)
 
     @property
     def is_stopping(self) -> bool:

@@ -27,6 +27,7 @@ class Moment(NamedTuple):
     now: float | None
     unwatched: bool
     recorded: bool  # not so for a bare log
+    attached: bool = False  # the job was running before the recording began
 
 
 class StepList(State):
@@ -98,7 +99,7 @@ class StepList(State):
         step = self._awaiting(process)
         if step is None:
             step = self._open(list(process.streams), position, moment)
-        fact_handlers.adopt_process(step, process, moment.now)
+        fact_handlers.adopt_process(step, process, moment.now, moment.attached)
         for stream in process.streams:
             self._note_company(step, stream, moment.now)
 
@@ -185,4 +186,5 @@ def _hand_over_process(before: Step, step: Step, now: float | None) -> None:
     before.process, before.timing.ended_at = None, now
     if not before.signs.finished:
         step.model, before.model = before.model, ModelInfo()
+        step.tensors, before.tensors = before.tensors, b""
         before.task = type(before.task)()

@@ -34,6 +34,7 @@ LOADING = Mark("loading")
 DRY_LOAD_ENDED = Mark("dry_load_ended")
 LOADED = Mark("loaded")
 QUOTING = Mark("quoting")  # a chat template or generated text follows
+NO_GPU = Mark("no_gpu")  # the program was given a flag for offloading, and has no GPU to use
 RECOVERED = Mark("recovered")  # the errors just before were dealt with
 WORKING = Mark("working")  # work goes on, though nothing counts it
 FINISHED = Mark("finished")
@@ -57,6 +58,13 @@ class ModelNamed(Event, frozen=True):
     parameters: int | None = None
 
 
+class ModelCounted(Event, frozen=True):
+    """How many layers or tensors the model has."""
+
+    layers: int | None = None
+    tensors: int | None = None
+
+
 class Backend(Event, frozen=True):
     """What the program computes with."""
 
@@ -70,6 +78,12 @@ class Layers(Event, frozen=True):
     total: int
 
 
+class RepeatingLayers(Event, frozen=True):
+    """How many of those are whole layers, and so whether the output is among them."""
+
+    offloaded: int
+
+
 class Buffer(Event, frozen=True):
     """Memory that was taken on a device."""
 
@@ -79,12 +93,15 @@ class Buffer(Event, frozen=True):
 
 
 class Device(Event, frozen=True):
-    """A GPU that the program found."""
+    """A GPU that the program found. `label` is its own name for it, such as CUDA0, and `is_chosen` that it uses it."""
 
     name: str
     unified: bool = False
     total: int | None = None
     number: int = 0
+    label: str | None = None
+    free: int | None = None
+    is_chosen: bool = False
 
 
 class LoadCounter(Event, frozen=True):
@@ -164,6 +181,22 @@ class TensorBegan(Event, frozen=True):
     number: int
     total: int
     weights: int
+    name: str = ""
+    shape: tuple[int, ...] = ()
+    type: str = ""
+
+
+class TensorTyped(Event, frozen=True):
+    """The tensor under way gets this type."""
+
+    type: str
+
+
+class FellBack(Event, frozen=True):
+    """A tensor cannot have the type that was `wanted`. With no `name`, it is the one under way."""
+
+    wanted: str | None
+    name: str | None = None
 
 
 class TensorSize(Event, frozen=True):
@@ -174,11 +207,10 @@ class TensorSize(Event, frozen=True):
 
 
 class Quantized(Event, frozen=True):
-    """What quantize says of the whole job. `fell_back` is one more tensor, `fallbacks` the final count."""
+    """What quantize says of the whole job. `fallbacks` is the final count."""
 
     target: str | None = None
     size: int | None = None
-    fell_back: bool = False
     fallbacks: int | None = None
     output: str | None = None
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import field
 
 from modeltop.core.codec import State
+from modeltop.core.snapshot import Trace
 
 _MOST_VALUES = 256
 
@@ -30,6 +31,10 @@ class History(State):
             while self.values and len(self.values) < index:  # a slot with no value of its own repeats the last
                 self.values.append(self.values[-1])
             self.values.append(value)
+
+    def trace(self) -> Trace:
+        """The values, with the time that they span."""
+        return Trace(tuple(self.values), len(self.values) * self.slot)
 
 
 class Rate(State):

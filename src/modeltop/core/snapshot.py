@@ -11,6 +11,7 @@ from modeltop.core.names import (
     Certainty,
     Figure,
     LoadSource,
+    LoadStage,
     Outcome,
     PanelKind,
     Phase,
@@ -20,11 +21,32 @@ from modeltop.core.names import (
     TaskName,
     Unit,
 )
+from modeltop.core.tensor_map import TensorMap
 from modeltop.core.units import roughly
+from modeltop.core.vitals import Totals, Vitals
+
+
+class Trace(NamedTuple):
+    """Values that are spread evenly over so many `seconds`. A bare log may not tell how many."""
+
+    values: tuple[float, ...] = ()
+    seconds: float | None = None
+
+
+class Parts(NamedTuple):
+    """What a run's share of a pool is made of, as far as that is known."""
+
+    weights: int = 0
+    context: int = 0
+    compute: int = 0
 
 
 class Pool(NamedTuple):
-    """One kind of memory. `run`, `others`, `cache` and `free` add up to `total`; an unknown `run` is in `others`."""
+    """One kind of memory. `run`, `others`, `cache` and `free` add up to `total`; an unknown `run` is in `others`.
+
+    Where it `is_logged`, nothing was measured, and `run` is what the log says that the job took.
+    `history` is of `run`, or where that is unknown of all that is used.
+    """
 
     name: str
     total: int | None = None
@@ -36,9 +58,10 @@ class Pool(NamedTuple):
     peak: int | None = None
     unified: bool = False
     limit: int | None = None
-    utilization: int | None = None
-    watts: int | None = None
-    celsius: int | None = None
+    parts: Parts = Parts()
+    history: Trace = Trace()
+    is_logged: bool = False
+    title: str = ""  # a short name that no other pool has
 
     @property
     def used(self) -> int | None:
@@ -63,13 +86,12 @@ class Memory(NamedTuple):
     swap_rate: float | None = None
     pressure: float | None = None
     min_available: int | None = None
-    headroom: tuple[float, ...] = ()
-    shares: tuple[float, ...] = ()  # the run's, over time
+    headroom: Trace = Trace()
     guard: int | None = None
 
 
 class Load(NamedTuple):
-    """How much of the model is in memory. `buffers` are (device, kind, bytes)."""
+    """How much of the model is in memory. Where it is read and then uploaded, `done` and `fraction` are of both."""
 
     done: int | None = None
     total: int | None = None
@@ -79,8 +101,11 @@ class Load(NamedTuple):
     rate: float | None = None
     eta: float | None = None
     seconds: float | None = None
-    rates: tuple[float, ...] = ()
-    buffers: tuple[tuple[str, str, int], ...] = ()
+    rates: Trace = Trace()
+    climb: Trace = Trace()  # of the log's counter
+    stage: LoadStage | None = None
+    stage_done: int | None = None
+    stage_total: int | None = None
 
 
 class ModelInfo(Value, frozen=True):
@@ -92,6 +117,8 @@ class ModelInfo(Value, frozen=True):
     parameters: int | None = None
     layers_offloaded: int | None = None
     layers_total: int | None = None
+    layers: int | None = None
+    tensors: int | None = None
 
 
 class Pace(NamedTuple):
@@ -139,6 +166,7 @@ class Scores(NamedTuple):
     same_top: float | None = None
     chunk_size: int | None = None
     text_id: str | None = None
+    plan: str | None = None  # before the work: what its command says that it is going to be
 
     @property
     def points(self) -> Sequence[Point]:
@@ -166,6 +194,25 @@ class Saves(NamedTuple):
     resume_command: str | None = None
     experts_seen: tuple[float, ...] = ()  # at each save
     thinnest: tuple[tuple[str, float], ...] = ()
+    experts_by_layer: tuple[float | None, ...] = ()  # the share seen
+    chunks: tuple[int, ...] = ()  # those at which it has saved
+
+
+class Conversion(NamedTuple):
+    """One tensor of a quantize. It has no `size` while it is under way, and a `wanted` type where it fell back."""
+
+    name: str
+    shape: tuple[int, ...]
+    old_type: str
+    new_type: str | None = None
+    old_size: int | None = None
+    size: int | None = None
+    wanted: str | None = None
+
+    @property
+    def type(self) -> str:
+        """The type that it has in the output."""
+        return self.new_type or self.old_type
 
 
 class Quant(NamedTuple):
@@ -176,6 +223,7 @@ class Quant(NamedTuple):
     written: int | None = None
     bits_per_weight: float | None = None
     fallbacks: int | None = None
+    conversions: tuple[Conversion, ...] = ()
 
 
 class Throughput(NamedTuple):
@@ -271,7 +319,10 @@ class StepSnapshot(NamedTuple):
     phase: Phase = "starting"
     model: ModelInfo = ModelInfo()
     load: Load = Load()
+    tensors: TensorMap = TensorMap()
     memory: Memory = Memory()
+    vitals: Vitals = Vitals()
+    usage: Totals = Totals()
     progress: Pace = Pace()
     ppl: Scores = Scores()
     imatrix: Saves = Saves()
@@ -305,6 +356,7 @@ class Snapshot(NamedTuple):
     step_number: int = 1
     step_count: int = 0
     live: bool = False
+    time_is_estimate: bool = False  # a bare log is being played, and its lines have no times
     stopping: Literal["now", "after_save"] | None = None
     refused_stop: Alert | None = None  # the last time that the job could not be signalled
     unmeasured: tuple[tuple[Figure, str], ...] = ()

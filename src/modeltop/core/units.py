@@ -68,6 +68,12 @@ def percent(fraction: float) -> str:
     return f"{int(fraction * 100 + 1e-9)}%"
 
 
+def energy(joules: float) -> str:
+    """Such as "41.2 Wh"."""
+    watt_hours = joules / 3600
+    return f"{_three_digits(watt_hours / 1000)} kWh" if watt_hours >= 1000 else f"{_three_digits(watt_hours)} Wh"
+
+
 def clock(seconds: float) -> str:
     """Seconds as a stopwatch shows them, such as "0:58" or "1:02:03"."""
     minutes, second = divmod(int(max(seconds, 0)), 60)

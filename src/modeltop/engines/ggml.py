@@ -1,10 +1,11 @@
 """ggml, the library under llama.cpp, whisper.cpp and many more. Its lines do not tell which of them is running."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from modeltop.core import events as e
-from modeltop.core.hardware import is_integrated
+from modeltop.core.hardware import device_of, is_integrated
 from modeltop.core.names import BufferKind, Cause, ClueKind
 from modeltop.core.snapshot import Evidence
 from modeltop.core.units import MIB, in_bytes
@@ -16,16 +17,42 @@ from modeltop.logs.pattern import COUNT, END, NUMBER, Pattern, failure
 _BUFFER_KINDS: dict[str, BufferKind] = {"KV": "KV", "RS": "KV", "compute": "compute", "output": "compute"}
 _DOWNLOAD_AGAIN = "Download the model again, and compare its size and checksum with the source's."
 
+
+def _numbered_device(backend: str) -> Callable[[re.Match[str]], e.Device]:
+    return lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1]), backend + m[1])
+
+
+def _labelled_device(label: str, name: str, total: str | None, free: str, is_chosen: bool) -> e.Device:
+    label = device_of(label)
+    number = int(digits[0]) if (digits := re.search(r"\d\d?$", label)) else 0
+    is_apples = name.startswith("Apple")  # whose total is a limit, and not the machine's RAM
+    return e.Device(
+        name,
+        is_apples or is_integrated(name),
+        int(total) * MIB if total and not is_apples else None,
+        number,
+        label,
+        int(free) * MIB,
+        is_chosen,
+    )
+
+
 # fmt: off
 _PATTERNS = (
-    Pattern("compute capability", lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1])),
+    Pattern("compute capability", _numbered_device("CUDA"),
             "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes, VRAM: 24126 MiB",
             rf"Device (\d\d?): ([^,:]{{1,80}}), compute capability [\d.]+(?:, VMM: \w+, VRAM: ({COUNT}) MiB)?"),
-    Pattern("Wave Size:", lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1])),
+    Pattern("Wave Size:", _numbered_device("ROCm"),
             "  Device 0: AMD Radeon RX 7900 XTX, gfx1100 (0x1100), VMM: no, Wave Size: 32, VRAM: 24560 MiB",
             rf"Device (\d\d?): ([^,:]{{1,80}}), gfx\S+ \(\w+\), VMM: \w+, Wave Size: \d+(?:, VRAM: ({COUNT}) MiB)?"),
-    Pattern("found device: Apple|picking default device: Apple|GPU name:", lambda m: e.Device(m[1], unified=True),
+    Pattern("found device: Apple|picking default device: Apple|GPU name:", lambda m: e.Device(m[1], unified=True, label="Metal"),
             "ggml_metal_init: found device: Apple M2 Pro", r"(?:device: |GPU name: (?:MTL\d+ \()?)(Apple M\d+(?: (?:Pro|Max|Ultra))?)"),
+    Pattern("MiB free)", lambda m: _labelled_device(m[1], m[2], m[3], m[4], is_chosen=False),
+            "0.00.034.438 I   - Vulkan0 : llvmpipe (LLVM 15.0.6, 256 bits) (2048 MiB, 2048 MiB free)",
+            rf"- (?!CPU|BLAS)([A-Z]\w{{1,20}}) ?: (\S.{{0,100}}?) \(({COUNT}) MiB, ({COUNT}) MiB free\)"),
+    Pattern("using device", lambda m: _labelled_device(m[1], m[2] or m[1], None, m[3], is_chosen=True),
+            "llama_model_load_from_file_impl: using device CUDA1 (NVIDIA GeForce RTX 3090) (0000:02:00.0) - 23921 MiB free",
+            rf"using device ([A-Z][\w.:\[\]]{{1,40}})(?: \((.{{1,100}}?)\))?(?: \((?:[\da-f:.]{{1,20}}|unknown id)\))? - ({COUNT}) MiB free"),
     Pattern("buffer size =", lambda m: e.Buffer(m[1], _BUFFER_KINDS.get(m[2], "weights"), in_bytes(m[3], "M")),
             "load_tensors:        CUDA0 model buffer size = 18508.35 MiB",
             rf": ([A-Z][\w.:\[\]]{{1,40}}) (?:(model|KV|RS|compute|output) )?buffer size = ({NUMBER}) Mi?B"),

@@ -5,6 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
+from modeltop.core.tensors import layer_of
 from modeltop.gguf.binary import DamagedFile, Fields
 from modeltop.gguf.header import MOST_ENTRIES, Tensor, read_header
 
@@ -42,6 +43,16 @@ class ImatrixFile:
         """The share of all experts that have seen a token, or None for a dense model."""
         every = [count for counts in self._experts.values() for count in counts]
         return sum(count > 0 for count in every) / len(every) if every else None
+
+    @property
+    def experts_by_layer(self) -> tuple[float | None, ...]:
+        """For each layer up to the last that has experts, the share of them seen by its thinnest tensor."""
+        shares: dict[int, float] = {}
+        for name, counts in self._experts.items():
+            if (layer := layer_of(name)) is not None:
+                share = math.floor(100 * sum(count > 0 for count in counts) / len(counts)) / 100
+                shares[layer] = min(share, shares.get(layer, 1))
+        return tuple(map(shares.get, range(max(shares, default=-1) + 1)))
 
     @property
     def thinnest(self) -> tuple[tuple[str, float], ...]:

@@ -52,7 +52,7 @@ def run_object(snapshot: Snapshot) -> Json | None:
 def job_object(step: StepSnapshot) -> Json:
     """The keys that the whole run and each of its `steps` have."""
     model, memory, verdict, imatrix = step.model, step.memory, step.verdict, step.imatrix
-    complete = imatrix.complete
+    complete, tensors, usage = imatrix.complete, step.tensors, step.usage
     return {
         "seconds": step.seconds,
         "engine": step.engine,
@@ -70,6 +70,12 @@ def job_object(step: StepSnapshot) -> Json:
             "total_bytes": step.load.total,
             "fraction": step.load.fraction,
             "source": step.load.source,
+            "stage": step.load.stage,
+            "tensors": {"done": tensors.done, "total": tensors.total, "current": tensors.current_name},
+            "tensors_estimated": None if tensors.done is None else tensors.progress_is_estimate,
+            "devices": [{"name": one.label, "bytes": one.size, "layers": one.layers} for one in tensors.devices_in_use],
+            "devices_estimated": tensors.places_are_inferred if tensors.devices else None,
+            "evicted_bytes": tensors.evicted,
         },
         "memory": {
             "peak_process_bytes": memory.host and memory.host.peak,
@@ -80,6 +86,13 @@ def job_object(step: StepSnapshot) -> Json:
                 for gpu in memory.gpus
             ],
             "estimated": memory.estimated,
+        },
+        "usage": {
+            "cpu_percent": None if usage.cores_used is None else round(usage.cores_used * 100, 1),
+            "read_bytes": usage.read,
+            "written_bytes": usage.written,
+            "energy_joules": usage.joules,
+            "limited_by": usage.limited_by,
         },
         "progress": {
             "done": step.progress.done,

@@ -3,9 +3,12 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from modeltop.core.snapshot import Scores, Snapshot, StepSnapshot, Verdict
+from modeltop.core.names import LIMIT_WORDS, SOURCE_WORDS
+from modeltop.core.snapshot import Load, Scores, Snapshot, StepSnapshot, Verdict
+from modeltop.core.tensor_map import DeviceShare, TensorMap
 from modeltop.core.text import file_name, without_escapes
-from modeltop.core.units import clock, count_of, duration, exact_size, percent, share_of, size
+from modeltop.core.units import clock, count_of, duration, energy, exact_size, percent, share_of, size
+from modeltop.core.vitals import Totals
 
 _MOST_ALERTS = 5
 _MOST_STEPS = 20
@@ -76,14 +79,17 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
         of_total = f"of {size(load.total)}" if load.total else "of an unknown total"
         share = load.fraction is not None and percent(load.fraction)
         amount = load.done is not None and f"{exact_size(load.done)} {of_total}"
-        yield "load", _joined(share, amount, load.rate and f"{size(load.rate)}/s", f"from the {load.source}")
-    if host := memory.host:
+        yield "load", _joined(share, amount, load.rate and f"{size(load.rate)}/s", _source(load))
+    yield from _tensors(step.tensors)
+    if (host := memory.host) and host.total:
         total = f"{size(host.total)} of {host.name}" + (" (estimated)" if memory.estimated else "")
         least = memory.min_available is not None and f"least available {size(memory.min_available)}"
         yield "memory", _joined(total, host.peak and f"this run's peak {size(host.peak)}", least)
     for gpu in memory.gpus[:8]:
         capacity = "unified" if gpu.unified else gpu.total and size(gpu.total)
         yield "gpu", _joined(gpu.name, capacity, gpu.peak and f"this run's peak {size(gpu.peak)}")
+    if used := _usage(step.usage):
+        yield "usage", used
     if step.forecast.text and not load.finished:
         yield "forecast", f"{step.forecast.text} (before context buffers)"
     if progress.done is not None:
@@ -99,6 +105,37 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     alerts = [alert for alert in step.alerts if alert.text not in step.verdict.cautions]
     for alert in alerts[-_MOST_ALERTS:]:
         yield "alert", alert.text + (f" (at {clock(alert.seconds)})" if alert.seconds is not None else "")
+
+
+def _source(load: Load) -> str:
+    assert load.source
+    return _joined(load.stage, f"measured by {SOURCE_WORDS[load.source]}")
+
+
+def _tensors(tensors: TensorMap) -> Iterator[tuple[str, str]]:
+    if tensors.current_name and tensors.done is not None:
+        about = "about " * tensors.progress_is_estimate
+        yield "tensor", f"{about}{tensors.done + 1} of {tensors.total}, {tensors.current_name}"
+    if any(device.gpu is not None for device in tensors.devices_in_use):
+        shares = (_device_share(one) for one in tensors.devices_in_use)
+        yield "weights", _joined(*shares, tensors.places_are_inferred and "as estimated")
+    if tensors.evicted:
+        yield "evicted", f"about {size(tensors.evicted)} of the weights, which must be read from disk again"
+
+
+def _device_share(device: DeviceShare) -> str:
+    amount = f" ({size(device.size)})" if device.size else ""
+    return f"{count_of(device.layers, 'layer')} on {device.label}{amount}"
+
+
+def _usage(usage: Totals) -> str:
+    return _joined(
+        usage.cores_used is not None and f"{usage.cores_used:.1f} CPU cores on average",
+        usage.read and f"read {size(usage.read)}",
+        usage.written and f"wrote {size(usage.written)}",
+        usage.joules and f"GPU energy {energy(usage.joules)}",
+        usage.limited_by and f"limited by {LIMIT_WORDS[usage.limited_by]}",
+    )
 
 
 def _ppl(scores: Scores) -> str:

@@ -1,11 +1,12 @@
 """Prometheus metrics. Their names are a public contract. No command line or log text goes into a label."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from modeltop.core.names import ALERT_KINDS
+from modeltop.core.names import ALERT_KINDS, Limit
 from modeltop.core.text import one_line
 from modeltop.reports.summary import Summary
 
@@ -20,6 +21,13 @@ HELP = {
     "load_bytes": "How much of the model is loaded",
     "load_size_bytes": "How much there is to load",
     "load_ratio": "The share of the model that is loaded",
+    "load_tensors_done": "The tensors that the load's present stage has finished",
+    "load_tensors_planned": "The model's tensors",
+    "usage_cpu_percent": "The run's mean use of the processor, where 100 is one core",
+    "usage_read_bytes": "What the run has read from disk",
+    "usage_written_bytes": "What the run has written to disk",
+    "usage_energy_joules": "What the GPUs that the run uses have drawn",
+    "usage_limited_by": "1 for what holds the job back, or did for most of its time",
     "progress_done": "Chunks, tensors or tokens done",
     "progress_planned": "Chunks, tensors or tokens in all",
     "progress_ratio": "The share of the work that is done",
@@ -71,6 +79,12 @@ def _values(run: Summary) -> Iterator[Value]:
     *load, load_eta = figures["load"]
     done, planned, ratio, eta = figures["progress"]
     yield from _named("load_bytes load_size_bytes load_ratio", load)
+    yield from _named("load_tensors_done load_tensors_planned", figures["tensors"])
+    cores_used, *amounts_used, limited_by = figures["usage"]
+    yield "usage_cpu_percent", {}, cores_used and cores_used * 100
+    yield from _named("usage_read_bytes usage_written_bytes usage_energy_joules", amounts_used)
+    for limit in get_args(Limit) if cores_used is not None else ():
+        yield "usage_limited_by", {"limit": limit}, limit == limited_by
     yield from _named("progress_done progress_planned", (done, planned), unit=figures["unit"] or "")
     yield from _named("progress_ratio eta_seconds", (ratio, eta if load_eta is None else load_eta))
     yield from _named("perplexity kl_divergence", (figures["ppl"], figures["kld"]))

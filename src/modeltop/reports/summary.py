@@ -26,6 +26,8 @@ def summarize(snapshot: Snapshot) -> Summary:
             "pools": [_pool(key, pool) for key, pool in _pools(step)],
             "load": [step.load.done, step.load.total, step.load.fraction, step.load.eta],
             "progress": [step.progress.done, step.progress.total, step.progress.fraction, step.progress.eta],
+            "tensors": [step.tensors.done, step.tensors.total],
+            "usage": list(step.usage),
             "unit": step.progress.unit,
             "ppl": step.ppl.final or (last and last.running),
             "kld": step.ppl.kld,

@@ -45,6 +45,7 @@ class Imatrix(Scoring, tag="imatrix"):
     claimed_chunks: int | None = None
     saved: f.ImatrixRead | None = None
     experts_seen: list[float] = field(default_factory=list)
+    saved_at: list[int] = field(default_factory=list)  # by this job's own count of chunks
 
     def take_command(self, invocation: Invocation) -> None:
         if len(invocation.outputs) == 1:
@@ -54,6 +55,7 @@ class Imatrix(Scoring, tag="imatrix"):
         match found.event:
             case e.Saved(chunks, path):
                 self.claimed_chunks = chunks
+                self._note_save((chunks or 0) - round(self._inherited_chunks(step)))
                 is_extra_copy = ".at_" in file_name(path)
                 if not self.path and not is_extra_copy:
                     self.path = one_line(path, 1024)
@@ -64,12 +66,18 @@ class Imatrix(Scoring, tag="imatrix"):
         if not isinstance(fact, f.ImatrixRead):
             return
         self.saved = replace(fact, complete=fact.complete * self._chunks_a_count(step))
+        if self.claimed_chunks is None:  # its log does not tell of its saves
+            self._note_save(int(self.saved.complete - self._inherited_chunks(step)))
         step.output = None  # this save is whole, whatever became of the one before
         self.path = self.path or one_line(fact.path, 1024)
         if fact.experts_seen is not None:
             self.experts_seen = [*self.experts_seen[1 - _MOST_SAVES :], fact.experts_seen]
         if not self.curve.points:
             self._count_by_saves(step, int(self.saved.complete - self._inherited_chunks(step)), now)
+
+    def _note_save(self, chunk: int) -> None:
+        if chunk > (self.saved_at[-1] if self.saved_at else 0):
+            self.saved_at = [*self.saved_at[1 - _MOST_SAVES :], chunk]
 
     def _count_by_saves(self, step: StepAccess, chunks: int, now: float) -> None:
         """With no PPL stream, saves are the only sign of progress. With no log, the total comes from the command."""
@@ -116,6 +124,8 @@ class Imatrix(Scoring, tag="imatrix"):
             resume_command=self._resume(step).command if resumable else None,
             experts_seen=tuple(self.experts_seen),
             thinnest=tuple((one_line(name, 100), share) for name, share in saved.thinnest) if saved else (),
+            experts_by_layer=saved.experts_by_layer if saved else (),
+            chunks=tuple(self.saved_at),
         )
         return super().add_figures(shown, step, now)._replace(imatrix=saves)
 
@@ -172,7 +182,16 @@ class Imatrix(Scoring, tag="imatrix"):
     @classmethod
     def read_save(cls, pid: int, path: str, file: BinaryIO) -> f.ImatrixRead:
         held = read_imatrix(file)
-        return f.ImatrixRead(pid, path, held.claimed, held.complete, held.chunk_size, held.experts_seen, held.thinnest)
+        return f.ImatrixRead(
+            pid,
+            path,
+            held.claimed,
+            held.complete,
+            held.chunk_size,
+            held.experts_seen,
+            held.thinnest,
+            held.experts_by_layer,
+        )
 
 
 def _is_in_mid_pass(chunk: int, per_pass: int, invocation: Invocation) -> bool:

@@ -2,12 +2,14 @@
 
 import os
 import re
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from msgspec import field
 
 from modeltop.core import events as e
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import Cause
-from modeltop.core.snapshot import Pace, Quant, StepSnapshot
+from modeltop.core.snapshot import Conversion, Pace, Quant, StepSnapshot
 from modeltop.core.text import one_line
 from modeltop.core.units import count_of, size
 from modeltop.gguf.imatrix import read_imatrix
@@ -26,6 +28,7 @@ _TYPES = (
     "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
 )  # fmt: skip
 _QUANTIZED_WEIGHTS = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ffn_(up|down|gate)(_exps|_shexp)?)\.weight")
+_MOST_CONVERSIONS = 5000
 
 
 class Quantize(Task, tag="quantize"):
@@ -44,6 +47,8 @@ class Quantize(Task, tag="quantize"):
     under_way: e.TensorBegan | None = None
     fallbacks: int = 0
     final_size: int | None = None
+    conversions: list[Conversion] = field(default_factory=list)
+    wanted: dict[str, str] = field(default_factory=dict)  # by name, for tensors that are going to fall back
 
     def take_command(self, invocation: Invocation) -> None:
         if self.target is None:
@@ -53,11 +58,13 @@ class Quantize(Task, tag="quantize"):
     def forget_output(self) -> None:
         self.read = self.written = self.weights = self.fallbacks = 0
         self.under_way = self.final_size = None
+        self.conversions, self.wanted = [], {}
 
     def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
         match found.event:
             case e.TensorBegan() as tensor:
                 self.under_way = tensor
+                self._begin_conversion(tensor)
                 step.count("tensors", tensor.total, now)
                 step.progress.move_to(tensor.number - 1, now, amount=self.read)
             case e.TensorSize(before, after) if self.under_way:
@@ -66,14 +73,34 @@ class Quantize(Task, tag="quantize"):
                 self.weights += self.under_way.weights
                 step.count("tensors", None, now)
                 step.progress.move_to(self.under_way.number, now, amount=self.read)
+                self._amend_conversion(old_size=before, size=after)
                 self.under_way = None
+            case e.TensorTyped(new_type):
+                self._amend_conversion(new_type=new_type)
+            case e.FellBack(wanted, name):
+                self.fallbacks += 1
+                if name is None:
+                    self._amend_conversion(wanted=wanted)
+                elif wanted and len(self.wanted) < _MOST_CONVERSIONS:
+                    self.wanted[one_line(name)] = wanted
             case e.Quantized() as told:
                 self.target = told.target or self.target
                 self.output = told.output or self.output
                 self.final_size = told.size or self.final_size
-                self.fallbacks = told.fallbacks or self.fallbacks + int(told.fell_back)
+                self.fallbacks = told.fallbacks or self.fallbacks
             case _:
                 super().take_event(step, found, now)
+
+    def _begin_conversion(self, tensor: e.TensorBegan) -> None:
+        if len(self.conversions) < _MOST_CONVERSIONS:
+            name = one_line(tensor.name)
+            wanted = self.wanted.pop(name, None)
+            self.conversions.append(Conversion(name, tensor.shape, tensor.type, wanted=wanted))
+
+    def _amend_conversion(self, **fields: Any) -> None:
+        """Adds to what is known of the tensor under way."""
+        if self.under_way and self.conversions and self.conversions[-1].size is None:
+            self.conversions[-1] = self.conversions[-1]._replace(**fields)
 
     def is_finished_by_timings(self, progress: Progress) -> bool:
         return False  # it has a closing line of its own
@@ -87,7 +114,9 @@ class Quantize(Task, tag="quantize"):
         return self._size * 8 / self.weights if self.weights else None
 
     def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
-        quant = Quant(self.target, self.read, self._size, self._bits_per_weight, self.fallbacks)
+        quant = Quant(
+            self.target, self.read, self._size, self._bits_per_weight, self.fallbacks, tuple(self.conversions)
+        )
         return super().add_figures(shown, step, now)._replace(quantize=quant, progress=self._pace(step, now))
 
     def _pace(self, step: StepAccess, now: float | None) -> Pace:

@@ -7,6 +7,7 @@ from msgspec import field
 from modeltop.core import events as e
 from modeltop.core.names import PanelKind
 from modeltop.core.snapshot import Scores, StepSnapshot
+from modeltop.core.text import file_name, one_line
 from modeltop.core.units import count_of
 from modeltop.tasks.base import StepAccess, Task, took
 from modeltop.tasks.curve import MOST_POINTS, Curve
@@ -83,6 +84,7 @@ class Scoring(Task):
             same_top=last.same_top if last and result.same_top is None else result.same_top,
             chunk_size=self.chunk_size,
             text_id=step.inputs.text_id if step.inputs else None,
+            plan=None if step.progress.begun else _plan(step),
         )
         return super().add_figures(shown, step, now)._replace(ppl=scores)
 
@@ -107,6 +109,16 @@ class Scoring(Task):
 
     def failed_at_named_place(self) -> bool:
         return bool(self.curve.first_nan)
+
+
+def _plan(step: StepAccess) -> str | None:
+    invocation = step.invocation
+    if invocation is None or invocation.text is None:
+        return None
+    limit, buffers = invocation.chunk_limit, invocation.buffers
+    count = f"up to {count_of(limit, 'chunk')}" if limit else "chunks"
+    length = f" of {buffers.context} tokens" if buffers and buffers.context else ""
+    return f"It will score {count}{length} from {one_line(file_name(invocation.text), 60)}."
 
 
 def _judge_plausibility(step: StepAccess, ppl: float | None, now: float | None) -> None:

@@ -26,7 +26,12 @@ def _work_pattern(name: str, sample: str) -> Pattern:
 
 
 def _tensor(found: re.Match[str]) -> Events:
-    return e.TensorBegan(int(found[1]), int(found[2]), math.prod(int(n) for n in re.findall(r"\d{1,9}", found[3])[:4]))
+    shape = [int(length) for length in re.findall(r"\d{1,9}", found[4])[:4]]
+    while len(shape) > 1 and shape[-1] == 1:
+        shape.pop()
+    return e.TensorBegan(
+        int(found[1]), int(found[2]), math.prod(shape), found[3], tuple(shape), (found[5] or "").upper()
+    )
 
 
 def _estimate(found: re.Match[str]) -> Events:
@@ -58,6 +63,8 @@ _START = (
     Pattern("build =", e.Began("build"), "main: build = 3008 (1d8fca72)", r"(?:main|build_info): build = \d+ \("),
     Pattern("build:", e.Began("build"), "build: 5200 (0a1b2c3d) with cc (GCC) 13.2.0", r"build: \d+ \(\w+\) with "),
     Pattern("_info: verbosity =", e.Began("verbosity"), "0.00.003.442 I log_info: verbosity = 3 (adjust with"),
+    Pattern("gpu-layers option will be ignored", [e.Began("no_gpu"), e.NO_GPU], "warning: no usable GPU found, --gpu-layers option will be ignored",
+            r"warning: (?:no usable GPU found|not compiled with GPU offload support), --(?:n-)?gpu-layers option will be ignored"),
     Pattern("fitting params to device memory", [e.Began("fit", dry_load=True), e.LOADING],
             "0.00.002.699 I common_init_result: fitting params to device memory ..."),
     Pattern("fitting params to free memory took|while trying to fit params", e.DRY_LOAD_ENDED,
@@ -65,9 +72,11 @@ _START = (
 )
 
 _LOAD = (
-    Pattern("loaded meta data with", lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[1])],
+    Pattern("loaded meta data with", lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[2]), e.ModelCounted(tensors=int(m[1]))],
             "llama_model_loader: loaded meta data with 22 key-value pairs and 272 tensors from a.gguf (version GGUF V3)",
-            r"loaded meta data with \d+ key-value pairs and \d+ tensors(?: from (.{1,1024}?) \(version)?"),
+            rf"loaded meta data with \d+ key-value pairs and ({COUNT}) tensors(?: from (.{{1,1024}}?) \(version)?"),
+    Pattern(".block_count u32 =", lambda m: e.ModelCounted(layers=int(m[1])), "llama_model_loader: - kv 3: llama.block_count u32 = 32",
+            r"kv \d+: [\w-]{1,40}\.block_count u\d\d = (\d{1,3})\b"),
     Pattern("llama.cpp: loading model from|llama_model_load: loading model from",
             lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[1])],
             "llama.cpp: loading model from models/7B/ggml-model-q4_0.bin", r"loading model from '?([^'\s]{1,1024})"),
@@ -86,6 +95,8 @@ _LOAD = (
             "print_info: model params          = 134.52 M", rf"model params = ({NUMBER}) ([KMBT])\b"),
     Pattern("layers to GPU", lambda m: e.Layers(int(m[1]), int(m[2])), "load_tensors: offloaded 24/33 layers to GPU",
             rf"offloaded ({COUNT})/({COUNT}) layers to GPU"),
+    Pattern("repeating layers to GPU", lambda m: e.RepeatingLayers(int(m[1])), "load_tensors: offloading 23 repeating layers to GPU",
+            rf"offloading ({COUNT}) repeating layers to GPU"),
     Pattern("........", lambda m: e.Dots(len(m[1])), "." * 40, r"(\.(?<![\w.]\.)\.{7,99})(?!\.)", shows_engine=False),
     *(Pattern(key, e.LOADED, sample) for key, sample in (
         ("llama_context: n_ctx =", "llama_context: n_ctx         = 256"),
@@ -137,14 +148,19 @@ _QUANTIZE = (
             "main: quantizing 'a.gguf' to 'b.gguf' as Q4_K_M using 2 threads",
             r": quantizing '(.{1,1024}?)' to '(.{1,1024}?)' as (\w+)", "quantize"),
     Pattern("[/]", _tensor, "[  36/ 272] blk.3.ffn_gate.weight - [   576,   1536,      1,      1], type =    f16, ",
-            rf"\[ ?({COUNT})/ ?({COUNT})\] \S{{1,200}} - \[?([\d\sx,]{{1,60}})\]?, type =", "quantize"),
-    Pattern("iB -> .|MB -> .", lambda m: e.TensorSize(in_bytes(m[1], "M"), in_bytes(m[2], "M")),
-            "size =     1.69 MiB ->     0.58 MiB", rf"size = ({NUMBER}) Mi?B -> ({NUMBER}) Mi?B", shows_engine=False),
+            rf"\[ ?({COUNT})/ ?({COUNT})\] (\S{{1,200}}) - \[?([\d\sx,]{{1,60}})\]?, type =(?: (\w{{1,16}}))?", "quantize"),
+    Pattern("converting to|quantizing to", lambda m: e.TensorTyped(m[1].upper()), "converting to q5_0 .. ",
+            r"(?:converting|quantizing) to (\w{1,16}) \.\.", shows_engine=False),
+    Pattern("iB -> .|MB -> .", lambda m: [*([e.TensorTyped(m[3].upper())] if m[3] else []), e.TensorSize(in_bytes(m[1], "M"), in_bytes(m[2], "M"))],
+            "size =     1.69 MiB ->     0.58 MiB (q5_0)", rf"size = ({NUMBER}) Mi?B -> ({NUMBER}) Mi?B(?: \((\w{{1,16}})\))?", shows_engine=False),
     Pattern(", size =", lambda m: e.TensorSize(in_bytes(m[1], "M"), in_bytes(m[1], "M")),
             "type =    f32, size =    0.002 MiB", r"type = \w+, size = (\d{1,9}\.\d{3}) Mi?B(?! ->)", shows_engine=False),
-    Pattern("-> falling back to|using fallback quantization", e.Quantized(fell_back=True),
+    Pattern("-> falling back to", lambda m: e.FellBack(m[2] and m[2].upper(), m[1]),
             "warning: blk.0.attn_k.weight - ncols 576 not divisible by 256 (required for type q4_K) -> falling back to q5_0",
-            task="quantize"),
+            r"(?:warning: (\S{1,200}) - [^()]{1,60}\(required for type (\w{1,16})\) (?:\([^()]{1,80}\) )?)?-> falling back to", "quantize"),
+    Pattern("using fallback quantization", lambda m: e.FellBack(m[1] and m[1].upper()),
+            "llama_tensor_get_type : tensor cols 576 x 192 are not divisible by 256, required for q4_K - using fallback quantization q5_0",
+            r"(?:required for (\w{1,16}) ?- )?using fallback quantization", "quantize"),
     Pattern("required fallback quantization", lambda m: e.Quantized(fallbacks=int(m[1])),
             "llama_model_quantize_impl: WARNING: 180 of 272 tensor(s) required fallback quantization",
             rf"({COUNT}) of \d+ tensor\(s\) required fallback", "quantize"),

@@ -1,0 +1,120 @@
+"""Gathers what a step has shown of its devices, and asks `fit` where that puts each tensor."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from modeltop.analysis.step import Step
+from modeltop.core.facts import Gpu
+from modeltop.core.hardware import HOST
+from modeltop.core.invocation import Offload
+from modeltop.core.snapshot import Parts
+from modeltop.core.tensors import TensorInfo, TensorTable, unpack
+from modeltop.fit import placement
+from modeltop.fit.devices import JobGpu, find, job_gpus
+from modeltop.fit.placement import ON_HOST, Logged, Placement
+
+_MOST_LAYERS = 1000
+
+
+class Placing(NamedTuple):
+    """`parts` has the host's and then each GPU's. Where the table `is_outline`, it has one entry for each layer."""
+
+    gpus: tuple[JobGpu, ...]
+    parts: tuple[Parts, ...]
+    table: TensorTable | None = None
+    is_outline: bool = False
+    placement: Placement | None = None
+
+
+def placing_of(step: Step) -> Placing:
+    """Where its weights and buffers are, or are going to be."""
+    environment = step.process.environment if step.process else {}
+    buffers = step.loading.parts_by_device()
+    logged = [step.memory.devices[key] for key in sorted(step.memory.devices)]
+    gpus = job_gpus(logged, buffers, _at_their_peaks(step), environment)
+    parts = _parts_by_place(buffers, gpus)
+    table = unpack(step.tensors) if step.tensors else None
+    if not step.task.loads_model:
+        return Placing(gpus, parts, table, False, placement.all_in(table, ON_HOST, len(gpus)) if table else None)
+    if table:
+        placed = _placement(step, table, gpus, parts)
+        if step.loading.began:
+            parts = _with_placed_weights(parts, placed, step.loading.finished)
+        return Placing(gpus, parts, table, False, placed)
+    parts = _without_overlap(parts, step.model.size)
+    layers = step.model.layers or (step.model.layers_total or 1) - 1
+    if not 0 < layers <= _MOST_LAYERS:
+        return Placing(gpus, parts)
+    placed = _placement(step, _outline(layers), gpus, parts)
+    if sum(part.weights > 0 for part in parts[1:]) == 1 and step.model.layers_offloaded is not None:
+        placed = placed._replace(is_inferred=False)  # sizes were not needed to tell it
+    return Placing(gpus, parts, _outline(layers), True, placed)
+
+
+def _at_their_peaks(step: Step) -> list[Gpu]:
+    """A dying process has let go of its GPUs, and its weights are still to be shown where they were."""
+    gpus = step.memory.reading.gpus if step.memory.reading else ()
+    peaks = [step.memory.gpu_peaks.get(number, 0) for number in range(len(gpus))]
+    return [
+        replace(gpu, run=peak, used=None if gpu.used is None else gpu.used - (gpu.run or 0) + peak) if peak else gpu
+        for gpu, peak in zip(gpus, peaks, strict=True)
+    ]
+
+
+def _parts_by_place(buffers: dict[str, Parts], gpus: tuple[JobGpu, ...]) -> tuple[Parts, ...]:
+    parts = [buffers.get(HOST, Parts()), *(Parts() for _ in gpus)]
+    for label, held in buffers.items():
+        if label != HOST and (found := find(gpus, label)) is not None:
+            parts[found + 1] = held
+    return tuple(parts)
+
+
+def _with_placed_weights(parts: tuple[Parts, ...], placed: Placement, is_loaded: bool) -> tuple[Parts, ...]:
+    """The log is exact for a GPU. For the host it gives a stretch of the file, which holds GPUs' tensors too."""
+    host, *gpus = parts
+    if is_loaded:
+        gpus = [gpu._replace(weights=max(gpu.weights, size)) for gpu, size in zip(gpus, placed.sizes[1:], strict=True)]
+    return host._replace(weights=placed.sizes[ON_HOST]), *gpus
+
+
+def _without_overlap(parts: tuple[Parts, ...], model_size: int | None) -> tuple[Parts, ...]:
+    host, *gpus = parts
+    left = (model_size or 0) - sum(gpu.weights for gpu in gpus)
+    return (host._replace(weights=left), *gpus) if host.weights / 10 < left < host.weights * 0.9 else parts
+
+
+@lru_cache(maxsize=4)
+def _outline(layers: int) -> TensorTable:
+    names = [*(f"blk.{layer}.all" for layer in range(layers)), "output.weight"]
+    return TensorTable(TensorInfo(name, (), "", 1) for name in names)
+
+
+def _placement(step: Step, table: TensorTable, gpus: tuple[JobGpu, ...], parts: tuple[Parts, ...]) -> Placement:
+    offload = step.invocation.offload if step.invocation else None
+    if not gpus:
+        may_hide_a_gpu = step.transcript.is_silent and not (offload and offload.layers == 0)
+        is_inferred = may_hide_a_gpu or bool(step.model.layers_offloaded and not parts[ON_HOST].weights)
+        return placement.all_in(table, ON_HOST, 0, is_inferred)
+    if offload is None and step.model.layers_offloaded is None:
+        return _by_memory_held(step, table, gpus, parts)
+    if step.transcript.has_second_model:  # the log's figures may be that one's
+        return placement.by_layers(table, offload or Offload(), gpus, Logged())
+    weights = tuple(part.weights for part in parts[1:]) if any(part.weights for part in parts) else None
+    logged = Logged(step.model.layers_offloaded, step.loading.repeating_layers, weights)
+    return placement.by_layers(table, offload or Offload(), gpus, logged)
+
+
+def _by_memory_held(step: Step, table: TensorTable, gpus: tuple[JobGpu, ...], parts: tuple[Parts, ...]) -> Placement:
+    if step.engine.always_offloads and len(gpus) == 1:
+        return placement.all_in(table, 1, 1)
+    peaks = step.memory.gpu_peaks
+    held = [
+        part.weights or (0 if gpu.probed is None else peaks.get(gpu.probed, 0))
+        for gpu, part in zip(gpus, parts[1:], strict=True)
+    ]
+    loaded = step.loading.position(step.model.size).done or 0
+    if not loaded or sum(held) < loaded / 4:  # a GPU library holds some memory though the model stays in RAM
+        return placement.all_in(table, ON_HOST, len(gpus), is_inferred=True)
+    return placement.in_proportion(table, tuple(amount * table.starts[-1] // loaded for amount in held))
