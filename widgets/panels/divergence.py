@@ -2,7 +2,7 @@
 
 from modeltop.core.snapshot import Point
 from modeltop.widgets.drawing.canvas import Series
-from modeltop.widgets.drawing.chart import chart
+from modeltop.widgets.drawing.chart import Plot, axis_rows, stacked_charts
 from modeltop.widgets.drawing.ink import DIM, LOAD, TEXT, WORK
 from modeltop.widgets.drawing.pen import Line, Pen
 from modeltop.widgets.drawing.stack import Stack
@@ -22,11 +22,10 @@ class DivergencePanel(ScoresPanel):
     def charts(self, pen: Pen, width: int, height: int) -> list[Line]:
         columns = Columns(self.scores)
         kld, same_top = Series(columns.points(columns.kld), WORK), Series(columns.points(columns.same_top), LOAD)
-        lower = height // 2 if height >= 2 * LEAST_CHART else 0
-        return [
-            *chart(pen, (kld,), self.axis_end, width, height - lower, log=False, cursor=self.cursor),
-            *chart(pen, (same_top,), self.axis_end, width, lower, log=False, cursor=self.cursor),
-        ]
+        axis = axis_rows(height)
+        lower = (height - axis) // 2 - 1 if height >= 2 * LEAST_CHART else 0
+        plots = [Plot((kld,), height - axis - lower - bool(lower)), Plot((same_top,), lower, title="same top token, %")]
+        return stacked_charts(pen, plots, self.axis_end, width, axis, self.cursor)
 
     def add_latest(self, pen: Pen, stack: Stack, last: Point, width: int) -> None:
         same_top = self.scores.same_top

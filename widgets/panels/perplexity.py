@@ -1,30 +1,36 @@
 """The work panel of an imatrix or a perplexity run."""
 
-from itertools import chain
-
 from modeltop.core.snapshot import Point
 from modeltop.core.units import count_of, percent
 from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.canvas import Series
-from modeltop.widgets.drawing.chart import chart
+from modeltop.widgets.drawing.canvas import Points, Series
+from modeltop.widgets.drawing.chart import Plot, axis_rows, stacked_charts
 from modeltop.widgets.drawing.ink import DIM, GOOD, LOAD, SCATTER, TEXT, WARN, WORK
 from modeltop.widgets.drawing.pen import Line, Pen
 from modeltop.widgets.drawing.stack import Stack
 from modeltop.widgets.panels.scores import Columns, ScoresPanel, own_ppl
 
-_LEAST_FOR_SCATTER = 6  # in fewer rows the scatter would leave the curve flat
+_LEAST_FOR_THE_STRIP = 8  # in fewer rows it would leave the curve flat
+_TALLEST_STRIP = 7
+_SAVED = ("◆ ", GOOD)  # as on the axis
 
 
 class PerplexityPanel(ScoresPanel):
-    """The running PPL over each chunk's own, and what an imatrix has saved."""
+    """The running PPL, a strip of each chunk's own beneath it, and what an imatrix has saved."""
 
     title = "Perplexity"
 
     def charts(self, pen: Pen, width: int, height: int) -> list[Line]:
-        columns = Columns(self.scores)
-        curve = Series(columns.points(columns.running), WORK.bold)
-        series = (_scatter(columns), curve, *self._outlier_marks()) if height >= _LEAST_FOR_SCATTER else (curve,)
-        return chart(pen, series, self.axis_end, width, height, log=True, cursor=self.cursor)
+        columns, axis = Columns(self.scores), axis_rows(height)
+        running = _without_wild_start(columns.points(columns.running))
+        strip = min((height - axis) // 3, _TALLEST_STRIP) if height >= _LEAST_FOR_THE_STRIP else 0
+        has_title = strip >= 3
+        own = Series(columns.points(columns.highs), SCATTER, scattered=True, ascii_glyph="|", filled=True)
+        plots = [
+            Plot((Series(running, WORK.bold),), height - axis - strip - has_title, log=_spans_decades(running)),
+            Plot((own, *self._outlier_marks()), strip, log=True, title="each chunk" * has_title),
+        ]
+        return stacked_charts(pen, plots, self.axis_end, width, axis, self.cursor, self.saves.chunks)
 
     def _outlier_marks(self) -> tuple[Series, Series]:
         outliers = [point for point in self.scores.outliers if point.own]
@@ -48,7 +54,9 @@ class PerplexityPanel(ScoresPanel):
         saves = self.saves
         if saves.saved is not None:
             held = saves.saved if saves.complete is None else int(saves.complete)
-            saved = pen.choose(width, [("saved through chunk ", DIM), (str(held), TEXT)], [(f"saved {held}", DIM)])
+            saved = pen.choose(
+                width, [_SAVED, ("saved through chunk ", DIM), (str(held), TEXT)], [_SAVED, (f"saved {held}", DIM)]
+            )
             stack.add(1, pen.pair(saved, [(f"{saves.unsaved} unsaved" if saves.unsaved else "", DIM)], width))
         elif saves.unsaved and self.live:
             stack.add(3, pen.line((f"{count_of(saves.unsaved, 'chunk')}, none saved yet", DIM)))
@@ -65,12 +73,21 @@ class PerplexityPanel(ScoresPanel):
                 stack.add(4, pen.spread([(label, DIM)], [(percent(fraction), TEXT)], width))
 
 
-def _scatter(columns: Columns) -> Series:
-    """Each chunk's own PPL. Where several chunks make one band, it is their lowest and their highest."""
-    points = columns.points(columns.lows)
-    if columns.lows != columns.highs:
-        points = tuple(chain.from_iterable(zip(points, columns.points(columns.highs), strict=True)))
-    return Series(points, SCATTER, scattered=True, ascii_glyph=".")
+def _without_wild_start(running: Points) -> Points:
+    """A mean of few chunks may lie far from where it settles, and would flatten all that follows."""
+    early = len(running) // 10
+    later = [value for _, value in running[early:] if value is not None]
+    if early < 3 or not later:
+        return running
+    low, high = min(later), max(later)
+    reach = max(high - low, high / 10) / 2
+    wild = [n for n, (_, value) in enumerate(running[:early], 1) if value and not low - reach <= value <= high + reach]
+    return running[wild[-1] :] if wild else running
+
+
+def _spans_decades(running: Points) -> bool:
+    values = [value for _, value in running if value]
+    return bool(values) and max(values) > 30 * min(values)
 
 
 def _is_high(outlier: Point) -> bool:
