@@ -2,12 +2,14 @@
 
 import pickle
 import time
+from itertools import accumulate
 
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import NoSuchStep, SnapshotBuilder
 from modeltop.core import events as e
 from modeltop.core.snapshot import Snapshot
 from modeltop.engines import known_layouts
+from modeltop.logs.cutting import message_starts
 from modeltop.logs.scanner import Scanner
 from modeltop.store.log_source import LogSource
 from modeltop.store.logfile import LogFile
@@ -16,6 +18,9 @@ from modeltop.store.source import Source, deadline_for
 
 _BOOKMARKS = 24
 _MOST_MOMENTS = 200_000
+_WORK = (e.Chunk, e.TensorBegan, e.Advanced)
+_USUAL_SECONDS, _BRIEF_SECONDS = 0.5, 0.02
+_LONGEST_LEAD = 80
 
 
 class Replay(Source):
@@ -37,7 +42,8 @@ class Replay(Source):
             self.analysis = self._record.analysis
         else:
             self._record, self.analysis = None, Analysis()
-            self._moments = _imagined_times(original.log, original.snapshot().step.seconds)
+            seconds = original.snapshot().step.seconds
+            self._moments, self._is_timed = _imagined_times(original.log, seconds), bool(seconds)
             self.start, self.end = 0.0, self._moments[-1][0]
         self._bookmark_every = self.end / _BOOKMARKS
         if self.step_number:
@@ -132,25 +138,42 @@ class Replay(Source):
     def builder(self) -> SnapshotBuilder:
         if self.at_end:
             return self.original.builder()
-        return (
-            SnapshotBuilder(self.analysis, self._record.run, True, self.position)
-            if self._record
-            else SnapshotBuilder(self.analysis, None, True)
-        )
+        if self._record:
+            return SnapshotBuilder(self.analysis, self._record.run, True, self.position)
+        # The place in the log lies between two messages, though they may be on one line.
+        return SnapshotBuilder(self.analysis.with_last_line(), None, True, self.position if self._is_timed else None)
 
 
 def _imagined_times(log: LogFile, seconds: float | None) -> list[tuple[float, int]]:
-    """A bare log has no times, so its events are spread over its length: by when, how many bytes."""
-    scanner, moments, t, chunk_seconds = Scanner(), [(0.0, 0)], 0.0, 0.5
+    """A bare log has no times, so its messages are spread over its length: by when, how many bytes.
+
+    They are spread evenly, unless it counts its work: then that takes most of the time.
+    """
+    scanner, found = Scanner(), list[e.Found]()
     while data := log.read(scanner.position, 2**18)[1]:
-        found = scanner.feed(data, known_layouts())
-        for one in found if len(moments) < _MOST_MOMENTS else ():
-            moments.append((t, one.offset or 0))
-            if isinstance(one.event, e.PassTime):
-                chunk_seconds = max(one.event.seconds, 0.05)
-            t += chunk_seconds if isinstance(one.event, e.Chunk | e.LoadCounter | e.TensorBegan | e.Advanced) else 0.02
-    for one in scanner.peek(known_layouts()):
-        moments.append((t, one.offset or 0))
-        t += chunk_seconds if isinstance(one.event, e.LoadCounter) else 0.02
-    scale = seconds / t if seconds and t else 1
-    return [(when * scale, offset) for when, offset in (*moments, (t, scanner.position))]
+        found += scanner.feed(data, known_layouts())[: _MOST_MOMENTS - len(found)]
+    found += scanner.peek(known_layouts())
+    counts_work = any(isinstance(one.event, _WORK) for one in found)
+    lengths: dict[int, float] = {}  # how long each message stands for, by where it starts
+    work_seconds = _USUAL_SECONDS
+    for one in found:
+        if isinstance(one.event, e.PassTime):
+            work_seconds = max(one.event.seconds, 0.05)
+        length = work_seconds if isinstance(one.event, _WORK) or not counts_work else _BRIEF_SECONDS
+        start = (one.offset or 0) if isinstance(one.event, _WORK) else _start_of_message(log, one.offset or 0)
+        lengths[start] = max(length, lengths.get(start, 0))
+    offsets = sorted(lengths)
+    times = list(accumulate((lengths[offset] for offset in offsets), initial=0.0))
+    scale = seconds / times[-1] if seconds and times[-1] else 1
+    return [(0.0, 0), *zip((t * scale for t in times), (*offsets, scanner.position), strict=True)]
+
+
+def _start_of_message(log: LogFile, offset: int) -> int:
+    """Where many messages share a line, an event's offset is that of the words that gave it."""
+    start = max(offset - _LONGEST_LEAD, 0)
+    around = log.read(start, 2 * _LONGEST_LEAD)[1]
+    line_start = around.rfind(b"\n", 0, offset - start) + 1
+    if start + line_start == offset:
+        return offset
+    starts = [at for at in message_starts(around) if line_start <= at <= offset - start]
+    return start + starts[-1] if starts else offset
