@@ -27,7 +27,7 @@ def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
     if signal == "SIGTERM":
         if not was_short(step):
             return None
-        return Shortage("likely", f"probably by earlyoom or the like, since {pool} was nearly gone", measured)
+        return Shortage("likely", f"{pool} was nearly full, so earlyoom or a similar tool probably sent it", measured)
     if signal not in ("SIGKILL", None):
         return None
     # The counter is the whole machine's: it proves nothing where the kernel's log names another victim.
@@ -37,7 +37,7 @@ def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
     if step.memory.reading is None:
         return _from_log_alone(step) if signal else None
     if was_short(step):
-        return Shortage("likely", f"probably out of memory, since {pool} was nearly gone", measured)
+        return Shortage("likely", f"it probably ran out of {pool}, which was nearly full", measured)
     return None
 
 
@@ -75,20 +75,21 @@ def _from_log_alone(step: Step) -> Shortage | None:
     filled = table is not None and loaded > table.available / 2
     if not (filled or (first_victim and step.memory.unified and loaded and table is None)):
         return None
-    reasons, evidence = [], []
+    evidence = []
     if table:
-        reasons.append(f"{size(table.available)} of {pool} were available")
-        unit = " (an estimate: the table names no unit)" if table.estimated else ""
-        evidence.append(Evidence(f"`free` showed {size(table.available)} of {size(table.total)} available{unit}"))
-        ratio = table.available / loaded
-        evidence.append(Evidence(f"{exact_size(loaded)} loaded fills that if each byte cost {ratio:.2f}"))
+        about = "about " * table.estimated  # the table names no unit
+        available = f"{about}{size(table.available)} of {size(table.total)} was available before the job, by `free`"
+        evidence.append(Evidence(available))
+        if (overhead := table.available / loaded - 1) > 0:
+            text = f"it had loaded {exact_size(loaded)}, which fills the available memory if {overhead:.0%} is added"
+            evidence.append(Evidence(f"{text} for overhead"))
     if first_victim:
-        reasons.append(f"{step.engine_name or 'it'} had made itself the first victim")
-        evidence.append(first_victim)
+        text = f"it had asked to be killed first when memory runs out: {first_victim.text}"
+        evidence.append(Evidence(text, first_victim.offset))
     if warning := step.signs.clues.get("costly_load"):
-        text = f"{warning.text} (a warning, not the cause, though it sent all weights down the costlier path)"
+        text = f"this warning did not stop it, but made the weights take more memory: {warning.text}"
         evidence.append(Evidence(text, warning.offset))
-    return Shortage("likely", f"probably out of memory, since {' and '.join(reasons)}", tuple(evidence))
+    return Shortage("likely", f"it probably ran out of {pool}", tuple(evidence))
 
 
 def last_memory(step: Step) -> tuple[Evidence, ...]:
@@ -97,7 +98,7 @@ def last_memory(step: Step) -> tuple[Evidence, ...]:
     if reading is None:
         return ()
     lowest = min(available for _, available in step.memory.recent)
-    text = f"{size(lowest)} of {size(reading.host.total)} of {step.memory.pool_name} was available in its last seconds"
+    text = f"in its last seconds, {step.memory.pool_name} had {size(lowest)} of {size(reading.host.total)} available"
     return (Evidence(text),)
 
 
@@ -109,7 +110,7 @@ def plenty_evidence(step: Step) -> tuple[Evidence, ...]:
     evidence = [f"{size(left)} of {step.memory.pool_name} was still available"] if left is not None else []
     if step.exit and step.exit.oom_counted:
         evidence.append(
-            "the kernel did kill a process for memory at about that time, but nothing shows that it was this"
+            "the kernel killed a process for lack of memory at about that time, but it may have been another one"
         )
     return tuple(map(Evidence, evidence))
 

@@ -36,7 +36,12 @@ def judge(step: Step, setting: Setting) -> Verdict:
     if verdict.outcome != "succeeded" and not ran_on:
         advice = [*step.task.resume_advice(step, verdict.cause), *advice]
     lines = map(step.signs.placed, verdict.evidence)
-    evidence = [*lines, *exit_.evidence, *_misleading_status(step, setting, exit_, verdict)]
+    evidence = [
+        *_wrong_status(step, exit_, verdict),
+        *lines,
+        *exit_.evidence,
+        *_misleading_status(step, setting, exit_, verdict),
+    ]
     return verdict._replace(
         evidence=tuple(dict.fromkeys(evidence)),
         advice=tuple(dict.fromkeys(advice)),
@@ -218,14 +223,19 @@ def _cut_off(step: Step, setting: Setting, ended: Ended, when: str) -> Verdict:
     return Verdict("incomplete", f"The record stops{when}: its recorder is gone.", evidence=kills.last_memory(step))
 
 
-def _misleading_status(step: Step, setting: Setting, exit_: Exit, verdict: Verdict) -> list[Evidence]:
-    if verdict.outcome != "failed":
-        return []
+def _wrong_status(step: Step, exit_: Exit, verdict: Verdict) -> list[Evidence]:
+    """A status of 0 that a script has printed after a death. It comes first, since the user has believed it."""
     printed = step.signs.status
-    if exit_.died and printed and printed.code == 0:
-        said = "rc=0" if "rc=0" in printed.line.text else "status 0"
-        text = f"{said} is the wrapper's mistake: it probably read $? after another command, or from the end of a pipe"
-        return [Evidence(text, printed.line.offset)]
+    if verdict.outcome != "failed" or not (exit_.died and printed and printed.code == 0):
+        return []
+    said = "rc=0" if "rc=0" in printed.line.text else "status 0"
+    text = f"{said} in the log is wrong: the script probably printed the status of another command"
+    return [Evidence(text, printed.line.offset)]
+
+
+def _misleading_status(step: Step, setting: Setting, exit_: Exit, verdict: Verdict) -> list[Evidence]:
+    if verdict.outcome != "failed" or _wrong_status(step, exit_, verdict):
+        return []
     if exit_.code == 0 and (exit_.first_hand or setting.wrapper_code is None):
         return [Evidence("it exited with status 0 all the same")]
     if setting.wrapper_code == 0:
