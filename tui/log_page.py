@@ -126,7 +126,7 @@ class LogPage(Page[None]):
 
     def action_evidence(self) -> None:
         if not self._evidence:
-            self._message = "no line of the log is evidence"
+            self._message = "the verdict cites no log lines"
             self.redraw()
             return
         after = [offset for offset in self._evidence if self._found is not None and offset > self._found]

@@ -1,12 +1,25 @@
 """Records that earlier releases wrote. Beside each lies the report that its own release gave."""
 
 import json
+import re
 
 import pytest
 
 from support import RECORDS, ending
 
 KEPT = sorted(path for path in RECORDS.glob("format-*/*") if path.is_dir())
+
+
+SENTENCES = ("summary", "evidence", "advice", "text")
+
+
+def without_wording(value, is_sentence=False):
+    """A sentence may be put in plainer words. Its figures must stay."""
+    if isinstance(value, dict):
+        return {key: without_wording(inner, key in SENTENCES) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [without_wording(inner, is_sentence) for inner in value]
+    return re.findall(r"\d+(?:\.\d+)?|SIG[A-Z]+", value) if is_sentence and value else value
 
 
 def released_part(now, then):
@@ -21,7 +34,7 @@ def released_part(now, then):
 @pytest.mark.parametrize("folder", KEPT, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
 def test_a_kept_record_gives_the_same_figures_and_verdicts(modeltop, copy_of, folder):
     then = json.loads(folder.with_suffix(".json").read_text())
-    assert released_part(modeltop.report(copy_of(folder)), then) == then
+    assert without_wording(released_part(modeltop.report(copy_of(folder)), then)) == without_wording(then)
 
 
 def test_a_failure_that_only_the_stored_state_knows_of_is_still_a_failure(modeltop, copy_of):

@@ -83,7 +83,7 @@ def test_state_that_cannot_be_read_is_a_gap_and_never_a_success(modeltop, copy_o
     report = modeltop.report(path.parent)
     assert ending(report) == ending(report["steps"][0]) == ("unknown", None)
     assert report["gaps"] == [
-        "--max-log dropped part of the log, and checkpoint.json, which held what it said, cannot be read"
+        "--max-log dropped part of the log, and the summary of that part (checkpoint.json) cannot be read"
     ]
 
 

@@ -134,7 +134,7 @@ def test_another_users_server_with_its_log_on_stdin(modeltop, llama):
     attach = modeltop.start(*as_user(61002, "modeltop", "attach", job.pid, "--log", "-", "--detach", "--min-free", "10M"),
                             stdin=feed.stdout, stdout=subprocess.PIPE, stderr=subprocess.PIPE)  # fmt: skip
     run, warning = (text.decode().strip() for text in attach.communicate())
-    assert "the guard cannot act: it is another user's process" in warning
+    assert "the memory guard cannot stop the job: it is another user's process" in warning
     assert modeltop.report_when(lambda report: report["task"] == "serve", run)["verdict"]["outcome"] == "running"
     job.send_signal(signal.SIGCONT)
     modeltop.go()

@@ -38,7 +38,7 @@ def test_a_perplexity_whose_output_cannot_be_read_is_unknown(modeltop, nan_model
 def test_an_imatrix_whose_output_cannot_be_read_is_judged_by_its_file(modeltop, llama):
     status, report = attach_unread(modeltop, scoring(20, "-o", "i.gguf"))
     assert (status, ending(report), report["verdict"]["certainty"]) == (0, GOOD, "likely")
-    assert report["verdict"]["evidence"] == ["i.gguf is whole, and no NaN was found in it"]
+    assert report["verdict"]["evidence"] == ["i.gguf is complete, and no NaN was found in it"]
 
 
 @pytest.mark.parametrize("sink", ["2>&1 | grep Final", ">/dev/null 2>&1"])

@@ -101,7 +101,11 @@ def test_a_mapped_model_larger_than_ram_is_slow_not_killed():
     for step in range(1, 50):
         run.read(step, 200, "mapped pages")
         run.memory(mapped=step)
-    assert run.step.forecast.fits and "slow, not killed" in run.step.forecast.text and not run.step.alerts
+    assert (
+        run.step.forecast.fits
+        and "will run slowly, but will not be killed" in run.step.forecast.text
+        and not run.step.alerts
+    )
 
 
 def test_weights_bound_for_a_gpu_are_not_counted_against_ram():

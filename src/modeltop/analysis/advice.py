@@ -7,12 +7,12 @@ from modeltop.engines.base import Engine, Situation, fewer_layers
 _FIXED_ADVICE: dict[Cause, str] = {
     "killed": "`journalctl -k` or `dmesg` shows whether the kernel ran out of memory.",
     "bad_model_file": "`modeltop check -- CMD` tests a model without loading it.",
-    "missing_file": "Check the path: a relative one starts from the job's own folder.",
-    "too_few_tokens": "Use a longer text or a smaller -c: it needs two chunks.",
+    "missing_file": "Check the path: a relative path starts from the job's working folder.",
+    "too_few_tokens": "Use a longer text or a smaller -c: the text must fill two chunks of -c tokens.",
     "missing_imatrix": (
-        "Make one with llama-imatrix and pass it with --imatrix, or give the tensor more bits with --tensor-type."
+        "Make an imatrix (llama-imatrix) and pass it with --imatrix, or give the tensor more bits with --tensor-type."
     ),
-    "output_failed": "See that the output's folder exists and can be written, and that its disk has room.",
+    "output_failed": "Check that the output folder exists and is writable, and that its disk has free space.",
 }
 
 
@@ -32,7 +32,7 @@ def advice_for(cause: Cause, step: Step) -> list[str]:
     advice = step.task.advise(step, cause, advice)
     was_killed = bool(step.signs.deaths) or (step.exit is not None and step.exit.signal == "SIGKILL")
     if cause == "out_of_memory" and was_killed:
-        return [*advice, "`modeltop run --min-free 2G` stops such a job before the machine runs out."]
+        return [*advice, "`modeltop run --min-free 2G` stops such a job before memory runs out."]
     return advice
 
 
@@ -41,7 +41,7 @@ def _for_a_refused_buffer(cause: Cause, engine: Engine, situation: Situation) ->
     if cause not in ("out_of_memory", "gpu_out_of_memory"):
         return None
     if "cache_refused" in situation.clues:
-        first = f"Set a smaller context with {engine.context_flag}: it may default to the model's longest."
+        first = f"Set a smaller context with {engine.context_flag}: the default may be the model's maximum."
     elif "compute_refused" in situation.clues and engine.batch_flag:
         first = f"The compute buffer did not fit: set a smaller batch with {engine.batch_flag}, or a smaller context."
     else:
@@ -56,7 +56,7 @@ def _usual_advice(cause: Cause, step: Step, situation: Situation) -> list[str]:
         case "out_of_memory" if step.engine.gpu_layers_flag is None and not step.task.serves:
             return ["Use a smaller model or batch, or fewer workers, or close other programs."]
         case "out_of_memory" if situation.loaded:
-            return [f"The weights fitted, and the rest did not: use a smaller context with {step.engine.context_flag}."]
+            return [f"Memory ran out after the weights loaded: use a smaller context with {step.engine.context_flag}."]
         case "out_of_memory":
             return ["Use a smaller quant, or close other programs."]
         case "gpu_out_of_memory":

@@ -74,7 +74,7 @@ def _pair(base: StepSnapshot, other: StepSnapshot) -> Difference | str:
     if None not in sizes and sizes[0] != sizes[1]:
         return f"chunks of {sizes[1]} tokens, not {sizes[0]}"
     if None not in texts and texts[0] != texts[1]:
-        return "another text, start or vocabulary"
+        return "a different text, first chunk or vocabulary"
     ours, theirs = _chunk_losses(base), _chunk_losses(other)
     shared = sorted(ours.keys() & theirs.keys())
     if len(shared) < _LEAST_PAIRS:
@@ -83,7 +83,7 @@ def _pair(base: StepSnapshot, other: StepSnapshot) -> Difference | str:
     # Where nothing records the text, the same chunks still show: hard ones are hard for both.
     testable = None in texts and len(shared) >= _PAIRS_TO_TRUST_CORRELATION and len({*first}) > 1 < len({*second})
     if testable and statistics.correlation(first, second) < _LEAST_CORRELATION:
-        return "its chunks do not rise and fall with the base's"
+        return "its per-chunk PPL does not correlate with the base run's"
     gaps = [b - a for a, b in zip(first, second, strict=True)]
     base_ppl, other_ppl = (math.exp(min(statistics.fmean(losses), 700)) for losses in (first, second))
     return Difference(other_ppl - base_ppl, other_ppl * statistics.stdev(gaps) / math.sqrt(len(gaps)), len(gaps))

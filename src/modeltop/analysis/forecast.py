@@ -167,7 +167,7 @@ def _forecast(
         return Forecast(pool.name, False, needed, available, seconds_left, finding=text)
     if needed > available:
         return Forecast(
-            pool.name, None, needed, available, finding=text + ("; it may swap" if swap else "; it is close")
+            pool.name, None, needed, available, finding=text + ("; it may swap" if swap else "; it may not fit")
         )
     if pool.is_host and mapped and not expect.pins_mapping:
         text = f"it fits: {size(load.total)} mapped, {size(available)} available"
@@ -176,7 +176,7 @@ def _forecast(
 
 def _too_large_to_cache(pool: Holding, total: int) -> Forecast:
     available = pool.free + pool.held
-    text = f"{size(total)} mapped, {size(available)} available: it will be slow, not killed"
+    text = f"{size(total)} mapped, {size(available)} available: the job will run slowly, but will not be killed"
     return Forecast(pool.name, True, pool.held, available, finding=text, slow=True)
 
 

@@ -59,7 +59,7 @@ def _forecast(step: Step, t: float, reading: MemoryRead) -> None:
     step.forecaster.add(t, reading, step.loading.position(model.size), step.memory.pool_name, expect)
     forecast = step.forecaster.result
     if forecast.fits is False:
-        step.alerts.add(t, "will_not_fit", f"{forecast.refusal} (before context buffers)")
+        step.alerts.add(t, "will_not_fit", f"{forecast.refusal} (not counting context buffers)")
     elif forecast.fits:
         step.alerts.calm("will_not_fit")
 

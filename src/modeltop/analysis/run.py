@@ -232,7 +232,7 @@ class Analysis(State):
             self._apply(self.streams.last_lines())
             self.skip_to(self.position)
         if fact.left_running:
-            self.note_gap(f"the command left this running, and what it went on to do is missing: {fact.left_running}")
+            self.note_gap(f"the command left a process running, whose later work is not recorded: {fact.left_running}")
         if fact.spent and self.now is not None:
             self._start_meter(fact.spent)
             self.meter.count(Mark(self.now, fact.spent))

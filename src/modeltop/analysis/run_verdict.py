@@ -27,7 +27,7 @@ def judge_run(
         was_redone = any(end.outcome == "succeeded" and _repeats(again, step) for again, end in later)
         may_hide_another_job = step.transcript.has_hole or step.transcript.has_zeros
         if was_redone and not may_hide_another_job:
-            forgiven.append(Evidence(f"step {number} was done again after this: {verdict.summary}"))
+            forgiven.append(Evidence(f"step {number} was repeated successfully. First try: {verdict.summary}"))
         else:
             lead = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""
             standing.append(verdict._replace(summary=lead + verdict.summary))
@@ -55,8 +55,8 @@ def _cautions(verdicts: Sequence[Verdict]) -> tuple[str, ...]:
 def _with_work_left(success: Verdict, has_had_a_job: bool) -> Verdict:
     if has_had_a_job:
         return success._replace(certainty="likely")
-    advice = "End the script with `wait`, so that it lasts as long as its jobs."
-    return Verdict("incomplete", "The command ended before its work in the background did.", advice=(advice,))
+    advice = "End the script with `wait`, so that it waits for its background jobs."
+    return Verdict("incomplete", "The command ended while its background work was still running.", advice=(advice,))
 
 
 def _repeats(later: Step, step: Step) -> bool:
@@ -73,17 +73,17 @@ def _after_the_last_job(verdict: Verdict, ended: Ended, stopped_by: Stopper | No
     """Every model job succeeded, but the script around them may not have got to its end."""
     code = shell_status(ended)
     if stopped_by == "guard":
-        summary = "Stopped by the guard, between model jobs."
+        summary = "Stopped by the memory guard, between model jobs."
         return Verdict("failed", summary, "out_of_memory", "certain", stopped_by="guard")
     if stopped_by:
         return Verdict("interrupted", "You stopped it between model jobs.", None, "certain", stopped_by="user")
     if ended.how != "finished":
-        return Verdict("incomplete", "Its model jobs so far succeeded, but the record stops before the command's end.")
+        return Verdict("incomplete", "Its model jobs so far succeeded, but recording ended before the command did.")
     if code and not (last.was_ready and code in _STATUSES_OF_A_STOPPED_SERVER):
-        summary = f"Its model jobs succeeded, but the command around them ended with status {code}."
+        summary = f"Its model jobs succeeded, but the command that started them ended with status {code}."
         errors = last.signs.clues.get("shell_error"), *(seen.line for seen in last.signs.failures)
         return Verdict("failed", summary, "error", "certain", (*filter(None, errors), *verdict.evidence))
     if code is None:
-        summary = f"{verdict.summary} The exit status of the command around it is not known."
+        summary = f"{verdict.summary} The exit status of the command that started it is not known."
         return verdict._replace(summary=summary, certainty="likely")
     return verdict

@@ -14,7 +14,7 @@ from modeltop.core.snapshot import Verdict
 
 # A job may print one of these and get past it.
 _OFTEN_SURVIVED = (*VAGUE_CAUSES, "out_of_memory", "gpu_out_of_memory")
-_TO_TELL_THEM_APART = "Give each job a log of its own, as in `>NAME.log 2>&1`, and modeltop tells which one failed."
+_TO_TELL_THEM_APART = "Give each job its own log (`>NAME.log 2>&1`), so modeltop can tell which one failed."
 
 
 def crowd_among(writers: Sequence[Step], newcomer: Step) -> list[Step]:
@@ -85,7 +85,7 @@ def without_clearing(step: Step, verdict: Verdict, explained: frozenset[Cause]) 
     suspicion = most_telling(fatal)
     if verdict.outcome != "succeeded" or suspicion is None or not step.transcript.is_muddled:
         return verdict
-    summary = f"It shared its output with another job, and one of them failed: {suspicion.what}."
+    summary = f"This job and another wrote to the same log, and one of them failed: {suspicion.what}."
     return Verdict("unknown", summary, evidence=(suspicion.line,))
 
 
@@ -106,7 +106,7 @@ def failure_among(steps: Sequence[Step], verdicts: Sequence[Verdict]) -> Verdict
     who = f"Steps {', '.join(numbers[:-1])} and {numbers[-1]}" if len(numbers) > 1 else "Several jobs"
     return Verdict(
         "failed",
-        f"{who} shared their output, and it shows a failure: {first.what}.",
+        f"{who} wrote to the same log, which shows a failure: {first.what}.",
         first.cause,
         "certain" if first.lasting and not first.doubtful else "likely",
         evidence=(first.line,),

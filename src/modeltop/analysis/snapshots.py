@@ -23,8 +23,8 @@ from modeltop.core.wrappers import is_wrapper, timeout_of, unwrap
 from modeltop.engines import identify
 
 _SHARED = "jobs ran at the same time and wrote to the same place: give each a log of its own, as in `>NAME.log 2>&1`"
-_RECORDER_GONE = "its recorder is gone: `modeltop view` or `wait` starts another"
-_ZEROED = "part of the log is all zeros, as after a power cut: the lines that stood there are missing"
+_RECORDER_GONE = "modeltop's recorder has stopped: `modeltop view` or `modeltop wait` restarts it"
+_ZEROED = "part of the log is zero bytes, as can happen after a power cut: those lines are lost"
 _TIMEOUT_SLACK = 0.3
 
 
@@ -95,7 +95,7 @@ class SnapshotBuilder:
     def _truncations(self) -> tuple[str, ...]:
         steps, cut = self._analysis.steps, []
         if self._is_lost:
-            cut.append(f"the samples stop after {duration(self._now or 0)}: later times, memory and exits are missing")
+            cut.append(f"measurements end at {duration(self._now or 0)}: no times, memory use or exits after that")
         if dropped := self._analysis.step_list.dropped:
             cut.append(f"only {len(steps):,} of {len(steps) + dropped:,} steps are kept")
         cut += dict.fromkeys(text for step in steps if (text := step.task.truncation()))
@@ -158,7 +158,7 @@ class SnapshotBuilder:
         now = self._now if step.timing.ended_at is None else step.timing.ended_at
         warnings = [finding.text for finding in step.inputs.findings] if step.inputs else []
         if guard and guard.problem:
-            warnings.insert(0, f"the guard cannot act: {guard.problem}")
+            warnings.insert(0, f"the memory guard cannot stop the job: {guard.problem}")
         placing, load = placing_of(step), self._load(step, now, running, setting.seconds)
         memory = memory_view(step.memory, placing, load, guard.floor if guard and not guard.problem else None)
         load, tensors = tensor_map.with_tensors(step, load, placing, memory.gpus)

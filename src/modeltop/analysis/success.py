@@ -93,7 +93,7 @@ def _doubt(step: Step, setting: Setting) -> Verdict:
         lack = "it printed no result"
     else:
         lack = "its result was not seen"
-    summary = f"It exited with status 0, which it also does after NaN or a failed save, and {lack}."
+    summary = f"It exited with status 0, but {lack}. This program also exits with 0 after NaN or a failed save."
     evidence = (Evidence(setting.why_unread),) if setting.why_unread else ()
     advice = () if setting.log_seen else ("Look at the job's own output. Next time, send all of it to a file.",)
     return Verdict("unknown", summary, evidence=evidence, advice=advice)
@@ -103,5 +103,5 @@ def _evidence(step: Step) -> tuple[Evidence, ...]:
     if step.signs.finished:
         return (step.signs.finished,)
     if step.output and _left_a_sound_file(step):
-        return (Evidence(f"{one_line(step.output.path)} is whole, and no NaN was found in it"),)
+        return (Evidence(f"{one_line(step.output.path)} is complete, and no NaN was found in it"),)
     return ()

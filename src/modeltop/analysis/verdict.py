@@ -108,8 +108,8 @@ def _failed(cause: Cause, summary: str, *evidence: Evidence, certainty: Certaint
 
 def _stopped_by_guard(step: Step, stop: StopAsked, when: str) -> Verdict:
     pool = step.memory.pool_name
-    left = Evidence(f"{size(stop.available)} of {pool} was left when the guard acted")
-    summary = f"Stopped by the guard{when}, before {pool} ran out."
+    left = Evidence(f"{size(stop.available)} of {pool} was left when the memory guard stopped the job")
+    summary = f"Stopped by the memory guard{when}, before {pool} ran out."
     return _failed("out_of_memory", summary, left, *kills.forecast_evidence(step))._replace(stopped_by="guard")
 
 
@@ -149,9 +149,9 @@ def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdic
         moment = " after its work was done" if step.signs.is_closed else when
         return _failed("crash", f"It crashed with {signal}{moment}.")
     if signal == "SIGXFSZ":
-        return _failed("output_failed", f"Its output passed the limit on file size (`ulimit -f`){when}.")
+        return _failed("output_failed", f"Its output exceeded the file size limit (`ulimit -f`){when}.")
     if signal == "SIGPIPE":
-        return _failed("error", f"Whatever read its output went away{when}, which ended it with SIGPIPE.")
+        return _failed("error", f"Ended by SIGPIPE{when}: the program reading its output closed the pipe.")
     if shortage := kills.memory_shortage(step, signal):
         summary = f"Killed by {signal}{when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
@@ -170,7 +170,7 @@ def _predicted_failure(step: Step, exit_: Exit) -> Verdict | None:
         return None
     for finding in step.inputs.findings:
         if finding.cause:
-            summary = f"It ended before any work, probably because {finding.text}."
+            summary = f"It ended before doing any work, probably because {finding.text}."
             return _failed(finding.cause, summary, Evidence(finding.text), certainty="likely")
     return None
 
@@ -201,12 +201,12 @@ def _log_stops(step: Step, when: str) -> Verdict:
 
 def _vanished(step: Step, setting: Setting, when: str) -> Verdict:
     if (shortage := kills.memory_shortage(step, None)) is not None:
-        summary = f"It vanished{when}: {shortage.reason}."
+        summary = f"The process disappeared{when}: {shortage.reason}."
         return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
     if step.was_ready and (claim := claim_success(step, setting, Exit())):
         return claim
     ended = f"It ended{when}" if step.is_job else "It ended"
-    return Verdict("unknown", f"{ended}, and nothing says how.")
+    return Verdict("unknown", f"{ended}, and modeltop could not find out how.")
 
 
 def _cut_off(step: Step, setting: Setting, ended: Ended, when: str) -> Verdict:
@@ -219,8 +219,8 @@ def _cut_off(step: Step, setting: Setting, ended: Ended, when: str) -> Verdict:
             return _failed("out_of_memory", summary, *evidence, certainty="likely")
         return Verdict("interrupted", f"The machine went down{when}.", None, "certain", evidence)
     if ended.how == "detached":
-        return Verdict("ready" if step.ready else "incomplete", f"The recording was ended{when}; the job ran on.")
-    return Verdict("incomplete", f"The record stops{when}: its recorder is gone.", evidence=kills.last_memory(step))
+        return Verdict("ready" if step.ready else "incomplete", f"The recording was ended{when}; the job continued.")
+    return Verdict("incomplete", f"Recording ends{when}: the recorder stopped.", evidence=kills.last_memory(step))
 
 
 def _wrong_status(step: Step, exit_: Exit, verdict: Verdict) -> list[Evidence]:
@@ -237,7 +237,7 @@ def _misleading_status(step: Step, setting: Setting, exit_: Exit, verdict: Verdi
     if verdict.outcome != "failed" or _wrong_status(step, exit_, verdict):
         return []
     if exit_.code == 0 and (exit_.first_hand or setting.wrapper_code is None):
-        return [Evidence("it exited with status 0 all the same")]
+        return [Evidence("it exited with status 0 despite the failure")]
     if setting.wrapper_code == 0:
-        return [Evidence("the command around it exited with status 0, which hides the failure")]
+        return [Evidence("the command that started it exited with status 0, which hides the failure")]
     return []

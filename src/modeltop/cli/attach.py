@@ -22,12 +22,12 @@ from modeltop.store import picker_entries, record
 
 @click.command("attach")
 @click.argument("target", metavar="PID|NAME")
-@click.option("--log", metavar="FILE|-", type=click.Path(allow_dash=True), help="Its log, where that cannot be found.")
+@click.option("--log", metavar="FILE|-", type=click.Path(allow_dash=True), help="The log, if modeltop cannot find it.")
 @recording_options
 def command(target: str, log: str | None, **given: Any) -> int:
     """Watch a process that is already running.
 
-    Its output is found in a file, a tmux pane, the journal or a container's log. NAME may be a container's.
+    modeltop finds its output in a file, a tmux pane, the journal or a container's log. NAME may be a container name.
 
     \b
     Examples:
@@ -56,7 +56,7 @@ def _join(folder: str, log: str | None, options: recording.Options) -> None:
     """Passes on to a live run the options that can still take effect, and names those that cannot."""
     given = {"--log": log, "--name": options.name, "--max-log": options.max_log != recording.Options.max_log}
     ignored = "".join(f"; {flag} is ignored" for flag, value in given.items() if value)
-    terminal.note(f"it is recorded already, as {os.path.basename(folder)}{ignored}")
+    terminal.note(f"this process is already being recorded, as {os.path.basename(folder)}{ignored}")
     if options.on_event:
         record.add_hook(folder, options.on_event)
     if options.floor:
@@ -86,9 +86,9 @@ def _pid_of(target: str) -> int:
     if not candidates and target and (in_container := services.container_named(target)):
         return in_container
     if not candidates:
-        raise UserError(f"no running process is named {target}, nor a container: `modeltop` lists the model processes")
+        raise UserError(f"no running process or container is named {target}: `modeltop` lists the model processes")
     if len(candidates) > 1:
-        terminal.note(f"{len(candidates)} processes are named {target}: give one's pid")
+        terminal.note(f"{len(candidates)} processes are named {target}: give the pid of one of them")
         for one in candidates:
             terminal.say(f"  {one.pid:>7}  {one_line(shlex.join(mask_command(one.command)), 160)}", to_stderr=True)
         sys.exit(125)

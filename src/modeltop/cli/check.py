@@ -106,4 +106,4 @@ def _as_text(checked: Preflight, would_fail: bool) -> str:
         needed = f"about {size(need.total)} ({size(need.weights)} of weights)"
         rows.append(("memory", f"{needed}, {size(_available(checked))} available"))
     lines = [f"{label:<9}{text}" for label, text in rows]
-    return "\n".join([*lines, "It would fail." if would_fail else "Nothing found that would stop it."])
+    return "\n".join([*lines, "It would fail." if would_fail else "Found nothing that would make it fail."])

@@ -21,7 +21,7 @@ from modeltop.store import lookup
 def command(targets: tuple[str, ...], form: str | None) -> None:
     """Show the curves and figures of several runs together.
 
-    Each is paired, chunk by chunk, with the first. A run of several jobs gives a row for each.
+    Each run is compared with the first, chunk by chunk. A run with several jobs gets one row per job.
 
     \b
     Examples:

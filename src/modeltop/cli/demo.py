@@ -15,7 +15,7 @@ _SECONDS = 30
 
 
 @click.command("demo")
-@click.option("--speed", type=SPEED, metavar="X", help="Play this many times as fast as it ran.")
+@click.option("--speed", type=SPEED, metavar="X", help="Play at X times the original speed.")
 @ascii_option
 def command(speed: float | None) -> None:
     """Play a recording of a real run. It needs no model."""

@@ -16,4 +16,4 @@ def command(run: str) -> None:
         record.ask(source.folder, "detach")
         wait_for(source, lambda _: False)
         pid = source.snapshot().step.pid or source.run.pid
-        say(f"{source.run.id} is no longer recorded. Its job runs on, as pid {pid}.")
+        say(f"{source.run.id} is no longer recorded. Its job is still running, as pid {pid}.")

@@ -32,7 +32,7 @@ class Line(NamedTuple):
 
 @click.command("doctor")
 def command() -> None:
-    """Say what can be measured here, and why not the rest."""
+    """Show what modeltop can measure on this machine, what it cannot, and why."""
     probe = HostProbe()
     probe.follow("self")
     host = probe.read()
@@ -51,7 +51,7 @@ def _optional(subject: str, present: bool, if_so: str, if_not: str) -> Line:
 
 def _memory(host: Host) -> Iterator[Line]:
     yield Line("ok", "RAM", f"{size(host.available)} of {size(host.total)} available")
-    yield _optional("cgroup", bool(host.ceiling), "its limit is the ceiling", "no limit below the machine's RAM")
+    yield _optional("cgroup", bool(host.ceiling), "its limit caps usable RAM", "no limit below the machine's RAM")
     yield _optional("swap", host.swap_total > 0, f"{size(host.swap_used)} of {size(host.swap_total)} used", "none")
     yield _needed("pressure", host.pressure is not None, "measured", "this system has no /proc/pressure")
 
@@ -72,14 +72,14 @@ def _describe(gpu: Gpu) -> str:
     amount = size(gpu.total)
     if gpu.unified:
         amount = f"unified with RAM, up to {size(gpu.limit)}" if gpu.limit else "unified with RAM"
-    figures = {"a run's share": gpu.run, "utilisation": gpu.utilization, "power": gpu.watts, "temperature": gpu.celsius}
+    figures = {"run memory": gpu.run, "utilisation": gpu.utilization, "power": gpu.watts, "temperature": gpu.celsius}
     lacking = ", ".join(name for name, value in figures.items() if value is None)
-    return f"{gpu.name}: {amount}; not told: {lacking}" if lacking else f"{gpu.name}: {amount}"
+    return f"{gpu.name}: {amount}; not reported: {lacking}" if lacking else f"{gpu.name}: {amount}"
 
 
 def _load() -> Line:
-    without = "only the log and the resident size: there is no /proc/PID/io"
-    return _needed("load", bool(system.read_text("/proc/self/io")), "mapped pages and bytes read", without)
+    without = "only from the log and the resident size: there is no /proc/PID/io"
+    return _needed("load", bool(system.read_text("/proc/self/io")), "from mapped pages and bytes read", without)
 
 
 def _endings() -> Iterator[Line]:
@@ -89,29 +89,29 @@ def _endings() -> Iterator[Line]:
     yield _needed(
         "exit status",
         watch.wait_status() is not None,
-        "the kernel tells how a process under a wrapper ended",
-        "under a wrapper, often only the shell's message tells: PIDFD_GET_INFO needs Linux 6.15",
+        "the kernel reports how a process ended, even inside a wrapper script",
+        "inside a wrapper script, often known only from the shell's message: PIDFD_GET_INFO needs Linux 6.15",
     )
-    uncounted = "not counted here, so that verdict is only ever `likely`"
+    uncounted = "not counted here, so an OOM kill is only reported as `likely`"
     yield _needed("OOM kills", kernel.oom_kills() is not None, "counted by the kernel", uncounted)
-    unreadable = "cannot be read (it needs root, outside a container)"
-    yield _needed("kernel log", kernel.KernelLog().readable, "names the victim of an OOM kill", unreadable)
+    unreadable = "cannot be read (you must be root, and not in a container)"
+    yield _needed("kernel log", kernel.KernelLog().readable, "shows which process an OOM kill ended", unreadable)
 
 
 def _outputs() -> Iterator[Line]:
     """The ways of getting a job's output."""
-    yield Line("ok", "log files", "a running job's is found, also behind tee")
+    yield Line("ok", "log files", "a running job's log can be found, even through tee")
     if not system.LINUX:
-        yield Line("no", "tmux panes", "a job's terminal can only be told on Linux")
+        yield Line("no", "tmux panes", "a job's terminal can only be identified on Linux")
     else:
-        yield _optional("tmux panes", bool(shutil.which("tmux")), "a running job's is read", "tmux is not installed")
+        yield _optional("tmux panes", bool(shutil.which("tmux")), "a job's pane can be read", "tmux is not installed")
     for subject, log in services.logs_to_try().items():
         if shutil.which(log.trial[0]) is None:
             yield Line("--", subject, f"{log.trial[0]} is not installed")
         else:
             refusal = log.refusal()
             yield _needed(subject, refusal is None, f"{log.origin} can be read", refusal or "")
-    yield _optional("run --tty", os.isatty(0), "a job can keep this terminal", "standard input is no terminal")
+    yield _optional("run --tty", os.isatty(0), "a job can keep this terminal", "standard input is not a terminal")
 
 
 def _surroundings() -> Iterator[Line]:
@@ -119,11 +119,11 @@ def _surroundings() -> Iterator[Line]:
     yield _needed(
         "logout",
         not systemd.kills_at_logout(user),
-        "jobs outlive a logout",
-        f"systemd kills your processes at logout. Run `loginctl enable-linger {user}`, so that a run's own scope "
-        "outlives the session, or set KillUserProcesses=no in /etc/systemd/logind.conf",
+        "jobs keep running after you log out",
+        f"systemd kills your processes at logout. Run `loginctl enable-linger {user}`, so that a run's systemd scope "
+        "keeps running after logout, or set KillUserProcesses=no in /etc/systemd/logind.conf",
     )
-    unscoped = "not used: no user manager accepts one, or a limit applies here"
+    unscoped = "not used: `systemd --user` cannot create one, or a resource limit applies here"
     yield _optional("systemd scope", bool(systemd.scope_prefix()), "each run gets its own", unscoped)
     has_tee = shutil.which("tee", path=f"/usr/bin:/bin:{os.environ.get('PATH', '')}") is not None
     yield _needed("tee", has_tee, "found", "not found, and `run` needs it: install coreutils")

@@ -45,7 +45,7 @@ def _command_named(name: str) -> click.Command:
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "-V", "--version", message="modeltop %(version)s")
-@click.option("--host", metavar="HOST", multiple=True, expose_value=False, help="Run the command there, through ssh.")
+@click.option("--host", metavar="HOST", multiple=True, expose_value=False, help="Run the command on HOST, through ssh.")
 @ascii_option
 @click.pass_context
 def modeltop(context: click.Context) -> None:

@@ -63,7 +63,7 @@ def _table(runs: list[dict[str, Any]], with_host: bool) -> list[str]:
         if run.get("error"):
             outcome = f"unreadable: {run['error'].replace(os.sep + run['id'], '')}"
         elif run["outcome"] in LIVE_OUTCOMES and run["recorder_pid"] is None:
-            outcome += " (its recorder is gone)"
+            outcome += " (its recorder has stopped)"
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"])) if run["started"] else "?"
         took = "?" if run["seconds"] is None else clock(run["seconds"])
         cells = [

@@ -18,7 +18,7 @@ _RECENT = 3600.0
 
 
 @click.command("metrics")
-@click.option("--listen", metavar="[ADDR:]PORT", help="Serve them over HTTP, on loopback unless ADDR says otherwise.")
+@click.option("--listen", metavar="[ADDR:]PORT", help="Serve the metrics over HTTP. ADDR defaults to localhost.")
 def command(listen: str | None) -> None:
     """Print or serve Prometheus metrics of live and recent runs.
 

@@ -33,7 +33,7 @@ def _folders_named(runs: tuple[str, ...]) -> list[str]:
         if target.step is not None:
             raise UserError(f"{run} is one step: only a whole run can be deleted")
         if listing.summary_of(target.path)["live"]:
-            raise UserError(f"{run} is live: `modeltop stop` ends its job, and `modeltop detach` only its recording")
+            raise UserError(f"{run} is live: `modeltop stop` ends its job; `modeltop detach` ends only the recording")
     return list(dict.fromkeys(target.path for target in targets))
 
 

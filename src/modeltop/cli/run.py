@@ -15,15 +15,15 @@ from modeltop.engines import engine_named, identify
 
 
 @click.command("run", context_settings=TAKES_A_COMMAND)
-@click.option("--tty", is_flag=True, help="Let the job keep this terminal. The default for a chat, as with llama-cli.")
+@click.option("--tty", is_flag=True, help="Run the job in this terminal. Default for chats, such as llama-cli.")
 @recording_options
 @click.argument("job", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(job: tuple[str, ...], tty: bool, **given: Any) -> int:
     """Launch a job and watch it.
 
-    The job runs apart from this terminal, so leaving, a dropped connection or a closed pane never stop it. The exit
-    status is 0 only if it really succeeded, and 75 if you left while it still runs. With --tty the job has this
-    terminal, and ends with it.
+    The job keeps running if you quit modeltop, lose the connection or close the pane. The exit
+    status is 0 only if the job really succeeded, and 75 if you quit while it is running. With --tty the job uses this
+    terminal, and ends when the terminal closes.
 
     \b
     Examples:
@@ -40,7 +40,7 @@ def command(job: tuple[str, ...], tty: bool, **given: Any) -> int:
 
         return with_terminal.run(orders)
     if _waits_for_input(job) and not terminal.is_piped_in():
-        terminal.note("warning: it is going to wait for input, and has no terminal: use --tty, or give it one prompt")
+        terminal.note("warning: the job will wait for input, but has no terminal: use --tty, or give it one prompt")
     findings: list[str] = []
     if options.detach:  # nobody is going to be watching when the recorder finds them
         from modeltop.cli.check import preflight
@@ -58,7 +58,7 @@ def _gets_the_terminal(job: Sequence[str], is_asked_for: bool, options: recordin
     """Unasked, only a job that would be of no use without it gets it. Any other must be able to outlive it."""
     must_outlive_it = options.detach or options.plain
     if is_asked_for and must_outlive_it:
-        raise click.UsageError("--tty cannot go with --detach or --plain, whose job has no terminal")
+        raise click.UsageError("--tty cannot be used with --detach or --plain: they run the job without a terminal")
     if is_asked_for and not os.isatty(0):
         raise click.UsageError("--tty needs a terminal on standard input")
     is_of_use = not must_outlive_it and os.isatty(0) and terminal.is_in_foreground(0) and _waits_for_input(job)

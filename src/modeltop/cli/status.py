@@ -15,7 +15,7 @@ _MOST_SHOWN = 3
 def command(run: str | None, hosts: tuple[str, ...]) -> int:
     """Print one line, for tmux's status bar or a prompt.
 
-    Without RUN it tells of the live runs, and prints nothing when there is none.
+    Without RUN it shows the live runs, and prints nothing if there are none.
 
     \b
     Example, in ~/.tmux.conf:

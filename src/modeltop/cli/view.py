@@ -9,7 +9,7 @@ from modeltop.store import lookup
 
 @click.command("view")
 @target_argument
-@click.option("--speed", type=SPEED, metavar="X", help="Replay from the start, this many times as fast.")
+@click.option("--speed", type=SPEED, metavar="X", help="Replay from the start, at X times the original speed.")
 @ascii_option
 def command(target: str, speed: float | None) -> None:
     """Open a run, live or ended, or a log.

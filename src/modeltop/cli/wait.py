@@ -16,10 +16,15 @@ _TIMED_OUT = 124
 
 @click.command("wait")
 @run_argument
-@click.option("--until", type=click.Choice(["ready", "end"]), default="end", help="Return once a server is up.")
+@click.option(
+    "--until",
+    type=click.Choice(["ready", "end"]),
+    default="end",
+    help="Wait until a server is ready, or (the default) until the run ends.",
+)
 @click.option("--timeout", type=DURATION, help="Give up after this long, with status 124: 90s, 15m, 2h.")
 def command(run: str, until: str, timeout: float | None) -> int:
-    """Wait for a run, then exit as `run` does.
+    """Wait for a run, then exit with the same status as `modeltop run`.
 
     \b
     Example:

@@ -127,7 +127,7 @@ _WORK = (
 )
 
 _FAILURES = (
-    failure("ds4: out of memory", "out_of_memory", "RAM was refused", "ds4: out of memory"),
+    failure("ds4: out of memory", "out_of_memory", "it could not allocate RAM", "ds4: out of memory"),
     failure(": out of memory", "gpu_out_of_memory", "the GPU had no room for its weights or buffers",
             "ds4: CUDA model range alloc failed for token_embd (1010.00 MiB): out of memory",
             regex=rf"ds4: {_GPU} [\w\s-]{{1,60}}? failed(?: for .{{1,120}}?)?: out of memory"),
@@ -144,7 +144,7 @@ _FAILURES = (
     failure("ds4: cannot open model", "missing_file", "{0} could not be opened",
             "ds4: cannot open model 'ds4flash.gguf': No such file or directory", regex=r"cannot open model '(.{1,1024}?)'"),
     failure("model is not a GGUF file|required tensor is missing|tensor points outside GGUF", "bad_model_file",
-            "the model file is cut short, or not one for ds4", "ds4: tensor points outside GGUF file"),
+            "the model file is incomplete, or is not a ds4 model", "ds4: tensor points outside GGUF file"),
     failure("ds4: unknown option", "bad_arguments", "it does not accept an option", "ds4: unknown option: --frobnicate"),
     failure("need at least --ctx-max", "too_few_tokens", "the prompt has only {0} tokens", "ds4-bench: prompt has 900 tokens, need at least --ctx-max=3072",
             "Use a longer prompt, or a lower --ctx-max.", regex=rf"prompt has ({COUNT}) tokens, need at least --ctx-max"),
@@ -153,9 +153,9 @@ _FAILURES = (
     failure("backend unavailable; aborting|Metal device not available", "error", "it found no GPU",
             "ds4: cuda backend unavailable; aborting startup"),
     failure("ds4-server: failed to listen", "error", "it could not listen on its port",
-            "ds4-server: failed to listen on 127.0.0.1:8000: Address already in use", "Choose another with --port."),
+            "ds4-server: failed to listen on 127.0.0.1:8000: Address already in use", "Choose another port with --port."),
     failure("failed to prepare model tensor span|failed to prepare optional model cache|requires a session backend"
-            "|ds4-server: failed to create|ds4-bench: failed to create", "error", "the model could not be made ready",
+            "|ds4-server: failed to create|ds4-bench: failed to create", "error", "the model could not be prepared for use",
             "ds4: cuda failed to prepare optional model cache", "This is often a lack of memory: try a smaller --ctx."),
     failure("ds4: prompt processing failed|ds4: decode failed|ds4-bench: prefill to|ds4-bench: decode at", "error",
             "a batch could not be evaluated", "ds4: prompt processing failed: cuda prefill failed",
@@ -204,9 +204,9 @@ class Ds4(Engine):
             if "costly_load" in situation.clues:
                 return [
                     *room,
-                    "Use a quant without MXFP4 (type 39) experts, so that the repack runs, or a smaller one.",
+                    "Use a smaller quant, or one without MXFP4 (type 39) experts, so that ds4 can repack the weights.",
                 ]
-            return [*room, "Use a smaller quant, or --ssd-streaming, under which the model may be larger than memory."]
+            return [*room, "Use a smaller quant, or --ssd-streaming, which allows a model larger than memory."]
         if cause == "gpu_out_of_memory":
             return ["Use a smaller --ctx.", *([_MORE_ROOM["metal"]] if situation.backend == "metal" else [])]
         return None

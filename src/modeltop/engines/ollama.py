@@ -41,7 +41,7 @@ _PATTERNS = (
             rf'msg="(model weights|kv cache|compute graph)" (?:device|buffer)=(\w+) size="({NUMBER}) (\w+)"', "serve"),
     Pattern("runner started in|llama-server started in", [e.LOADED, e.Ready()],
             'msg="llama runner started in 51.75 seconds"', task="serve"),
-    failure("timed out waiting for llama", "timeout", "the load outlasted Ollama's time limit",
+    failure("timed out waiting for llama", "timeout", "loading took longer than Ollama's time limit",
             'msg="error loading llama server" error="timed out waiting for llama runner to start - progress 0.00 - "',
             "Raise the limit with OLLAMA_LOAD_TIMEOUT=30m, or move the models to a faster disk.", task="serve"),
     failure("model requires more system memory|model request too large for system", "out_of_memory",
@@ -57,7 +57,7 @@ _PATTERNS = (
             "serve"),
     failure('process has terminated|error loading llama server|llama runner terminated|llama-server terminated'
             '|process no longer running|msg="Load failed"', "error",
-            "its runner ended",
+            "Ollama's runner process ended",
             'msg="error loading llama server" error="llama runner process has terminated: exit status 2"',
             task="serve"),
     Pattern('[GIN]', e.ANSWERED, '[GIN] 2026/01/02 - 10:00:00 | 200 |  1.204s | 127.0.0.1 | POST     "/api/chat"',

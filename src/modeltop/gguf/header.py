@@ -114,7 +114,7 @@ def _what_else(start: bytes) -> str:
         return "is a Git LFS pointer: fetch the real file with `git lfs pull`"
     if not start:
         return "is empty"
-    return "is not a GGUF file" if start.strip(b"\0") else "has zeros for a header: it was never finished"
+    return "is not a GGUF file" if start.strip(b"\0") else "has a header of only zeros: it was never fully written"
 
 
 def _value(fields: Fields) -> Value:

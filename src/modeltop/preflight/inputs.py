@@ -61,7 +61,7 @@ class Preflight(Inspection):
             self.fail("missing_file", f"the model lacks {lacking}, such as {os.path.basename(missing[0])}")
         else:
             if located != every[0]:
-                self.fail("bad_arguments", f"the model must be given by its first shard, {os.path.basename(every[0])}")
+                self.fail("bad_arguments", f"pass the model's first shard instead: {os.path.basename(every[0])}")
             self._read_model(path, located, is_sharded=len(every) > 1)
 
     def _read_model(self, path: str, located: str, is_sharded: bool) -> None:
@@ -108,7 +108,7 @@ class Preflight(Inspection):
         if not os.path.isdir(folder):
             self.fail("output_failed", f"the output folder {shown} does not exist")
         elif os.path.isdir(path) or outputs[0] == "/dev/full":
-            self.fail("output_failed", f"the output {outputs[0]} cannot hold a file")
+            self.fail("output_failed", f"the output {outputs[0]} is a folder or a full device")
         elif not os.access(path if os.path.exists(path) else folder, os.W_OK):
             self.fail("output_failed", f"the output {outputs[0]} cannot be written")
         elif (needed := self._task.output_size(self)) and (os.path.isfile(path) or not os.path.exists(path)):
@@ -134,4 +134,4 @@ class Preflight(Inspection):
         elif not invocation.maps_model or firm > available:
             self.warn(told)
         elif self._task.loads_model:
-            self.warn(f"{told}: the model is mapped, so it will be slow rather than killed")
+            self.warn(f"{told}: the model uses mmap, so the job will run slowly, but will not be killed")

@@ -42,7 +42,7 @@ def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Route
     handle = f"/proc/{pid}/fd/{descriptor}"
     target = read_link(handle) if LINUX else process.open_files(pid).get(descriptor)
     if target is None and not our_pipe:
-        return Route(why="its output goes to no file: name its log with --log FILE")
+        return Route(why="its output does not go to a file: name its log with --log FILE")
     if target is None or target == our_pipe:  # outside Linux, only files are listed
         return Route(reaches_us=True)
     if target.startswith("pipe:") and hops:

@@ -45,7 +45,7 @@ def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list
     recorder.copier.never_follow = tuple(orders.viewer_output)
     recorder.tick()
     problem = recorder.arm_guard(orders.min_free) if orders.min_free else None
-    return recorder, [f"the guard cannot act: {problem}"] if problem else []
+    return recorder, [f"the memory guard cannot stop the job: {problem}"] if problem else []
 
 
 def _start_tee(folder: str, source: int) -> "subprocess.Popen[bytes]":
@@ -106,7 +106,7 @@ def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
         if error.errno == errno.ENOEXEC and _is_script(path):  # a shell runs one that has no #! line
             return start(("/bin/sh", *orders.command))
         if error.errno == errno.ENOENT and "/" in program and os.path.exists(path):
-            raise UserError(f"cannot run {program}: the interpreter that it names is missing", 126) from None
+            raise UserError(f"cannot run {program}: its interpreter is missing", 126) from None
         if error.errno == errno.ENOENT or not program:
             raise UserError(f"{program}: command not found", 127) from None
         raise UserError(f"cannot run {program}: {reason(error)}", 126) from None
@@ -127,7 +127,7 @@ def _attach(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     assert orders.pid
     found = process.stat(orders.pid)
     if found is None or found.dead:
-        raise UserError(f"process {orders.pid} has gone")
+        raise UserError(f"process {orders.pid} no longer exists")
     age = process.age(found.birth)
     run = replace(
         run, command=mask_command(process.command(orders.pid)), pid=orders.pid, birth=found.birth, attached=True,
@@ -159,7 +159,7 @@ def _take_over(folder: str, lock: int) -> Recorder | None:
     if not source.job_is_alive():  # it ended unwatched, so its last output is the best guess at when
         journal.stop_clock(min(max(copier.last_written(folder) - source.run.started, last), journal.now()))
     recorder = Recorder(journal, _lookout_for(source.run, folder), took_over=True)
-    lost = f"nothing was measured for {duration(journal.now() - last)} after {duration(last)}: the recorder had died"
+    lost = f"the recorder died at {duration(last)}, so nothing was measured for {duration(journal.now() - last)}"
     journal.add(f.Trouble(lost, gap=True))
     recorder.tick()
     return recorder

@@ -145,7 +145,7 @@ class Journal:
             disk = os.fstatvfs(self.log.descriptor)
             free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
             if disk.f_blocks and free < _LOW_DISK:
-                told = f"only {size(free)} is free on the state folder's disk: when it fills, the job's output is lost"
+                told = f"only {size(free)} is free on the state folder's disk: if it fills up, job output will be lost"
                 self.tell_once(f.Trouble(told, "disk_low"), "low")
             if disk.f_blocks and free < _FULL_DISK:
                 self.tell_once(

@@ -105,8 +105,8 @@ class Recorder:
         if analysis.log_origin and process.is_alive(run.pid, run.birth):
             self._feed_refusal = self._outputs.open_feed()
         for path in self.copier.resume():
-            gone = f"the job's log {one_line(path)}" if path else "the log that was removed with the run's folder"
-            self._journal.add(f.Trouble(f"{gone} has gone: any later lines of it are missing", gap=True))
+            gone = f"the job's log {one_line(path)}" if path else "the log in the deleted run folder"
+            self._journal.add(f.Trouble(f"{gone} no longer exists: any later lines are missing", gap=True))
         for earlier in analysis.live_processes:
             if member := self._tree.members.get(earlier.pid):
                 job = self._watch(self._arrival(member))

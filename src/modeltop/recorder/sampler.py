@@ -65,7 +65,7 @@ class Sampler:
         # The client's few megabytes are not the job's.
         self._has_had_lead |= lead is not None
         hidden = tree.container_client is not None and not self._has_had_lead
-        self.share_problem = "the job runs in a container, and its process could not be told for sure" if hidden else ""
+        self.share_problem = "the job runs in a container, and its process was not clearly identified" if hidden else ""
         self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
         usage, spent = (None, None) if hidden else (tree.usage(lead), tree.spent())
         self.latest = MemoryRead(host, usage, self._gpus.cards, spent)

@@ -91,12 +91,12 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     if used := _usage(step.usage):
         yield "usage", used
     if step.forecast.text and not load.finished:
-        yield "forecast", f"{step.forecast.text} (before context buffers)"
+        yield "forecast", f"{step.forecast.text} (not counting context buffers)"
     if progress.done is not None:
         done = share_of(progress.done, progress.total, progress.unit, " of about " if progress.is_estimate else " of ")
         yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
     if ppl.final is not None or ppl.last:
-        odd = ", ".join(f"chunk {point.chunk} has {point.own:.4g}" for point in ppl.outliers[:3])
+        odd = ", ".join(f"outlier chunk {point.chunk}: {point.own:.4g}" for point in ppl.outliers[:3])
         yield "PPL", _ppl(ppl) + (f"; {odd}" if odd else "")
     if ppl.kld is not None:
         yield "KLD", _joined(f"mean {ppl.kld:.6f}", ppl.same_top is not None and f"same top token {ppl.same_top:g}%")
@@ -148,11 +148,11 @@ def _ppl(scores: Scores) -> str:
 def _products(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     imatrix, quantize, speed = step.imatrix, step.quantize, step.throughput
     if imatrix.saved is not None:
-        held = imatrix.complete is not None and imatrix.complete != imatrix.saved and f"{imatrix.complete:g} in full"
+        held = imatrix.complete is not None and imatrix.complete != imatrix.saved and f"{imatrix.complete:g} complete"
         yield "imatrix", _joined(imatrix.path, f"saved at chunk {imatrix.saved}", held)
     if imatrix.experts_seen:
         thinnest = [f"{name} {percent(share)}" for name, share in imatrix.thinnest[:1]]
-        yield "experts", f"{percent(imatrix.experts_seen[-1])} seen" + "".join(f"; thinnest {one}" for one in thinnest)
+        yield "experts", f"{percent(imatrix.experts_seen[-1])} seen" + "".join(f"; lowest: {one}" for one in thinnest)
     if quantize.bits_per_weight:
         fell = quantize.fallbacks and f"{count_of(quantize.fallbacks, 'tensor')} fell back to another type"
         yield "quant", _joined(quantize.target, size(quantize.written), f"{quantize.bits_per_weight:.2f} BPW", fell)

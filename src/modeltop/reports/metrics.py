@@ -35,10 +35,10 @@ HELP = {
     "perplexity": "The running or final PPL",
     "kl_divergence": "The mean KL divergence",
     "tokens_per_second": "The speed of the last request",
-    "forecast_fits": "Whether the run fits in its tightest pool",
-    "forecast_needed_bytes": "What the run is expected to need there",
-    "forecast_available_bytes": "What is available to it there",
-    "alert": "1 while an alert of this kind stands",
+    "forecast_fits": "Whether the run fits in the memory pool with the least room",
+    "forecast_needed_bytes": "Memory the run is expected to need in the pool with the least room",
+    "forecast_available_bytes": "Memory available to the run in the pool with the least room",
+    "alert": "1 while an alert of this kind is active",
 }
 
 Value = tuple[str, dict[str, str], float | None]

@@ -112,7 +112,7 @@ class LogSource(Source):
             if (excess := self.log.excess()) is not None:
                 self.log.drop_until(excess)
         except OSError as error:
-            self.analysis.note_gap(f"the log cannot be kept in {tempfile.gettempdir()} to be shown: {reason(error)}")
+            self.analysis.note_gap(f"cannot save the log in {tempfile.gettempdir()} for display: {reason(error)}")
 
     def _show(self, log: LogFile) -> None:
         self.log.close()

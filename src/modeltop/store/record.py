@@ -32,7 +32,7 @@ def create_folder() -> str:
                 return folder
     except OSError as error:
         raise UserError(
-            f"cannot write to the state folder {home.state_folder()}: {reason(error)} (MODELTOP_HOME sets another)"
+            f"cannot write to the state folder {home.state_folder()}: {reason(error)} (set MODELTOP_HOME to change it)"
         ) from None
 
 
@@ -54,7 +54,7 @@ def read_run(folder: str) -> tuple[Run, str | None]:
                 raise UserError(
                     f"{folder} has record format {fields['format']}, from a newer modeltop: upgrade to open it"
                 )
-            return codec.from_plain(Run, fields), None if name == home.RUN else "run.json is damaged: its copy was used"
+            return codec.from_plain(Run, fields), None if name == home.RUN else "run.json is damaged: used its backup"
         except PermissionError as error:
             raise UserError(f"cannot read {folder}: {reason(error)}") from None
         except (OSError, ValueError, KeyError, TypeError):

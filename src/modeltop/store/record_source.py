@@ -16,9 +16,9 @@ from modeltop.store.source import Source, deadline_for
 
 _BLOCK = 2**16
 _REVIVE_EVERY = 2.0
-_STATE_LOST = "--max-log dropped part of the log, and checkpoint.json, which held what it said, cannot be read"
+_STATE_LOST = "--max-log dropped part of the log, and the summary of that part (checkpoint.json) cannot be read"
 _LOG_LOST = "output.log is missing, or shorter than it was when it was recorded"
-_NOT_REPLAYED = "--max-log dropped part of the log, so the replay lacks what it said"
+_NOT_REPLAYED = "--max-log dropped part of the log, so that part is missing from the replay"
 
 
 def read_log(analysis: Analysis, log: LogFile, until: int, deadline: float, if_dropped: str = _STATE_LOST) -> bool:

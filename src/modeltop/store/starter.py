@@ -100,7 +100,7 @@ def start(orders: Orders) -> Starting:
     folder = record.create_folder()
     try:
         if (lock := _lock(folder)) is None:
-            raise BlockingIOError(0, "its lock is taken")
+            raise BlockingIOError(0, "another process holds its lock")
         return Starting(folder, lock, orders, scope_prefix())
     except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)

@@ -131,7 +131,7 @@ class Imatrix(Scoring, tag="imatrix"):
 
     def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "output_failed":
-            return [*usual, "A failed save also destroys the one before it: --save-frequency keeps copies."]
+            return [*usual, "A failed save also destroys the previous save: --save-frequency keeps copies."]
         chunks = int(self.saved.complete) if self.saved else self.claimed_chunks
         file_is_sound = step.output is None or step.output.problem is None
         if cause == "non_finite" and chunks and self.curve.first_nan is None and file_is_sound:
@@ -155,11 +155,11 @@ class Imatrix(Scoring, tag="imatrix"):
         path = self.saved.path
         onward = Continuation(path, invocation.first_chunk + whole, limit - whole if limit else None, _next_name(path))
         command = _for_a_shell(invocation.resumed(process.command, onward), process)
-        advice = [f"The imatrix holds {whole} of this run's chunks in full. Resume with: {command}"]
+        advice = [f"The imatrix holds {whole} complete chunks from this run. Resume with: {command}"]
         if held != whole or _is_in_mid_pass(whole, step.progress.per_pass, invocation):
-            advice.append("The resume is approximate: the save came in mid-pass, so some sums will be 1 to 3% off.")
+            advice.append("The imatrix was saved mid-batch, so after resuming some sums will be 1 to 3% off.")
         if MASK in command:
-            advice.append(f"Type the value shown as {MASK} again: it was not stored.")
+            advice.append(f"Replace {MASK} with the real value, which modeltop did not store.")
         return Resume(command, tuple(advice))
 
     @classmethod

@@ -24,4 +24,4 @@ class Kld(Scoring, tag="kld"):
         if path := inspection.invocation.kld_base:
             base, model = inspection.read("KLD base", path, read_kld_base), inspection.model
             if base and model and model.vocabulary not in (None, base.vocabulary):
-                inspection.fail("bad_input_file", f"the KLD base {path} is for another vocabulary")
+                inspection.fail("bad_input_file", f"the KLD base {path} was made with a different vocabulary")

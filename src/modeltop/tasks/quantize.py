@@ -137,13 +137,13 @@ class Quantize(Task, tag="quantize"):
 
     def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "out_of_memory":
-            return ["Close other programs, or use fewer threads: the largest tensor is held whole, as F32."]
+            return ["Close other programs, or use fewer threads: the whole largest tensor is kept in RAM as F32."]
         if cause == "output_failed" and self.written and not step.progress.counted_out:
-            make_room = f"The disk probably filled, after {size(self.written)}: make room."
+            make_room = f"The disk probably filled up after {size(self.written)} was written: free some space."
             output = step.output
             was_seen_written = output is not None and output.problem is not None and output.size is not None
             if output and was_seen_written:
-                return [f"{make_room} It left {one_line(output.path)} unfinished, and that can be deleted."]
+                return [f"{make_room} You can delete the unfinished file {one_line(output.path)}."]
             return [make_room]
         if cause == "non_finite":
             return []  # the usual advice is on how to run the model
@@ -180,7 +180,7 @@ def _check_arguments(inspection: Inspection) -> None:
     kind = invocation.quant_type or ""
     # Forks add types, so only a known one that is misspelt is an error.
     if kind not in _TYPES and (meant := [one for one in _TYPES if one.replace("_", "") == kind.replace("_", "")]):
-        inspection.fail("bad_arguments", f"{kind} is not a type: it is spelt {meant[0]}")
+        inspection.fail("bad_arguments", f"{kind} is not a quant type: the correct spelling is {meant[0]}")
     if invocation.model and invocation.outputs:
         source, output = inspection.place(invocation.model), inspection.place(invocation.outputs[0])
         if source and output and os.path.realpath(source) == os.path.realpath(output):

@@ -99,9 +99,7 @@ def ascii_option(command: Command) -> Command:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-hosts_option = click.option(
-    "--host", "hosts", metavar="HOST", multiple=True, help="Ask this machine instead. Repeatable."
-)
+hosts_option = click.option("--host", "hosts", metavar="HOST", multiple=True, help="Ask HOST instead. Can be repeated.")
 run_argument = click.argument("run", shell_complete=complete_run)
 target_argument = click.argument("target", metavar="RUN|FILE|-", default="last", shell_complete=complete_run_or_file)
 
@@ -109,18 +107,18 @@ target_argument = click.argument("target", metavar="RUN|FILE|-", default="last",
 def recording_options(command: Command) -> Command:
     """Adds the options that `run` and `attach` share."""
     options = (
-        click.option("--name", help="Name the run. By default, after its task and model."),
+        click.option("--name", help="Name the run. The default name comes from its task and model."),
         click.option("--detach", is_flag=True, help="Print the run's id and return at once."),
-        click.option("--plain", is_flag=True, help="Pass the job's output through. The default without a terminal."),
+        click.option("--plain", is_flag=True, help="Print the job's output. Default if there is no terminal."),
         click.option("--hold", is_flag=True, help="Keep the screen open when the job ends."),
-        click.option("--keep-env", is_flag=True, help="Set no variables for the job."),
+        click.option("--keep-env", is_flag=True, help="Do not add environment variables to the job."),
         click.option(
             "--min-free", type=Parsed("size", _floor), envvar="MODELTOP_MIN_FREE", show_envvar=True,
-            help="Stop the job when less memory than this is available: 2G, 512M, 5%. 0 means no guard.",
+            help="Stop the job when less memory than this is available: 2G, 512M, 5%. 0 turns this off.",
         ),
         click.option(
             "--on-event", metavar="CMD", envvar="MODELTOP_ON_EVENT", show_envvar=True,
-            help="Run this at each alert, when ready and at the end, with the report as JSON on stdin.",
+            help="Run this command at each alert, when a server is ready, and at the end. Stdin is the JSON report.",
         ),
         click.option(
             "--max-log", type=Parsed("size", _log_limit), default="1G", show_default=True,

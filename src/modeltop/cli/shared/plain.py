@@ -29,7 +29,7 @@ class _Passage:
         """Copies what is new, and returns whether there was any."""
         start, data = self._source.log.read(self.position, 2**20)
         if start > self.position:
-            self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be passed on")
+            self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be printed")
         self.position, rest = start + len(data), memoryview(data)
         while rest:
             select.select([], [1], [])
@@ -77,7 +77,7 @@ def follow(folder: str, owns: bool) -> int:
         _pass_through(source, passage)
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
-            terminal.note(f"cannot pass the output on: {reason(error)}; the job runs on as {source.run.id}")
+            terminal.note(f"cannot print the job's output: {reason(error)}; the job continues as {source.run.id}")
         source.poll()
         return exit_status(source) if not source.snapshot().live else LEFT_RUNNING
     passage.end_line()

@@ -59,7 +59,7 @@ def _print_panels(snapshot: Snapshot) -> None:
 
 
 def _say_how_to_return(source: RecordSource) -> None:
-    terminal.say(f"The job runs on. To come back: modeltop view {source.run.id}")
+    terminal.say(f"The job is still running. To come back: modeltop view {source.run.id}")
 
 
 def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
@@ -82,7 +82,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     if snapshot.live:
         _say_how_to_return(source)
         if piped and not owns:
-            terminal.say("The command that feeds its log runs on too: Ctrl-Z and `bg` give the prompt back.")
+            terminal.say("The command piping in the log is still running too: Ctrl-Z, then `bg`, frees the prompt.")
     else:
         _print_panels(snapshot)
         terminal.say(verdict_text(snapshot.step.verdict))

@@ -52,7 +52,7 @@ def _monitor_beside(run_id: str) -> Iterator[None]:
     view = ("env", f"MODELTOP_HOME={home.state_folder()}", sys.executable, "-m", "modeltop", "view", glyphs, run_id)
     beside = ours and ours.split(view, side_by_side=os.get_terminal_size(0).columns >= _SIDE_BY_SIDE_FROM)
     if beside is None:
-        terminal.note(f"the job has this terminal, and ends with it. To watch it from another: modeltop view {run_id}")
+        terminal.note(f"the job uses this terminal, and ends if it closes. To watch elsewhere: modeltop view {run_id}")
     try:
         yield
     finally:

@@ -8,26 +8,26 @@ from modeltop.core.text import mask_secrets, one_line
 
 _LONGEST_QUOTE = 200
 _FOR_THIS_GPU = (
-    "The program was not built for this GPU. Use a build that is, or make one here: with CMake, set "
+    "The program was not built for this GPU. Use a build for this GPU, or build it on this machine: with CMake, set "
     "-DCMAKE_CUDA_ARCHITECTURES=native, or -DGPU_TARGETS for ROCm."
 )
-_WITH_ITS_LIBRARIES = "It found another version of a library than it was built with. Build or install it afresh, and check LD_LIBRARY_PATH."
+_WITH_ITS_LIBRARIES = "A library's version differs from the one the program was built with. Rebuild or reinstall the program, and check LD_LIBRARY_PATH."
 
 # The first row that matches gives the cause and the advice.
 _SUGGESTIONS: tuple[tuple[str, Cause, str | None], ...] = (
     (r"no kernel image|kernel image is invalid|invalid device function|no binary for gpu|unsupported toolchain", "crash", _FOR_THIS_GPU),
-    (r"driver version is insufficient|driver on your system is too old", "error", "Update the GPU's driver, or use a build for an older one."),
+    (r"driver version is insufficient|driver on your system is too old", "error", "Update the GPU's driver, or use a build made for an older driver."),
     (r"no nvidia driver|no (?:cuda|hip) gpus are|no \w+-capable device|not compiled with cuda", "error",
-     "It found no GPU that it can use: see what `modeltop doctor` finds, and whether this is a build for the GPU."),
+     "It found no GPU that it can use: run `modeltop doctor`, and check that the program was built with GPU support."),
     (r"illegal memory access|device-side assert|launch failure|misaligned address|CUBLAS_STATUS_(?:EXEC|INTERNAL)", "crash", None),
     (r"0xc000001d|illegal instruction", "crash", "The program was built for another CPU: use a build for this one."),
     (r"access violation|0xc0000005", "crash", None),
     (r"(?:cuda|hip|gpu|device)\b.{0,40}out of memory|OutOfMemoryError|ALLOC_FAILED|enough gpu (?:ram|memory)", "gpu_out_of_memory", None),
     (r"out of memory|(?:cannot|can't|unable to) allocate|not enough (?:memory|space in the context)", "out_of_memory", None),
     (r"no space left|requested and \d+ written|disk quota exceeded|not enough space on", "output_failed", None),
-    (r"address already in use", "error", "Choose another port, or stop the program that has this one."),
+    (r"address already in use", "error", "Choose another port, or stop the program that is using this port."),
     (r"undefined symbol|symbol not found|version .\w+_[\d.]+' not found|cannot import name", "error", _WITH_ITS_LIBRARIES),
-    (r"no module named|ModuleNotFoundError|PackageNotFoundError", "missing_file", "Install it in the Python environment that runs the job."),
+    (r"no module named|ModuleNotFoundError|PackageNotFoundError", "missing_file", "Install the missing package in the Python environment that runs the job."),
     (r"cannot open shared object|dll load failed", "missing_file", "Put the folder that holds the library on LD_LIBRARY_PATH."),
     (r"command not found", "missing_file", "Check the program's name, and PATH."),
     (r"gated repo|401 client error", "missing_file", "The model may be private or gated: accept its terms, and set HF_TOKEN."),

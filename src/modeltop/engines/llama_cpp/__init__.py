@@ -45,10 +45,10 @@ class LlamaCpp(Ggml):
         match cause:
             case "out_of_memory" if situation.loaded:
                 smaller = "a smaller context with -c, or a smaller batch with -b and -ub"
-                return [f"The weights fitted, and the rest did not: use {smaller}."]
+                return [f"Memory ran out after the weights loaded: use {smaller}."]
             case "out_of_memory" if copying:
                 return [
-                    f"Leave out {copying}, so that the model is mapped: it is then slow rather than killed.",
+                    f"Leave out {copying}, so that the model uses mmap: the job then runs slowly instead of being killed.",
                     "Use a smaller quant, or close other programs.",
                 ]
             case "gpu_out_of_memory" if situation.weights_placed:
@@ -56,6 +56,6 @@ class LlamaCpp(Ggml):
                 return [f"The weights fitted, but not the buffers: lower -c or -ub, or {fewer}."]
             case "non_finite" if situation.loaded:
                 return [
-                    "Run with --check-tensors. If the weights are sound, try -ngl 0, BF16 weights or a newer build."
+                    "Run with --check-tensors. If the weights are valid, try -ngl 0, BF16 weights or a newer build."
                 ]
         return None

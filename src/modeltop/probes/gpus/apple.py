@@ -15,7 +15,7 @@ _DEFAULT_WIRED_SHARE = 0.84  # the most that macOS has been seen to allow; small
 class Apple:
     """The `Vendor` for M-series Macs. `run` gives a command's output."""
 
-    absence = "this is no Apple silicon"
+    absence = "this machine is not Apple silicon"
 
     def __init__(self, run: Callable[..., str] = command_output) -> None:
         self._run = run

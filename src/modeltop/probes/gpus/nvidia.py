@@ -72,7 +72,7 @@ class Nvidia:
         # An integrated GPU has no memory of its own: it says so, or answers 0, or answers with the machine's RAM.
         unified = is_integrated(name) and (not total or total > host_total * 0.9)
         if not total and not unified:
-            self.problem = self.problem or f"NVML does not tell the memory of {name}"
+            self.problem = self.problem or f"NVML does not report the memory of {name}"
         rates = self._call("nvmlDeviceGetUtilizationRates", handle)
         milliwatts = self._call("nvmlDeviceGetPowerUsage", handle)
         celsius = self._call("nvmlDeviceGetTemperature", handle, 0)
@@ -102,12 +102,12 @@ class Nvidia:
         for kind in ("Compute", "Graphics"):
             listed = self._processes(kind, handle)
             if listed is None and kind == "Compute":
-                self.problem = self.problem or "NVML does not list processes, so this run's share is unknown"
+                self.problem = self.problem or "NVML does not list processes, so this run's GPU memory is unknown"
                 return None
             for entry in listed or ():
                 if entry.pid in pids:
                     if entry.usedGpuMemory is None:
-                        self.problem = self.problem or "the driver does not tell each process's memory"
+                        self.problem = self.problem or "the driver does not report memory per process"
                         return None
                     amounts[entry.pid] = max(amounts.get(entry.pid, 0), entry.usedGpuMemory)
         if not amounts and pids and not shares_pids_with_kernel():

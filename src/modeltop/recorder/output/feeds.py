@@ -12,7 +12,7 @@ from modeltop.recorder.output.feed import Feed
 from modeltop.recorder.output.pane import PaneFeed
 from modeltop.recorder.output.service_log import ServiceFeed
 
-_IN_BACKGROUND = "it runs in the background of its tmux pane, whose text is not its alone: `fg` it, and attach again"
+_IN_BACKGROUND = "it is a background job, so its tmux pane shows other output too: run `fg`, then attach again"
 _CLOCK_GRAIN = 0.02
 _RECORDED_END = 4096
 

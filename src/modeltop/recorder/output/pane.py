@@ -16,7 +16,7 @@ _RECENT_ROWS = 200
 _LAST_OUTPUT_WITHIN = 0.15
 _PIPE_OPENS_WITHIN = 2.0
 _REMEMBERED = 4096
-_STARTS_LATE = "the job's first lines are no longer in its pane's history, so the stream starts late"
+_STARTS_LATE = "the job's first lines are no longer in its pane's history, so the recorded log lacks them"
 
 
 class PaneFeed(Feed):
@@ -57,7 +57,7 @@ class PaneFeed(Feed):
 
     def _new_part(self, before: bytes, text: str) -> bytes:
         if (new := pane_text.continuation(pane_text.as_shown(before), text)) is None:
-            self._note_gap("some output left the pane before it could be read")
+            self._note_gap("some output scrolled out of the pane before it could be read")
         return (new or "").encode()
 
     @property
@@ -72,7 +72,7 @@ class PaneFeed(Feed):
         is_away = self._pane.has_put_in_background(self._pid)
         if is_away and not self._had_pane and found.state != "T" and not self._told_of_background:
             self._told_of_background = True
-            self._note_gap("the job went on in the background, where its output could not be told from the shell's")
+            self._note_gap("the job moved to the background, so its output could not be separated from the shell's")
         return not is_away
 
     def _follow(self) -> None:

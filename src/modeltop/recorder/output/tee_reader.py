@@ -54,8 +54,8 @@ class TeeReader:
             is_over = step is None or (step.exit is not None and now - (step.timing.ended_at or 0) > LATEST_OUTPUT)
             if self._room <= 0 and not is_over:
                 self._journal.add(f.TeeRead(tee.pid, tee.stream, b"", has_all=False))
-                limit = f"jobs that ran at once wrote more than {size(MOST_TEXT)} through `tee`"
-                self._journal.tell_once(f.Trouble(f"{limit}, and were not told apart after that", gap=True), "tee")
+                limit = f"parallel jobs wrote more than {size(MOST_TEXT)} through `tee`"
+                self._journal.tell_once(f.Trouble(f"{limit}, so later output is not split by job", gap=True), "tee")
             if self._room <= 0 or is_over:
                 self._tees.remove(tee)
                 tee.follower.close()
