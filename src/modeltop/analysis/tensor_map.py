@@ -99,13 +99,14 @@ def _by_position(measured: LoadRead, number: int, table: TensorTable, places: by
     """The order of the load, how many tensors are done, and whether that is only an estimate."""
     if measured.source == "mapped pages":
         return order.of_files(table), number, False
-    # A position at the start of a tensor may be the end of the one before it, and builds differ in their order. The
-    # bytes that have been read tell which it is.
+    # Builds differ in their order, and the bytes that have been read tell which it is. They include some headers.
     orders = (order.by_device(table, places), order.by_device(table, places, host_first=True), order.of_files(table))
-    candidates = [(taken, one) for taken in orders for one in (number, max(number - 1, 0))]
-    slack = table.starts[-1] // 50  # headers are read too
-    taken, number = min(candidates, key=lambda pair: max(pair[0].distance(pair[1], measured.done), slack))
-    return taken, taken.rank_of(number), taken.distance(number, measured.done) > taken.size * _FAR_OFF
+    taken = min(orders, key=lambda one: max(one.distance(number, measured.done), one.size * _FAR_OFF / 2))
+    # The start of a tensor is also the end of the one before it in the file, which may be the one just read.
+    before = max(number - 1, 0)
+    is_past_that = taken.distance(before, measured.done) < taken.distance(number, measured.done)
+    done = min(taken.rank_of(before) + 1, len(table) - 1) if is_past_that else taken.rank_of(number)
+    return taken, done, taken.distance(taken.numbers[done], measured.done) > taken.size * _FAR_OFF
 
 
 def _is_uploaded(step: Step, placing: Placing) -> bool:

@@ -127,11 +127,13 @@ class Tree:
         every = parts.values()
         states = {usage.state for usage in every}
         state = parts[lead].state if lead in parts else "S"
+        if state == "S":  # it may only be waiting for a worker
+            state = next((busy for busy in "DR" if busy in states), state)
         return Usage(
             sum(usage.own for usage in every),
             max(usage.mapped for usage in every),
             sum(usage.swapped for usage in every),
-            "D" if "D" in states and state == "S" else state,
+            state,
             round(sum(usage.cpu for usage in every), 2),
             parts[lead].peak if lead in parts else 0,
         )

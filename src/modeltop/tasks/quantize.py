@@ -92,7 +92,7 @@ class Quantize(Task, tag="quantize"):
                 super().take_event(step, found, now)
 
     def _begin_conversion(self, tensor: e.TensorBegan) -> None:
-        if len(self.conversions) < _MOST_CONVERSIONS:
+        if len(self.conversions) < min(tensor.number, _MOST_CONVERSIONS):
             name = one_line(tensor.name)
             wanted = self.wanted.pop(name, None)
             self.conversions.append(Conversion(name, tensor.shape, tensor.type, wanted=wanted))
