@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import ROOT, TOOLS, Modeltop, Tmux, require
+from support import ROOT, TOOLS, Modeltop, Tmux, lacking, require
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -88,6 +88,15 @@ def llama(modeltop, files, made_once):
     library = made_once("linger.so", "cc", "-shared", "-fPIC", "-o", "linger.so", TOOLS / "linger.c")
     modeltop.env["LD_PRELOAD"] = str(shutil.copy(library, files.parent))
     return files
+
+
+@pytest.fixture
+def vulkan(llama):
+    """The variables under which llama.cpp offloads to so many of Mesa's software devices."""
+    driver = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)
+    if driver is None:
+        lacking("mesa-vulkan-drivers")
+    return lambda count=1: {"VK_DRIVER_FILES": str(driver), "GGML_VK_VISIBLE_DEVICES": ",".join("0" * count)}
 
 
 @pytest.fixture

@@ -1,8 +1,14 @@
 """Runs of each real shape, as series of samples, for machines that are not here."""
 
+import bisect
+import math
+import random
+from itertools import accumulate
+
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
+from modeltop.core.tensors import TensorInfo, pack
 from modeltop.core.units import GIB
 from modeltop.store import record
 from modeltop.store.samples import SampleWriter
@@ -100,3 +106,92 @@ def founding_load(model=99.2, until=None):
         if not run.memory(unified=done * 1.22) or done == model or second == until:
             return run
     raise AssertionError("the load never ended")
+
+
+def tensors_of(layers=32, experts=0, width=4096, tied=False):
+    """A llama's tensors, as F16, in the order of a file that llama-quantize wrote."""
+
+    def tensor(name, *shape):
+        return TensorInfo(
+            f"{name}.weight", shape, "F16" if shape[1:] else "F32", math.prod(shape) * (2 if shape[1:] else 4)
+        )
+
+    hidden, many = (width // 4, (experts,)) if experts else (width * 7 // 2, ())
+    tensors = [tensor("output", width, 32000)] * (not tied) + [
+        tensor("output_norm", width),
+        tensor("token_embd", width, 32000),
+    ]
+    for layer in range(layers):
+        shapes = {"attn_k": (width, width // 4), "attn_norm": (width,), "attn_output": (width, width), "attn_q": (width, width),
+                  "attn_v": (width, width // 4), "ffn_norm": (width,)}  # fmt: skip
+        shapes |= {f"ffn_{part}{'_exps' * bool(experts)}": (width, hidden, *many) for part in ("down", "gate", "up")}
+        shapes |= {"ffn_gate_inp": (width, experts)} if experts else {}
+        tensors += [tensor(f"blk.{layer}.{name}", *shapes[name]) for name in sorted(shapes)]
+    return tensors
+
+
+class Offloading(Simulation):
+    """llama-imatrix on so many RTX 4090s, with a mapped model. It stands where its header has just been read."""
+
+    def __init__(self, cards, *flags, tensors=None, environment=None):
+        super().__init__(
+            ("llama-imatrix", "-m", "m.gguf", "-f", "t.txt", *map(str, flags)), total=64, available=58, is_job=False
+        )
+        self.cards, self.tensors = cards, tensors or tensors_of()
+        self.size = sum(tensor.size for tensor in self.tensors)
+        self.held, self.spent, self.mapped = [0] * cards, f.Spent(0, 0, 0), 0
+        self.add(
+            f.ProcessStarted(PID, 1.0, 0.0, self.run.command, environment=environment or {}, cores=32, spent=self.spent)
+        )
+        self.add(f.HeaderRead(PID, "m.gguf", self.size, "A Model", self.size // 2))
+        self.add(f.TensorsRead(PID, pack(self.tensors)))
+        self.add(f.DiskRead(PID, 812 * GIB))
+        self.say("0.00.003.442 I log_info: verbosity = 3\n")
+        for n in range(cards):
+            self.say(f"0.00.034.438 I   - CUDA{n}   : NVIDIA GeForce RTX 4090 (24564 MiB, 23500 MiB free)\n")
+
+    def tick(self, state="R", cores=1.0, read=0, busy=0, swapped=0, **sensors):
+        """A second of work."""
+        self.spent = f.Spent(self.spent.cpu + cores, self.spent.read + int(read), 0)
+        sensors = {
+            "utilization": busy,
+            "watts": 60 + 3 * busy,
+            "celsius": 45 + busy // 4,
+            "joules": int(300 * self.t),
+        } | sensors
+        gpus = tuple(f.Gpu("NVIDIA GeForce RTX 4090", 24 * GIB, held + GIB // 2, held, **sensors) for held in self.held)
+        cache = self.mapped + 9 * GIB
+        host = f.Host(64 * GIB, 57 * GIB, 57 * GIB - cache, cache, 8 * GIB, swapped, swapped)
+        self.add(f.MemoryRead(host, f.Usage(GIB, self.mapped, swapped, state, self.spent.cpu), gpus, self.spent), 1)
+
+    def read_until(self, share):
+        self.held = [GIB // 3] * self.cards
+        starts = list(accumulate(tensor.size for tensor in self.tensors))
+        for second in range(1, round(40 * share) + 1):
+            self.mapped = self.size * second // 40
+            self.add(
+                f.LoadRead(PID, self.mapped, self.size, "mapped pages", tensor=bisect.bisect_right(starts, self.mapped))
+            )
+            self.tick("D", 0.3, self.size / 40, busy=2)
+        return self
+
+    def load(self):
+        self.read_until(1)
+        host, *gpus = self.step.tensors.devices
+        self.held, self.mapped = [gpu.size + 2 * GIB for gpu in gpus], host.size
+        for gpu in gpus:
+            for kind, amount in (("model", gpu.size >> 20), ("KV", 512), ("compute", 1100)):
+                self.say(f"load_tensors: {gpu.label} {kind} buffer size = {amount}.00 MiB\n")
+        self.add(f.LoadRead(PID, self.size, self.size, "mapped pages", True, tensor=len(self.tensors)))
+        return self
+
+    def compute(self, chunks):
+        self.say("compute_imatrix: computing over 200 chunks, n_ctx=512, batch_size=2048, n_seq=4\n")
+        noise, total = random.Random(7), 0
+        for chunk in range(1, chunks + 1):
+            total += noise.gauss(2.1 + chunk / 400, 0.4)
+            self.say(f"[{chunk}]{math.exp(total / chunk):.4f}," + "\n" * (chunk % 10 == 0))
+            if chunk % 10 == 0:
+                self.add(f.ImatrixRead(PID, "imatrix.gguf", chunk, chunk, 512))
+            self.tick(cores=1.0 if self.cards else 15.8, busy=96 // max(self.cards, 1))
+        return self

@@ -10,7 +10,10 @@ RUN = {"id", "name", "command", "pid", "recorder_pid", "started"}
 STEP = {
     "seconds", "engine", "task", "phase", "warnings",
     "model.name", "model.path", "model.bytes", "model.layers_offloaded", "model.layers_total",
-    "load.bytes", "load.total_bytes", "load.fraction", "load.source",
+    "load.bytes", "load.total_bytes", "load.fraction", "load.source", "load.stage",
+    "load.tensors.done", "load.tensors.total", "load.tensors.current", "load.tensors_estimated",
+    "load.devices", "load.devices_estimated", "load.evicted_bytes",
+    "usage.cpu_percent", "usage.read_bytes", "usage.written_bytes", "usage.energy_joules", "usage.limited_by",
     "memory.peak_process_bytes", "memory.host_total_bytes", "memory.host_min_available_bytes", "memory.estimated", "memory.gpus",
     "progress.done", "progress.total", "progress.unit",
     "ppl.points", "ppl.final", "ppl.error",
@@ -53,6 +56,7 @@ def test_every_key_is_there_when_nothing_is_known(modeltop):
         (RECORDS / "format-1/single-job", "imatrix.experts.thinnest", {"name", "seen_fraction"}),
         (RECORDS / "format-1/dropped-failure", "alerts", {"seconds", "kind", "text"}),
         (LOGS / "ds4-repacked-healthy.log", "memory.gpus", {"name", "unified", "total_bytes", "peak_process_bytes"}),
+        (LOGS / "imatrix-v4.pipe.log", "load.devices", {"name", "bytes", "layers"}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -17,6 +17,13 @@ MORE_LABELS = {
     "load_bytes": set(),
     "load_size_bytes": set(),
     "load_ratio": set(),
+    "load_tensors_done": set(),
+    "load_tensors_planned": set(),
+    "usage_cpu_percent": set(),
+    "usage_read_bytes": set(),
+    "usage_written_bytes": set(),
+    "usage_energy_joules": set(),
+    "usage_limited_by": {"limit"},
     "progress_done": {"unit"},
     "progress_planned": {"unit"},
     "progress_ratio": set(),
@@ -31,17 +38,19 @@ MORE_LABELS = {
 }
 
 
-def test_every_metric_and_label(modeltop, replayed):
+def test_every_metric_and_label(modeltop, replayed, nvml):
     """No one run has them all: a server's record gives the speeds, and a KLD job under way gives the rest."""
     shutil.copytree(RECORDS / "format-1/script", modeltop.home / "runs/20260101-000000-000", copy_function=shutil.copy)
-    modeltop.detached(*replaying(LOGS / "kld.pipe.log", "--kl-divergence", hold_at="======"))
+    variables = nvml | {"NVML_PROCESS": str(replayed / "on-gpu")}
+    modeltop.detached(*replaying(LOGS / "kld.pipe.log", "--kl-divergence", hold_at="======"), env=variables)
+    (replayed / "on-gpu").write_text(f"{modeltop.samples('run')[0]['pid']} 1000")
 
     def samples():
         return [
             sample for family in text_string_to_metric_families(modeltop("metrics").stdout) for sample in family.samples
         ]
 
-    until(lambda: {"modeltop_kl_divergence", "modeltop_memory_run_bytes"} <= {sample.name for sample in samples()})
+    until(lambda: {"modeltop_kl_divergence", "modeltop_usage_energy_joules"} <= {sample.name for sample in samples()})
     found = samples()
     assert {sample.name: set(sample.labels) for sample in found} == {
         f"modeltop_{name}": {"run", "name", "task", *more} for name, more in MORE_LABELS.items()
@@ -60,4 +69,6 @@ def test_every_metric_and_label(modeltop, replayed):
         "error",
         "disk_low",
         "implausible",
+        "cpu_fallback",
+        "throttled",
     }

@@ -51,6 +51,6 @@ def test_progress_is_within_five_points_all_through_a_cold_load(modeltop, llama,
     print(compared)
     model.unlink()
     assert len(compared) >= 3 and all(low - 0.05 <= ours <= high + 0.05 for low, ours, high in compared)
-    assert modeltop.report()["load"] == {
-        "bytes": size, "total_bytes": size, "fraction": 1, "source": "mapped pages" if mapped else "bytes read",
-    }  # fmt: skip
+    load = modeltop.report()["load"]
+    assert (load["bytes"], load["total_bytes"], load["fraction"]) == (size, size, 1)
+    assert load["source"] == ("mapped pages" if mapped else "bytes read")

@@ -3,10 +3,12 @@
  *   NVML_GB10     how a GB10 answers for its memory: unsupported (the default), zero or ram
  *   NVML_FAIL     NAME=CODE: every function with NAME in its name returns CODE, or never for CODE -1
  *   NVML_PROCESS  a file that holds "PID BYTES", the one process on the first card; BYTES -1 is "not available"
+ *   NVML_THROTTLE the bits of the reasons for which the clocks are held down
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef unsigned long long u64;
@@ -90,6 +92,12 @@ int nvmlDeviceGetMemoryInfo_v2(long card, Memory2 *out) {
 int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { MAY_FAIL rates[0] = 97; rates[1] = 40; return 0; }
 int nvmlDeviceGetPowerUsage(long card, unsigned *milliwatts) { MAY_FAIL *milliwatts = 310400; return 0; }
 int nvmlDeviceGetTemperature(long card, int sensor, unsigned *celsius) { MAY_FAIL *celsius = 64; return 0; }
+int nvmlDeviceGetTotalEnergyConsumption(long card, u64 *millijoules) { MAY_FAIL *millijoules = time(NULL) * 310400ULL; return 0; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(long card, u64 *reasons) {
+    MAY_FAIL
+    *reasons = getenv("NVML_THROTTLE") ? atoi(getenv("NVML_THROTTLE")) : 0;
+    return 0;
+}
 int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *n, Process *out) { MAY_FAIL return processes(card, n, out); }
 int nvmlDeviceGetComputeRunningProcesses_v2(long card, unsigned *n, Process *out) { MAY_FAIL return processes(card, n, out); }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(long card, unsigned *n, Process *out) { MAY_FAIL return processes(card, n, out); }

@@ -162,8 +162,8 @@ def test_a_panel_is_drawn_again_when_only_the_phase_changes():
         pilot.app.exit([*screens, pilot.app.export_screenshot()])
 
     before, after = ModeltopApp(lambda: page).run(headless=True, auto_pilot=script, size=(200, 30))
-    assert "to&#160;be&#160;opened" in before and "nothing&#160;yet" not in before
-    assert "nothing&#160;yet" in after and "to&#160;be&#160;opened" not in after
+    assert "to&#160;be&#160;opened" in before and "Nothing&#160;tells" not in before
+    assert "Nothing&#160;tells" in after and "to&#160;be&#160;opened" not in after
 
 
 @settings(max_examples=400)
@@ -180,7 +180,7 @@ def test_every_part_fills_its_place_exactly_at_any_size(which, width, height, as
     lines = [(line, width) for line in (draw_header(pen, snapshot, "", width), *notice)]
     places = layout.arrange(width, 0, max(height - 2 - len(notice), 0), zoomed)
     for name in places.keys() & set(SLOTS):
-        drawn = panels_of(snapshot, cursor=2 if height % 2 else None)[name].draw(
+        drawn = panels_of(snapshot, *[2 if height % 2 else None] * 2)[name].draw(
             pen, places[name].width, places[name].height
         )
         assert len(drawn) <= max(places[name].height, 1)
