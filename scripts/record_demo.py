@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-DEMO = Path(__file__).resolve().parents[1] / "src/modeltop/demo"
+DEMO = Path(__file__).resolve().parents[1] / "src/modeltop/demo/imatrix"
 COMMAND = "llama-imatrix -m smol-f16.gguf -f calibration.txt -c 128 -b 128 -t 2 --chunks 72 -o smol.imatrix.gguf"
 ABOUT_THE_MACHINE = ("folder", "machine", "boot", "log_source", "environment")
 

@@ -40,7 +40,7 @@ def test_an_install_runs_outside_the_checkout(modeltop, tmux, tmp_path, reposito
     if how == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)  # by way of the sdist
         (source,) = (tmp_path / "dist").glob("*.whl")
-        assert "modeltop/demo/output.log" in zipfile.ZipFile(source).namelist()
+        assert "modeltop/demo/imatrix/output.log" in zipfile.ZipFile(source).namelist()
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     (site,) = venv.glob("lib/*/site-packages")

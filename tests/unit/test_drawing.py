@@ -70,7 +70,7 @@ def simulated(run):
 
 
 def demo_at(seconds):
-    source = RecordSource(str(ROOT / "src/modeltop/demo"))
+    source = RecordSource(str(ROOT / "src/modeltop/demo/imatrix"))
     source.advance(seconds, float("inf"))
     return Still(source.analysis, source.run, source.log)
 

@@ -16,7 +16,7 @@ def shown_at(replay, position):
 
 
 def test_scrubbing_back_shows_what_was_shown_then():
-    replay, seen = Replay(RecordSource(str(ROOT / "src/modeltop/demo"))), {}
+    replay, seen = Replay(RecordSource(str(ROOT / "src/modeltop/demo/imatrix"))), {}
     for position in (3, 20, 50, 20, 3, 1000, 50):
         step = shown_at(replay, position).step
         figures = (step.phase, step.load.done, list(step.ppl.points), step.memory)

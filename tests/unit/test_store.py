@@ -37,7 +37,7 @@ def read(folder):
     st.booleans(),
 )
 def test_a_file_cut_at_any_byte(tmp_path_factory, name, keep, zeros, cached):
-    folder = shutil.copytree(ROOT / "src/modeltop/demo", tmp_path_factory.mktemp("cut") / "run")
+    folder = shutil.copytree(ROOT / "src/modeltop/demo/imatrix", tmp_path_factory.mktemp("cut") / "run")
     if cached or name == "checkpoint.json":
         with contextlib.closing(RecordSource(str(folder))) as source:
             source.advance(20, float("inf"))
@@ -122,7 +122,7 @@ def test_thinning_keeps_peaks_and_facts_and_a_live_readers_place(tmp_path):
 
 @pytest.mark.parametrize("moment", [0.5, 5, 30])
 def test_a_checkpoint_at_any_moment_changes_nothing(tmp_path, moment):
-    folder = shutil.copytree(ROOT / "src/modeltop/demo", tmp_path / "run")
+    folder = shutil.copytree(ROOT / "src/modeltop/demo/imatrix", tmp_path / "run")
     whole, source = read(folder), RecordSource(str(folder))
     source.advance(moment, float("inf"))
     checkpoint.save(str(folder), source.analysis)

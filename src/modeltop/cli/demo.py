@@ -10,7 +10,7 @@ from modeltop.cli.shared import opening, screens
 from modeltop.cli.shared.options import SPEED, ascii_option
 from modeltop.store.lookup import Target
 
-_RECORD = Target(os.path.join(os.path.dirname(modeltop.__file__), "demo"))
+_RECORD = Target(os.path.join(os.path.dirname(modeltop.__file__), "demo", "imatrix"))
 _SECONDS = 30
 
 
