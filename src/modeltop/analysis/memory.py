@@ -16,6 +16,7 @@ class MemoryUse(State):
     """One step's memory, as measured. Without a `reading`, the log's `table` and `devices` stand in."""
 
     reading: MemoryRead | None = None
+    last_full: tuple[float, MemoryRead] | None = None  # a reading and its time, from before any dying began
     peak: int | None = None
     gpu_peaks: dict[int, int] = field(default_factory=dict)
     min_available: int | None = None
@@ -37,6 +38,12 @@ class MemoryUse(State):
         if reading.usage and (not before or reading.usage.own * 2 >= before.own):
             self.last_available, self.last_held = available, reading.ram_held_firmly
         self.reading = reading
+        if (
+            self.last_full is None
+            or t - self.last_full[0] > _RECENT_SECONDS
+            or _held(reading) >= 0.9 * _held(self.last_full[1])
+        ):
+            self.last_full = t, reading
         if reading.knows_share:
             self.peak = max(self.peak or 0, reading.most_ram_held)
             self.shares.add(t, reading.ram_held, max)
@@ -82,3 +89,7 @@ class MemoryUse(State):
         if self.reading and self.reading.host.ceiling:
             return self.reading.host.ceiling
         return "unified memory" if self.unified else "RAM"
+
+
+def _held(reading: MemoryRead) -> int:
+    return reading.ram_held + reading.held_on_gpus

@@ -9,7 +9,7 @@ from modeltop.analysis.step import Step
 from modeltop.core.facts import Gpu
 from modeltop.core.hardware import HOST
 from modeltop.core.invocation import Offload
-from modeltop.core.snapshot import Parts
+from modeltop.core.snapshot import Load, Parts
 from modeltop.core.tensors import TensorInfo, TensorTable, unpack
 from modeltop.fit import placement
 from modeltop.fit.devices import JobGpu, find, job_gpus
@@ -41,7 +41,7 @@ def placing_of(step: Step) -> Placing:
     if table:
         placed = _placement(step, table, gpus, parts)
         if step.loading.began:
-            parts = _with_placed_weights(parts, placed, step.loading.finished)
+            parts = _with_placed_weights(parts, placed, step.loading.position(step.model.size))
         return Placing(gpus, parts, table, False, placed)
     parts = _without_overlap(parts, step.model.size)
     layers = step.model.layers or (step.model.layers_total or 1) - 1
@@ -71,12 +71,13 @@ def _parts_by_place(buffers: dict[str, Parts], gpus: tuple[JobGpu, ...]) -> tupl
     return tuple(parts)
 
 
-def _with_placed_weights(parts: tuple[Parts, ...], placed: Placement, is_loaded: bool) -> tuple[Parts, ...]:
+def _with_placed_weights(parts: tuple[Parts, ...], placed: Placement, load: Load) -> tuple[Parts, ...]:
     """The log is exact for a GPU. For the host it gives a stretch of the file, which holds GPUs' tensors too."""
     host, *gpus = parts
-    if is_loaded:
+    if load.finished:
         gpus = [gpu._replace(weights=max(gpu.weights, size)) for gpu, size in zip(gpus, placed.sizes[1:], strict=True)]
-    return host._replace(weights=placed.sizes[ON_HOST]), *gpus
+    in_ram = placed.sizes[ON_HOST] if load.finished else min(placed.sizes[ON_HOST], load.done or 0)
+    return host._replace(weights=in_ram), *gpus
 
 
 def _without_overlap(parts: tuple[Parts, ...], model_size: int | None) -> tuple[Parts, ...]:

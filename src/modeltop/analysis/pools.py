@@ -12,12 +12,15 @@ from modeltop.fit.devices import JobGpu
 _HOST_TITLES = {"unified memory": "Unified", "cgroup memory": "RAM limit"}
 
 
-def memory_view(use: MemoryUse, placing: Placing, load: Load, guard: int | None) -> Memory:
-    """The bars and histories to show. `guard` is the floor at which the job would be stopped."""
+def memory_view(use: MemoryUse, placing: Placing, load: Load, guard: int | None, has_ended: bool) -> Memory:
+    """The bars and histories to show. `guard` is the floor at which the job would be stopped.
+
+    A job that `has_ended` is shown as it was before it gave its memory back.
+    """
     host_parts, *gpu_parts = placing.parts
     job_gpus = list(zip(placing.gpus, gpu_parts, strict=True))
     in_ram = _added([host_parts, *(parts for gpu, parts in job_gpus if gpu.unified)])
-    reading = use.reading
+    reading = use.last_full[1] if has_ended and use.last_full else use.reading
     host = _measured_host(use, reading, in_ram) if reading else _logged_host(use, in_ram, load)
     host = host and host._replace(title=_HOST_TITLES.get(host.name, host.name))
     host_total = host.total if host else None

@@ -160,7 +160,8 @@ class SnapshotBuilder:
         if guard and guard.problem:
             warnings.insert(0, f"the memory guard cannot stop the job: {guard.problem}")
         placing, load = placing_of(step), self._load(step, now, running, setting.seconds)
-        memory = memory_view(step.memory, placing, load, guard.floor if guard and not guard.problem else None)
+        floor = guard.floor if guard and not guard.problem else None
+        memory = memory_view(step.memory, placing, load, floor, has_ended=not running)
         load, tensors = tensor_map.with_tensors(step, load, placing, memory.gpus)
         shown = StepSnapshot(
             verdict=verdict,
