@@ -9,20 +9,22 @@ from modeltop.tui.text_page import Section
 HELP: tuple[Section, ...] = (
     ("Keys", help_of((*RUN_KEYS, *APP_KEYS))),
     ("Where the numbers come from", (
-        ("this run", "The resident memory of the job's whole process tree, mapped weights included, which are then not "
-                     "counted as cache. On a GB10, NVML's figure for its processes is added."),
-        ("headroom", "The kernel's MemAvailable, or what is left under a cgroup's limit. Mapped weights count as "
-                     "available, since they can be dropped."),
-        ("GPU", "NVML, AMD's sysfs or Apple's ioreg. `modeltop doctor` says what can be measured here."),
-        ("forecast ▒", "The memory that each loaded byte has cost so far, times the bytes still to load. The context "
-                       "buffers come after the load, and are not in it."),
-        ("load", "The log's own counter where it has one, else the model's mapped pages or the bytes read, against "
-                 "the size of all shards."),
-        ("PPL", "The curve is the running value that llama.cpp prints. The dots are each chunk's own PPL, worked out "
-                "from it, on a log scale. ▲ and ▼ are more than 2.5 deviations from the rest."),
-        ("ETA", "The measured pace of the last two dozen moves."),
-        ("saved", "The chunks that the imatrix file holds in full, read from the file. Its own count overstates."),
-        ("≈  ?", "An estimate, and a figure that is not known."),
+        ("this run", "The memory that the job and all its child processes have in RAM, with mapped weights. On a GB10, "
+                     "what they hold through the GPU is added."),
+        ("▇ ▅ ▃ ▂", "This run's weights, context, compute buffers, and the rest. The log gives the buffers' sizes."),
+        ("available", "What the kernel could still give, or what is left under a cgroup's limit. Mapped weights count "
+                      "as available, since the kernel can drop them."),
+        ("GPU", "From NVML, AMD's sysfs or Apple's ioreg. `modeltop doctor` says what can be measured here."),
+        ("forecast ▒", "The memory that the rest of the load will take, at its cost so far. The context needs more."),
+        ("load", "From the log's own counter, or else from the model's pages in RAM or the bytes read."),
+        ("the map", "A column for each layer, with the input on the left and the output on the right. A colour is a "
+                    "device, or in a quantize a type. ▶ is under way, ▂ is waiting for its upload, and × is evicted."),
+        ("CPU, disk", "This run's own use, over the last few seconds. The GPU's figures are for the whole card."),
+        ("PPL", "The curve is the running value that llama.cpp prints. The strip below is each chunk's own PPL, on a "
+                "log scale. ▲ and ▼ mark unusual chunks, and ◆ marks a save."),
+        ("ETA", "From the speed of the last 24 steps of progress."),
+        ("saved", "The complete chunks in the imatrix file. The file's own count can be too high."),
+        ("≈  ?", "≈ marks an estimate, and ? a figure that is not known."),
     )),
 )  # fmt: skip
 

@@ -151,8 +151,11 @@ class MemoryPanel(Panel):
 
     def _add_forecast(self, pen: Pen, stack: Stack, forecast: Forecast, width: int) -> None:
         if forecast.text:
-            stack.add(_WARNINGS, *pen.wrap(f"▒ {forecast.text}", _forecast_ink(forecast), width, 4))
-            if forecast.needed and not forecast.includes_context:
+            # Where it will not fit, the banner has the figures.
+            plain = {True: "it fits", False: "it will not fit", None: forecast.text}[forecast.fits]
+            text = forecast.text if forecast.slow else plain
+            stack.add(_WARNINGS, *pen.wrap(f"▒ {text}", _forecast_ink(forecast), width, 4))
+            if forecast.needed and forecast.fits is not False and not forecast.includes_context:
                 stack.add(_NOTES, pen.choose(width, [("the context will need more", DIM)], [("plus the context", DIM)]))
 
     def _add_host_figures(self, pen: Pen, stack: Stack, host: Pool, width: int) -> None:

@@ -88,7 +88,8 @@ class ScoresPanel(Panel):
     def _what_is_planned(self, pen: Pen, width: int) -> list[Line]:
         if not (self.live and self.scores.plan):
             return []
-        saving = [f"It saves to {one_line(file_name(self.saves.path), 60)}."] if self.saves.path else []
+        name = one_line(file_name(self.saves.path or ""))
+        saving = [f"It saves to {name}"] if "." in name and len(name) <= width else []
         return [row for text in (self.scores.plan, *saving) for row in ([], *pen.wrap(text, DIM, width))]
 
     def _heading(self, pen: Pen, width: int) -> list[Line]:

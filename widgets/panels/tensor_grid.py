@@ -13,6 +13,7 @@ _FEED_FORWARD: tuple[Kind, ...] = ("ffn gate", "ffn up", "ffn down")
 # From the finest to the coarsest: each row's label, and its kinds. A kind with no row is too small to miss.
 _LEVELS: tuple[dict[str, tuple[Kind, ...]], ...] = (
     {kind: (kind,) for kind in KINDS},
+    {kind: (kind,) for kind in KINDS if kind not in ("attn misc", "router", "norms")},
     {
         "attn in": _ATTENTION[:4], "attn out": _ATTENTION[4:], "ssm": ("ssm",), "ffn in": _FEED_FORWARD[:2],
         "ffn down": ("ffn down",), "exp in": EXPERT_KINDS[:2], "exp down": ("exp down",), "shared": ("shared",),

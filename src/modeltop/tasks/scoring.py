@@ -7,7 +7,6 @@ from msgspec import field
 from modeltop.core import events as e
 from modeltop.core.names import PanelKind
 from modeltop.core.snapshot import Scores, StepSnapshot
-from modeltop.core.text import file_name, one_line
 from modeltop.core.units import count_of
 from modeltop.tasks.base import StepAccess, Task, took
 from modeltop.tasks.curve import MOST_POINTS, Curve
@@ -118,7 +117,7 @@ def _plan(step: StepAccess) -> str | None:
     limit, buffers = invocation.chunk_limit, invocation.buffers
     count = f"up to {count_of(limit, 'chunk')}" if limit else "chunks"
     length = f" of {buffers.context} tokens" if buffers and buffers.context else ""
-    return f"It will score {count}{length} from {one_line(file_name(invocation.text), 60)}."
+    return f"It will score {count}{length}."
 
 
 def _judge_plausibility(step: StepAccess, ppl: float | None, now: float | None) -> None:
