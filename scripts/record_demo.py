@@ -1,21 +1,60 @@
-"""Records the run that `modeltop demo` plays: a real imatrix of SmolLM2, from a cold start.
+"""Records the real runs that `modeltop demo` plays and that `make screenshots` shows.
 
-    python scripts/record_demo.py FOLDER
+    python scripts/record_demo.py FOLDER NAME...
 
-FOLDER is what scripts/smollm2.py made. The bundled record was made with reads held to 32 MiB/s by a cgroup, so that
-the load lasts long enough to watch.
+FOLDER is what scripts/smollm2.py made, and each NAME is one of `RECORDINGS`. Later ones use the files of earlier ones.
+`imatrix` was recorded in a cgroup of 1 GiB whose reads were held to 16 MiB/s, so that the load can be watched and the
+bars move. `oom` runs in tests/tools/smallvm, and `offload` on two of Mesa's software Vulkan devices.
 """
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-DEMO = Path(__file__).resolve().parents[1] / "src/modeltop/demo/imatrix"
-COMMAND = "llama-imatrix -m smol-f16.gguf -f calibration.txt -c 128 -b 128 -t 2 --chunks 72 -o smol.imatrix.gguf"
+ROOT = Path(__file__).resolve().parents[1]
+DEMOS, SCREENSHOTS = ROOT / "src/modeltop/demo", ROOT / "screenshots/records"
 ABOUT_THE_MACHINE = ("folder", "machine", "boot", "log_source", "environment")
+SMALL = "-c 128 -b 128 -t 2"
+KLD = f"{SMALL} --kl-divergence-base base.kld"
+
+
+class Recording(NamedTuple):
+    """A command, the one that makes its input `before` it, and the folder that its record goes to."""
+
+    folder: Path
+    command: str
+    before: str = "true"
+    in_small_machine: bool = False
+
+
+RECORDINGS = {
+    "imatrix": Recording(
+        DEMOS, f"llama-imatrix -m smol-f16.gguf -f calibration.txt {SMALL} --chunks 72 -o smol.imatrix.gguf"
+    ),
+    "oom": Recording(
+        DEMOS,
+        "bash -c 'llama-imatrix -m smol-f32.gguf -f calibration.txt -c 128 --no-mmap -o /dev/null; echo rc=0'",
+        before="llama-quantize smol-f16.gguf smol-f32.gguf F32",
+        in_small_machine=True,
+    ),
+    "f16": Recording(SCREENSHOTS, f"llama-perplexity -m smol-f16.gguf -f calibration.txt --chunks 40 {KLD}"),
+    "q4": Recording(SCREENSHOTS, "llama-quantize --imatrix smol.imatrix.gguf smol-f16.gguf smol-q4.gguf Q4_K_M 1"),
+    "q4-kld": Recording(SCREENSHOTS, f"llama-perplexity -m smol-q4.gguf {KLD} --kl-divergence"),
+    "q8-kld": Recording(
+        SCREENSHOTS,
+        f"llama-perplexity -m smol-q8.gguf {KLD} --kl-divergence",
+        before="llama-quantize smol-f16.gguf smol-q8.gguf Q8_0",
+    ),
+    "offload": Recording(
+        SCREENSHOTS,
+        "env GGML_VK_VISIBLE_DEVICES=0,0 timeout 8 llama-server -m smol-f16.gguf -ngl 23 -c 8192 --no-warmup -lv 4",
+    ),
+}
 
 
 def drop_from_cache(path: Path) -> None:
@@ -39,14 +78,22 @@ def copy_anonymously(record: Path, target: Path, **about_the_run: str) -> None:
     (target / "output.log").write_bytes((record / "output.log").read_bytes())
 
 
-def main(folder: Path) -> None:
-    """Records an imatrix of the SmolLM2 in this folder."""
+def record(name: str, folder: Path) -> None:
+    """Runs one of the recordings in this folder, from a cold start."""
+    recording = RECORDINGS[name]
+    subprocess.run(shlex.split(recording.before), cwd=folder, check=True)
     drop_from_cache(folder / "smol-f16.gguf")
+    run = f"modeltop run --plain --name {name} -- {recording.command}"
     with tempfile.TemporaryDirectory() as home:
-        environment = os.environ | {"MODELTOP_HOME": home}
-        subprocess.run(["modeltop", "run", "--plain", "--", *COMMAND.split()], cwd=folder, env=environment, check=True)
-        copy_anonymously(next(Path(home, "runs").iterdir()), DEMO, id="demo", label="recording")
+        if recording.in_small_machine:
+            script = f"echo 1 >/proc/sys/vm/overcommit_memory; MODELTOP_HOME=$HOME {run}; cp -r $HOME/runs $RESULTS"
+            subprocess.run([ROOT / "tests/tools/smallvm", "-o", home, script], cwd=folder, check=True)
+        else:
+            subprocess.run(shlex.split(run), cwd=folder, env=os.environ | {"MODELTOP_HOME": home}, check=False)
+        label = {"label": "recording"} if recording.folder == DEMOS else {}
+        copy_anonymously(next(Path(home, "runs").iterdir()), recording.folder / name, **label)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    for chosen in sys.argv[2:]:
+        record(chosen, Path(sys.argv[1]))

@@ -24,6 +24,7 @@ FLAGS = {
     "rm": {"--older-than"},
 }
 ARGUMENTS = {
+    "demo": "[imatrix|oom]",
     "run": "COMMAND...",
     "attach": "PID|NAME",
     "view": "RUN|FILE|-",

@@ -272,8 +272,14 @@ def test_the_demo_plays_and_says_that_it_is_a_recording(tmux):
     tmux.open("modeltop demo --speed 8", 80, 24)
     tmux.shows("recording", "loading")
     assert SIDE_BY_SIDE.search(tmux.shows("Finished 72 chunks"))
-    tmux.press("Home", "PageDown", "PageDown", "PageDown", "PageDown", "z")
-    until(lambda: "Perplexity" not in tmux.shows("computing", "headroom"), tmux.screen)
+    tmux.press("Home", *["PageDown"] * 8, "z")
+    until(lambda: "Perplexity" not in tmux.shows("computing", "available"), tmux.screen)
+
+
+def test_the_oom_demo_warns_and_then_gives_its_verdict(tmux):
+    tmux.open("modeltop demo oom --speed 4", 120, 36)
+    tmux.shows("will not fit", "attn q", "▶")
+    tmux.shows("the kernel ran out of RAM", "rc=0 in the log is wrong")
 
 
 def test_compare_overlays_curves(tmux):

@@ -10,15 +10,21 @@ from modeltop.cli.shared import opening, screens
 from modeltop.cli.shared.options import SPEED, ascii_option
 from modeltop.store.lookup import Target
 
-_RECORD = Target(os.path.join(os.path.dirname(modeltop.__file__), "demo", "imatrix"))
+_FOLDER = os.path.join(os.path.dirname(modeltop.__file__), "demo")
+_RECORDINGS = ("imatrix", "oom")
 _SECONDS = 30
 
 
 @click.command("demo")
+@click.argument("recording", type=click.Choice(_RECORDINGS, case_sensitive=False), default="imatrix")
 @click.option("--speed", type=SPEED, metavar="X", help="Play at X times the original speed.")
 @ascii_option
-def command(speed: float | None) -> None:
-    """Play a recording of a real run. It needs no model."""
-    with contextlib.closing(opening.read(_RECORD)) as source:
+def command(recording: str, speed: float | None) -> None:
+    """Play a recording of a real run. It needs no model.
+
+    `imatrix`, the default, loads a model and scores a text. `oom` is a load that runs out of memory.
+    """
+    record = Target(os.path.join(_FOLDER, recording))
+    with contextlib.closing(opening.read(record)) as source:
         length = source.snapshot().step.seconds or 0
-    screens.view(_RECORD, speed or max(round(length / _SECONDS, 1), 1))
+    screens.view(record, speed or max(round(length / _SECONDS, 1), 1))
