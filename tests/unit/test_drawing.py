@@ -35,7 +35,7 @@ from modeltop.widgets.drawing.ink import SCATTER, TEXT, WORK
 from modeltop.widgets.drawing.pen import Pen, width_of
 from modeltop.widgets.header import draw_header
 from modeltop.widgets.panels import SLOTS, panels_of
-from simulation import Simulation, card, founding_load
+from simulation import Offloading, Simulation, card, founding_load, tensors_of
 from support import LOGS, ROOT
 
 
@@ -94,13 +94,33 @@ def bare(name):
     return source
 
 
+def moe_on_four_cards():
+    run = Offloading(4, "-ngl", 99, "-ncmoe", 12, tensors=tensors_of(61, experts=32)).load().compute(130)
+    seen = tuple((1, 1, 0.9, 0.4, 1, 1, 1)[layer % 7] for layer in range(61))
+    run.add(f.ImatrixRead(4242, "imatrix.gguf", 130, 130, 512, 0.9, (("blk.3.ffn_up_exps.weight", 0.4),), seen))
+    return simulated(run)
+
+
+def quantizing():
+    source = RecordSource(str(ROOT / "screenshots/records/q4"), from_start=True)
+    source.advance(6, float("inf"))
+    return Still(source.analysis, source.run, source.log)
+
+
 STATES = {
     "loading": lambda: simulated(founding_load(until=150)),
     "computing": lambda: demo_at(58),
     "failed": killed,
     "finished": lambda: demo_at(1000),
 }
-SNAPSHOTS = [make().snapshot() for make in (*STATES.values(), eight_cards)] + [
+MAPS = {
+    "offloading": lambda: simulated(Offloading(1, "-ngl", 25).read_until(0.6)),
+    "moe": moe_on_four_cards,
+    "quantizing": quantizing,
+    "130-layers": lambda: simulated(Offloading(8, "-ngl", 999, tensors=tensors_of(130)).load().compute(20)),
+    "2-layers": lambda: simulated(Offloading(0, tensors=tensors_of(2)).read_until(0.7)),
+}
+SNAPSHOTS = [make().snapshot() for make in (*STATES.values(), *MAPS.values(), eight_cards)] + [
     bare(name).snapshot() for name in ("kld.pipe.log", "quantize.pipe.log", "bench.pipe.log", "fail-nan-perplexity.pipe.log", "vllm-shards.log", "convert.log")
 ]  # fmt: skip
 
@@ -111,6 +131,57 @@ def test_snapshot(snap_compare, monkeypatch, state, size):
     monkeypatch.setenv("TEXTUAL_THEME", "modeltop")
     app = ModeltopApp(lambda: RunPage(STATES[state]()), ascii_only="ascii" in size)
     assert snap_compare(app, terminal_size=tuple(map(int, re.findall(r"\d+", size))))
+
+
+@pytest.mark.parametrize("state", MAPS)
+@pytest.mark.parametrize("size", ["80x24", "120x36"])
+def test_map(snap_compare, monkeypatch, state, size):
+    monkeypatch.setenv("TEXTUAL_THEME", "modeltop")
+    assert snap_compare(ModeltopApp(lambda: RunPage(MAPS[state]())), terminal_size=tuple(map(int, size.split("x"))))
+
+
+def rows_of(panel, width, height):
+    return ["".join(text for text, _ in line) for line in panel.draw(Pen(), width, height)]
+
+
+def test_the_zoomed_map_tells_of_the_tensor_under_its_cursor():
+    page = RunPage(moe_on_four_cards())
+    press(ModeltopApp(lambda: page), "2", "shift+right", "shift+right", "left", *["down"] * 6)
+    shown = rows_of(panels_of(page.snapshot, tensor=page.pointed_tensor)["load"], 120, 30)
+    assert any("blk.15.ffn_up_exps.weight  4096 × 1024 × 32  F16 256 MiB  on GPU 0" in row for row in shown)
+
+
+def test_eight_gpus_each_have_a_bar_at_80_by_24():
+    place = layout.arrange(80, 1, 22, vitals=True)["memory"]
+    shown = rows_of(panels_of(MAPS["130-layers"]().snapshot())["memory"], place.width, place.height)
+    assert [row[2] for row in shown if "/24.0 GiB" in row] == list("01234567")
+
+
+def test_one_row_shows_the_tightest_pool_that_the_run_uses():
+    run = Simulation(total=64, available=40)
+    run.memory(own=3, gpus=[card(23.9, 0), card(12, 11), card(21, 20)])
+    (row,) = rows_of(panels_of(run.snapshot)["memory"], 40, 1)
+    assert "GPU2" in row and "21.0/24.0 GiB" in row
+
+
+def test_a_quantize_shows_its_types_and_what_fell_back_to_what():
+    shown = [
+        row.strip("│ ").split() for row in rows_of(panels_of(bare("quantize.pipe.log").snapshot())["work"], 50, 30)
+    ]
+    assert ["Q4_K", "→", "Q5_0", "166"] in shown and ["Q6_K", "→", "Q8_0", "14"] in shown
+    assert ["▅", "Q5_0", "166", "tensors"] in [row[:4] for row in shown]
+
+
+def test_a_log_with_no_newlines_is_shown_a_message_to_a_line():
+    messages = [
+        "[11:21:16] START ",
+        "ds4: CUDA is ready ",
+        "0.00.100.000 I load_tensors: a buffer ",
+        "./go.sh: line 3: 77 Killed ./ds4 ",
+        "[11:22:00] rc=0",
+    ]
+    text = "".join(messages).encode()
+    assert [row.text for row in LogRows(log_file(text), len(text), 70, Pen()).after(0, 0, 9)] == messages
 
 
 ENTRIES = [
@@ -245,7 +316,7 @@ def test_the_picker_gives_the_chosen_process():
 
 @pytest.mark.parametrize("state", STATES)
 def test_no_key_breaks_the_screen(state):
-    keys = "z z z z 1 2 3 escape c left right shift+left o o escape v down q ? pagedown q l up g G / x enter n N e q t t t [ ] + - space s g"
+    keys = "z z z z 1 2 right down up shift+left 3 escape c left right shift+left o o escape v down q ? pagedown q l up g G / x enter n N e q t t t [ ] + - space s g"
     press(ModeltopApp(lambda: RunPage(STATES[state]())), *keys.split())
 
 
