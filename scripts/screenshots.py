@@ -1,4 +1,4 @@
-"""Makes screenshots/ again: the real screen, in real tmux, on the real records in screenshots/records."""
+"""Makes screenshots/ again: the real screen, in real tmux, on real records."""
 
 import json
 import os
@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import terminal_image
 
 ROOT = Path(__file__).resolve().parents[1]
 OUT = ROOT / "screenshots"
+LARGEST_ANIMATION = 2 * 10**6
 WORK = Path(tempfile.mkdtemp(prefix="mt"))
 ENVIRONMENT = os.environ | {"MODELTOP_HOME": str(WORK), "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
 
@@ -48,13 +50,35 @@ def show(name: str, command: str, size: tuple[int, int], text: str, *keys: str, 
     tmux("kill-session", "-t", name)
 
 
+def animate(name: str, command: str, size: tuple[int, int], seconds: list[int]) -> None:
+    """Steps through a replay to each of these seconds, and then to its end, with a frame for each."""
+    start(name, command, *size)
+    wait_for("Memory", name)
+    tmux("send-keys", "-t", name, "Home")
+    captures = []
+    for before, second in pairwise([0, *seconds]):
+        tmux("send-keys", "-t", name, *["Right"] * (second - before))
+        wait_for(f" {second // 60}:{second % 60:02} / ", name)
+        time.sleep(0.2)  # for the rest of the frame
+        captures.append(tmux("capture-pane", "-e", "-p", "-N", "-t", name))
+    tmux("send-keys", "-t", name, "End")
+    wait_for("succeeded", name)
+    time.sleep(0.2)
+    captures.append(tmux("capture-pane", "-e", "-p", "-N", "-t", name))
+    tmux("kill-session", "-t", name)
+    path = OUT / f"{name}.gif"
+    terminal_image.save_animation(captures, *size, [240] * len(seconds) + [2500], path)
+    if path.stat().st_size >= LARGEST_ANIMATION:
+        raise SystemExit(f"{path} is too large for a README: {path.stat().st_size:,} bytes")
+
+
 def in_panes() -> None:
     """tmux's own borders and status bar are seen by attaching to it from another pane."""
     inner = f"tmux -u -S {WORK}/inner -f /dev/null"
     panes = (
         "set -g default-terminal tmux-256color ';' set -as terminal-features ',*:RGB' ';' "
         "new-session -s quants -n imatrix 'modeltop view imatrix' ';' split-window -h -l 54 'modeltop view q4-kld' ';' "
-        "split-window -v -l 8 'modeltop view too-large' ';' set status-style bg=colour236,fg=colour250 ';' "
+        "split-window -v -l 8 'modeltop view oom' ';' set status-style bg=colour236,fg=colour250 ';' "
         "set status-right '#(modeltop status imatrix) ' ';' set status-right-length 60"
     )
     start("tmux", f"env -u TMUX {inner} {panes}", 140, 35)
@@ -67,16 +91,17 @@ def in_panes() -> None:
 
 def main() -> None:
     """Takes every picture."""
-    for record in (OUT / "records").iterdir():
+    for record in (*(OUT / "records").iterdir(), *(ROOT / "src/modeltop/demo").iterdir()):
         shutil.copytree(record, WORK / "runs" / json.loads((record / "run.json").read_text())["id"])
     start("keep", "sleep 600", 80, 24)
     try:
-        show("wide", "modeltop demo --speed 1", (132, 36), "Memory", "End", *["Left"] * 6, then="0:59 / ")
-        show("loading", "modeltop demo --speed 1", (80, 24), "Memory", "Home", *["Right"] * 6, then="0:06 / ")
+        animate("demo", "modeltop demo --speed 1", (120, 32), [*range(1, 21), *range(22, 87, 2)])
+        show("loading", "modeltop demo --speed 1", (80, 24), "Memory", "Home", *["Right"] * 12, then="0:12 / ")
         show("light", "TEXTUAL_THEME=modeltop-light modeltop view imatrix", (120, 32), "saved", "o", then="┊")
-        show("will-not-fit", "modeltop view too-large", (120, 30), "failed", "Home", *["Right"] * 17, then="0:17 / ")
-        show("verdict", "modeltop view too-large", (120, 34), "failed")
-        show("quantize", "modeltop view q4", (110, 24), "Memory", "Home", *["Right"] * 5, then="0:05 / ")
+        show("will-not-fit", "modeltop view oom", (120, 30), "failed", "Home", *["Right"] * 19, then="0:19 / ")
+        show("verdict", "modeltop view oom", (120, 34), "failed")
+        show("offload", "modeltop view offload", (120, 28), "Memory", "2", "S-Right", "Down", then="blk.1")
+        show("quantize", "modeltop view q4", (120, 30), "Memory", "End", *["Left"] * 3, then="so far")
         show("kld", "modeltop view q4-kld", (120, 34), "same top")
         show("compare", "modeltop compare f16 q8-kld q4-kld", (132, 28), "Running PPL")
         show("picker", "modeltop", (132, 12), "Past runs")

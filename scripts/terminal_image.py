@@ -1,4 +1,4 @@
-"""Turns what `tmux capture-pane -e` prints into a PNG. Lines, blocks and braille are drawn, as terminals draw them."""
+"""Turns what `tmux capture-pane -e` prints into an image. Lines, blocks and braille are drawn, not typeset."""
 
 import subprocess
 from functools import cache
@@ -38,31 +38,31 @@ def glyph(character: str, bold: bool) -> Image.Image:
     """A mask, drawn large and shrunk so that its edges are smooth."""
     width, height = WIDTH * FINE * max(cell_len(character), 1), HEIGHT * FINE
     mask = Image.new("L", (width, height))
-    draw, x, y = ImageDraw.Draw(mask), width // 2, height // 2
+    pen, x, y = ImageDraw.Draw(mask), width // 2, height // 2
     if character in SHADES:
-        draw.rectangle((0, 0, width, height), round(255 * SHADES[character]))
+        pen.rectangle((0, 0, width, height), round(255 * SHADES[character]))
     elif "▁" <= character <= "▇":
-        draw.rectangle((0, height * (ord("█") - ord(character)) // 8, width, height), 255)
+        pen.rectangle((0, height * (ord("█") - ord(character)) // 8, width, height), 255)
     elif character in ARMS:
         for arm in ARMS[character]:
             end = {"l": (0, y), "r": (width, y), "u": (x, 0), "d": (x, height)}[arm]
-            draw.line((x, y, *end), 255, 16 if character == "━" else 7)
+            pen.line((x, y, *end), 255, 16 if character == "━" else 7)
     elif character in CORNERS:
         across, down, start = CORNERS[character]
         centre_x, centre_y = x + across * x, y + down * x
-        draw.arc((centre_x - x - 3, centre_y - x - 3, centre_x + x + 3, centre_y + x + 3), start, start + 90, 255, 7)
-        draw.line((x, centre_y, x, y + down * y), 255, 7)
+        pen.arc((centre_x - x - 3, centre_y - x - 3, centre_x + x + 3, centre_y + x + 3), start, start + 90, 255, 7)
+        pen.line((x, centre_y, x, y + down * y), 255, 7)
     elif "\u2800" <= character <= "\u28ff":
         for bit, (column, row) in enumerate(BRAILLE):
             if ord(character) >> bit & 1:
-                draw.circle(((column + 0.5) * width / 2, (row + 0.5) * height / 4), 8.5, 255)
+                pen.circle(((column + 0.5) * width / 2, (row + 0.5) * height / 4), 8.5, 255)
     else:
-        draw.text((x, height * 0.77), character, 255, font_for(character, bold), anchor="ms")
+        pen.text((x, height * 0.77), character, 255, font_for(character, bold), anchor="ms")
     return mask.resize((width // FINE, HEIGHT), Image.Resampling.BOX)
 
 
-def save(capture: str, columns: int, rows: int, path: Path) -> None:
-    """Draws what `tmux capture-pane -e` printed, as a PNG."""
+def draw(capture: str, columns: int, rows: int) -> Image.Image:
+    """Draws what `tmux capture-pane -e` printed."""
     cells, console = [], Console()
     for row, line in enumerate(Text.from_ansi(capture).split("\n", allow_blank=True)[:rows]):
         column = 0
@@ -86,4 +86,22 @@ def save(capture: str, columns: int, rows: int, path: Path) -> None:
         mask, x, y = glyph(character, bold), MARGIN + column * WIDTH, MARGIN + row * HEIGHT
         image.paste(paper, (x, y, x + mask.width, y + HEIGHT))
         image.paste(ink, (x, y), mask)
+    return image
+
+
+def save(capture: str, columns: int, rows: int, path: Path) -> None:
+    """Saves one screen as a PNG."""
+    image = draw(capture, columns, rows)
     image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
+
+
+def save_animation(captures: list[str], columns: int, rows: int, milliseconds: list[int], path: Path) -> None:
+    """Saves screens as a GIF. They share one palette, so that a frame need only hold the cells that have changed."""
+    frames = [draw(capture, columns, rows) for capture in captures]
+    samples = (frames[len(frames) // 5], frames[-2], frames[-1])
+    sheet = Image.new("RGB", (frames[0].width, frames[0].height * len(samples)))
+    for number, sample in enumerate(samples):
+        sheet.paste(sample, (0, number * sample.height))
+    palette = sheet.quantize(128, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    first.save(path, save_all=True, append_images=rest, duration=milliseconds, loop=0, optimize=True)
