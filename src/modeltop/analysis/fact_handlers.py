@@ -43,7 +43,7 @@ def apply(step: Step, fact: f.ProcessFact, now: float, attached: bool) -> None:
         case f.TensorsRead():
             step.tensors = fact.table
         case f.EvictionsRead():
-            step.loading.evicted = fact.parts
+            step.loading.evicted, step.loading.evictions_are_watched = fact.parts, True
         case f.DiskRead():
             step.activity.disk_free = fact.free
         case f.InputsRead():

@@ -35,6 +35,7 @@ class Loading(State):
     counts: History = field(default_factory=History)  # the log's counter, with a slot for each of its lines
     counted_lines: int = 0
     evicted: bytes = b""  # as in `EvictionsRead`
+    evictions_are_watched: bool = False
 
     @property
     def under_way(self) -> bool:

@@ -34,7 +34,7 @@ def with_tensors(step: Step, load: Load, placing: Placing, pools: Sequence[Pool]
     )  # fmt: skip
     if load.finished:
         residences, evicted = _after_the_load(table, placed.places, step.loading.evicted)
-        is_watched = measured is not None and (measured.tensor is not None or evicted > 0)
+        is_watched = step.loading.evictions_are_watched or (measured is not None and measured.tensor is not None)
         shown = shown._replace(residences=residences, evicted=evicted if is_watched else None, done=len(table))
     elif measured and measured.source == "mapped pages" and not placing.is_outline and _is_uploaded(step, placing):
         load, shown = _in_two_stages(step, measured, load, placing, shown)

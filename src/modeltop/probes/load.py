@@ -82,7 +82,8 @@ class LoadProbe:
         if mappings:
             if self._resident_before is None:
                 self._resident_before = self._other_resident(files, resident)
-            self._most_mapped = max(self._most_mapped, self.resident() - self._resident_before)
+            # The kernel's count is rough, and may not rise at all for a small model.
+            self._most_mapped = max(self._most_mapped, self.resident() - self._resident_before, 1)
         elif not self._most_mapped:
             self._resident_before = resident
         self._most_read = max(self._most_read, (read or 0) - self._read_before)

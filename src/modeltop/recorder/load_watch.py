@@ -30,7 +30,7 @@ class LoadWatch:
         self._engine = engine_named(invocation.engine)
         self.finished = self.reported = False
         self._last: f.LoadRead | None = None
-        self._evicted = b""
+        self._evicted: bytes | None = None
         self._resident = 0
         self._glanced_at = self._looked_at = float("-inf")
 
