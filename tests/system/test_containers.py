@@ -85,7 +85,7 @@ def test_real_sudo_is_told_the_fix(modeltop):
     require_root()
     require("sudo", "setpriv")
     done = modeltop("run", "--", "setpriv", "--reuid=nobody", "--clear-groups", "--regid=0", "sudo", "true")
-    assert done.returncode == 1 and "sudo wanted a terminal" in done.stderr and "sudo modeltop run" in done.stderr
+    assert done.returncode == 1 and "sudo needs a terminal" in done.stderr and "sudo modeltop run" in done.stderr
 
 
 def test_dockers_complaint_is_told_the_fix():

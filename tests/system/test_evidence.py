@@ -31,7 +31,7 @@ def attach_unread(modeltop, command):
 def test_a_perplexity_whose_output_cannot_be_read_is_unknown(modeltop, nan_model):
     status, report = attach_unread(modeltop, scoring(20, tool="llama-perplexity", model="nan.gguf"))
     assert (status, ending(report), report["verdict"]["exit_code"]) == (1, UNKNOWN, 0)
-    assert "also does after NaN" in report["verdict"]["summary"]
+    assert "also exits with 0 after NaN" in report["verdict"]["summary"]
     assert report["verdict"]["evidence"] == ["its output goes to /dev/null"]
 
 
@@ -85,7 +85,7 @@ def test_a_hole_in_a_good_runs_log_is_a_gap(modeltop, llama):
     modeltop("run", "--", "bash", "-c", perplexity("tiny.gguf"))
     zero(modeltop.record() / "output.log", 200, 400)
     report = modeltop.report()
-    assert ending(report) == UNKNOWN and "all zeros" in report["gaps"][0]
+    assert ending(report) == UNKNOWN and "zero bytes" in report["gaps"][0]
 
 
 def test_zeros_that_a_script_prints_are_no_gap(modeltop, llama):
@@ -143,7 +143,7 @@ def test_what_a_script_queued_for_much_later_is_a_gap(modeltop, llama, first, ou
     modeltop.go()
     report = modeltop.report()
     assert (report["verdict"]["outcome"], report["verdict"]["certainty"]) == (outcome, certainty)
-    assert report["gaps"][0].startswith("the command left this running")
+    assert report["gaps"][0].startswith("the command left a process running")
 
 
 QUANT_LOOP = "for q in Q8_0 IQ2_XS Q4_KM Q4_0; do {program} tiny.gguf $q.gguf $q {sink}; done"

@@ -51,11 +51,11 @@ def test_sigkill_of_the_monitor(modeltop, llama, victims, script):
         viewer.wait()
     if victims != "viewer":
         kill_recorder(modeltop)
-        assert "recorder is gone" in modeltop("list").stdout and "recorder is gone" in modeltop("report").stdout
+        assert "recorder has stopped" in modeltop("list").stdout and "recorder has stopped" in modeltop("report").stdout
         assert modeltop("rm", run).returncode == 1
     os.kill(pid, signal.SIGCONT)
     report = assert_whole(modeltop, run)
-    assert any("recorder had died" in gap for gap in report["gaps"]) == (victims != "viewer")
+    assert any("recorder died" in gap for gap in report["gaps"]) == (victims != "viewer")
     until(lambda: (llama / "events").exists() and (llama / "events").read_text().count('"event": "ended"') == 1)
 
 
@@ -177,7 +177,7 @@ def test_a_changed_boot_means_that_the_machine_went_down(modeltop):
     rewrite_run(modeltop, boot="an earlier one")
     assert modeltop("wait", run).returncode == 1
     verdict = modeltop.report()["verdict"]
-    assert "machine went down" in verdict["summary"] and "was available in its last seconds" in verdict["evidence"][0]
+    assert "machine went down" in verdict["summary"] and "in its last seconds, RAM had" in verdict["evidence"][0]
 
 
 def test_a_copy_of_a_live_run_is_incomplete_and_gets_no_recorder(modeltop, tmp_path):
@@ -232,7 +232,7 @@ def test_the_folder_is_removed_and_then_the_recorder_is_killed(modeltop, llama, 
         os.kill(pid, signal.SIGCONT)
         until(lambda: not os.path.exists(handle))
         modeltop("wait", run)
-        assert any("later lines of it are missing" in gap for gap in modeltop.report()["gaps"])
+        assert any("later lines are missing" in gap for gap in modeltop.report()["gaps"])
     else:
         assert modeltop("wait", run, "--timeout", "0.01").returncode == 124
         os.kill(pid, signal.SIGCONT)

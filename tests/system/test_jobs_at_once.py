@@ -72,7 +72,7 @@ def test_jobs_that_share_their_output_are_neither_blamed_nor_cleared(modeltop, m
         and [(ending(step), step["ppl"]["points"]) for step in report["steps"]] == [(steps, [])] * 2
     )
     assert "at the same time" in report["unmeasured"]["log"]
-    assert report["verdict"]["summary"].startswith("Steps 1 and 2 shared their output") == (run == NAN)
+    assert report["verdict"]["summary"].startswith("Steps 1 and 2 wrote to the same log") == (run == NAN)
 
 
 def test_jobs_that_redirect_only_their_stdout_still_have_their_streams(modeltop, models):

@@ -27,6 +27,7 @@ def last_gpus(modeltop, condition):
 def test_discrete_cards(modeltop, nvml, cards):
     on_gpu(modeltop, nvml, NVML_CARDS=cards)
     gpus = last_gpus(modeltop, lambda gpu: gpu.get("run"))
+    assert gpus[0].pop("joules") > 0
     assert gpus[0] == {"name": "NVIDIA GeForce RTX 4090", "total": 24 * GIB, "used": 6 * GIB, "run": 5 * GIB,
                        "utilization": 97, "watts": 310, "celsius": 64}  # fmt: skip
     memory = modeltop.report()["memory"]
@@ -68,8 +69,7 @@ def test_a_driver_that_does_not_start_is_explained(modeltop, nvml, code, said):
 def test_a_share_that_the_driver_does_not_tell_is_unknown(modeltop, nvml):
     on_gpu(modeltop, nvml, amount=-1)
     assert (
-        "run"
-        not in last_gpus(modeltop, lambda gpu: "each process" in modeltop.report()["unmeasured"].get("gpu", ""))[0]
+        "run" not in last_gpus(modeltop, lambda gpu: "per process" in modeltop.report()["unmeasured"].get("gpu", ""))[0]
     )
 
 

@@ -126,14 +126,14 @@ def test_a_stream_whose_start_has_scrolled_away_starts_late_and_says_so(modeltop
     assert modeltop("wait", attach(modeltop, tmux)).returncode == 0
     report = modeltop.report()
     chunks = chunks_of(report)
-    assert chunks == list(range(chunks[0], CHUNKS + 1)) and chunks[0] > 1 and "starts late" in report["gaps"][0]
+    assert chunks == list(range(chunks[0], CHUNKS + 1)) and chunks[0] > 1 and "lacks them" in report["gaps"][0]
 
 
 def test_a_background_jobs_pane_is_not_read(modeltop, replayed, tmux):
     tmux.open(shlex.join(replaying(LOGS / "perplexity.pipe.log", hold_at="[3]")) + " &")
     until(lambda: "[2]" in whole_pane(tmux))
     attach(modeltop, tmux)
-    assert "in the background" in modeltop.report()["unmeasured"]["log"] and tmux.value("pane_pipe") == "0"
+    assert "a background job" in modeltop.report()["unmeasured"]["log"] and tmux.value("pane_pipe") == "0"
 
 
 def test_doctor_says_which_ways_of_getting_output_work(modeltop, tmux):

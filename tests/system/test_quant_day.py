@@ -105,9 +105,9 @@ def test_the_resume_command_loses_nothing(modeltop, llama, sizes, start, kills, 
 def test_a_resume_says_when_it_is_approximate_or_needs_a_secret(modeltop, llama):
     run = modeltop.detached(*scoring(2000, "-b", "1024", "-ub", "256", "-ofreq", "19", "--hf-token", "hf_" + "x" * 34))
     advice = " ".join(killed_half_way(modeltop, run)["verdict"]["advice"])
-    assert "Type the value shown as ***" in advice and "xxxx" not in advice
+    assert "Replace *** with the real value" in advice and "xxxx" not in advice
     held = modeltop.report(run)["imatrix"]["complete_chunks"]
-    assert ("approximate" in advice) == bool(held % 8)
+    assert ("1 to 3% off" in advice) == bool(held % 8)
 
 
 def test_stop_after_save_waits_for_one(modeltop, llama):
@@ -214,7 +214,7 @@ def test_check_catches_each_case_and_passes_a_good_command(modeltop, llama, make
         (scoring(9, "-c", "2000000000", "-f", "/dev/zero"), "out_of_memory", "is available"),
         (["llama-quantize", "tiny.gguf", "q.gguf", "IQ2_XS"], "missing_imatrix", "needs an imatrix"),
         (["llama-quantize", "--imatrix", "i.gguf", deeper, "q.gguf", "IQ2_XS"], "missing_imatrix", "lacks 7 tensors"),
-        (["llama-quantize", "tiny.gguf", "q.gguf", "Q4_KM"], "bad_arguments", "spelt Q4_K_M"),
+        (["llama-quantize", "tiny.gguf", "q.gguf", "Q4_KM"], "bad_arguments", "spelling is Q4_K_M"),
         (["llama-quantize", "tiny.gguf", "./tiny.gguf", "Q4_0"], "bad_arguments", "the same file"),
         (["llama-quantize", "--imatrix", "i.gguf", wider, "q.gguf", "Q4_0"], "bad_input_file", "for another model"),
         (scoring(model="i.gguf"), "bad_model_file", "an imatrix, not a model"),
@@ -275,9 +275,9 @@ def test_compare_pairs_runs_on_the_same_chunks(modeltop, llama):
     assert float(quant["paired_ppl_difference"]) == pytest.approx(float(quant["ppl"]) - float(base["ppl"]), abs=1e-3)
     assert 0 < float(quant["paired_error"]) < math.hypot(float(base["ppl_error"]), float(quant["ppl_error"])) / 2
     assert quant["run"] == "'=cmd|q2" and float(quant["bits_per_weight"]) < 5 < float(base["bits_per_weight"])
-    assert (wide["note"], other["note"][:28]) == (
+    assert (wide["note"], other["note"][:32]) == (
         "not comparable: chunks of 256 tokens, not 128",
-        "not comparable: another text",
+        "not comparable: a different text",
     )
     table = modeltop("compare", "--markdown", "f16", "=cmd|q2").stdout.splitlines()
     assert table[3].startswith(r"| =cmd\|q2 |") and len({len(re.findall(r"(?<!\\)\|", line)) for line in table}) == 1

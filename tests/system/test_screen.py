@@ -36,7 +36,7 @@ def test_a_real_imatrix_live(modeltop, llama, tmux, how, size):
         *size,
     )
     chunk_shown(tmux, after=chunk_shown(tmux))
-    assert re.search(r"RAM +[\d.]+ ?/ ?[\d.]+ GiB", tmux.screen()) and "100%" in tmux.screen()
+    assert re.search(r"RAM +[\d.]+ ?/ ?[\d.]+ GiB", tmux.screen()) and "✔ loaded" in tmux.screen()
     screen = tmux.shows("status=0")
     printed = (llama / "job.log" if how == "attach" else modeltop.record() / "output.log").read_text()
     final = re.search(r"Final estimate: PPL = (\S+)", printed)[1]

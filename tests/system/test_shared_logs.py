@@ -16,7 +16,7 @@ def test_every_log_in_shared_reads_right(shared, expected):
 
 def test_the_founding_ds4_verdict_tells_the_whole_story(shared, modeltop):
     text = modeltop("report", shared / "logs/founding/ds4-gb10-killed.txt").stdout
-    for part in ("SIGKILL while loading, after 394 s and 92.51 GiB", "probably out of memory", "113 GiB of unified memory",
-                 "first victim", "rc=0 is the wrapper's mistake", "type 39", "a warning", "ARENA_CHUNK_MB", "estimate"):  # fmt: skip
+    for part in ("SIGKILL while loading, after 394 s and 92.51 GiB", "probably ran out of unified memory", "113 GiB of 121 GiB",
+                 "killed first", "rc=0 in the log is wrong", "type 39", "this warning", "ARENA_CHUNK_MB", "estimate"):  # fmt: skip
         assert part in text
     assert len(text.splitlines()) <= 20

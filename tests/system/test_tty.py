@@ -65,10 +65,10 @@ def test_a_job_that_must_outlive_the_terminal_never_gets_it(modeltop, replayed, 
     tmux.open(f"modeltop run {options} -- ./llama-cli -m tiny.gguf {' '.join(more)}; echo status=$?")
     screen = tmux.shows("\nstatus=")
     assert until(lambda: (told := replayed / "tty.txt").exists() and told.read_text()) == "not a tty\n"
-    assert ("going to wait for input" in screen) == (not more)
+    assert ("will wait for input" in screen) == (not more)
 
 
-@pytest.mark.parametrize(("flags", "words"), [(["--detach"], "cannot go with"), ([], "needs a terminal")])
+@pytest.mark.parametrize(("flags", "words"), [(["--detach"], "cannot be used with"), ([], "needs a terminal")])
 def test_where_it_cannot_be_had(modeltop, flags, words):
     done = modeltop("run", "--tty", *flags, "--", "true")
     assert done.returncode == 2 and words in done.stderr
