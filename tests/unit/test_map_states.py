@@ -132,3 +132,11 @@ def test_a_look_at_the_pages_takes_a_bounded_number_of_reads(monkeypatch, tensor
     assert probe.being_mapped(mappings) == 0 and len(reads) <= 17
     reads.clear()
     assert probe.evicted_parts(mappings) == b"\xff" * 32 and len(reads) == 256
+
+
+def test_a_gpu_that_the_user_has_turned_off_is_no_fallback():
+    run = Offloading(0, "-ngl", 99, "-dev", "none").read_until(1)
+    run.say("load_tensors: offloaded 33/33 layers to GPU\nload_tensors: CPU_Mapped model buffer size = 13800.00 MiB\n")
+    run.add(f.LoadRead(PID, run.size, run.size, "mapped pages", True))
+    run.compute(3)
+    assert run.alerts("cpu_fallback") == []

@@ -39,6 +39,8 @@ def watch_fallback(step: Step, now: float | None) -> None:
     offload = step.invocation.offload if step.invocation else None
     # A build with no GPU may still print the number of layers that it was given.
     was_asked = (offload is not None and offload.is_asked_for) or bool(step.model.layers_offloaded)
+    if step.invocation and not step.invocation.uses_gpu:
+        return
     if was_asked and step.loading.finished and not step.transcript.has_second_model and _is_all_on_host(step, now):
         text = f"it was asked to use a GPU, but the whole model is on the CPU. {_BUILD}"
         step.alerts.add(now, "cpu_fallback", text)
