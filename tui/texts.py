@@ -14,6 +14,7 @@ HELP: tuple[Section, ...] = (
         ("▇ ▅ ▃ ▂", "This run's weights, context, compute buffers, and the rest. The log gives the buffers' sizes."),
         ("available", "What the kernel could still give, or what is left under a cgroup's limit. Mapped weights count "
                       "as available, since the kernel can drop them."),
+        ("pressure", "The share of the last 10 s in which some program was waiting for memory."),
         ("GPU", "From NVML, AMD's sysfs or Apple's ioreg. `modeltop doctor` says what can be measured here."),
         ("forecast ▒", "The memory that the rest of the load will take, at its cost so far. The context needs more."),
         ("load", "From the log's own counter, or else from the model's pages in RAM or the bytes read."),
@@ -22,6 +23,7 @@ HELP: tuple[Section, ...] = (
         ("CPU, disk", "This run's own use, over the last few seconds. The GPU's figures are for the whole card."),
         ("PPL", "The curve is the running value that llama.cpp prints. The strip below is each chunk's own PPL, on a "
                 "log scale. ▲ and ▼ mark unusual chunks, and ◆ marks a save."),
+        ("experts seen", "The share of the experts that the text has reached, and what the last save added to it."),
         ("ETA", "From the speed of the last 24 steps of progress."),
         ("saved", "The complete chunks in the imatrix file. The file's own count can be too high."),
         ("≈  ?", "≈ marks an estimate, and ? a figure that is not known."),

@@ -59,7 +59,7 @@ def _verdict(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
         title, ink = "▲ succeeded, with a caution", WARN.bold
     if verdict.cause:
         hedge = "probably " if verdict.certainty == "likely" else ""
-        title += f": {hedge}{verdict.cause.replace('_', ' ')}"
+        title += f": {hedge}{verdict.cause.replace('_', ' ').replace('gpu', 'GPU')}"
     if most < _LEAST_FOR_A_FRAME:
         return [pen.fit([(f" {title} ", ink.badge), (f" {verdict.summary}", TEXT)], width)]
     stack = Stack()

@@ -36,7 +36,7 @@ def banner_room(width: int, height: int) -> int:
 
 def shares_of(step: StepSnapshot) -> Shares:
     """The panel with the action gets the width."""
-    if not step.traits.loads_model:
+    if not step.traits.loads_model or (step.traits.serves and step.load.finished):
         return _BOTH_AT_WORK
     return (
         _LOADING if step.phase in ("starting", "loading") and step.load.source and not step.load.finished else _WORKING

@@ -342,3 +342,13 @@ def test_a_cards_forecast_is_not_drawn_on_its_twin():
         (False, False),
         (True, True),
     ]
+
+
+def test_three_rows_still_tell_of_the_tensor_under_the_cursor():
+    shown = rows_of(panels_of(moe_on_four_cards().snapshot(), tensor=3)["load"], 40, 5)
+    assert any("blk.0.attn_k.weight" in row for row in shown)
+
+
+def test_a_quantize_under_way_does_not_say_that_all_have_fallen_back():
+    shown = " ".join(rows_of(panels_of(quantizing().snapshot())["work"], 50, 30))
+    assert "180 tensors fall back; so far:" in shown

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from modeltop.core.snapshot import Conversion, Load, ModelInfo, Snapshot
 from modeltop.core.tensor_map import Residence, TensorMap
+from modeltop.core.tensors import EXPERT_KINDS
 from modeltop.core.units import clock, duration, exact_size, percent, size, size_of
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.history import History, round_top
@@ -69,6 +70,9 @@ class LoadPanel(Panel):
             below.add(0, *pen.flow(self._about_cursor(self.cursor), width))
         for number, row in enumerate(pen.flow(looks.legend(with_sizes=self.cursor is not None), width)):
             below.add(1 + number, row)
+        if self.cursor is not None and height <= _GOOD_MAP:  # what the user has asked for comes first
+            above, below = Stack(), Stack()
+            above.add(0, *pen.flow(self._about_cursor(self.cursor), width))
         top = above.within(max(height - _GOOD_MAP - len(below), min(above.count(up_to_rank=1), height - 1)))
         bottom = below.within(min(max(height - len(top) - _GOOD_MAP, (height - len(top)) // 3), len(below)))
         grid = TensorGrid(table, looks, self.tensors.current, self.cursor, self.tensors.is_outline)
@@ -151,10 +155,10 @@ class LoadPanel(Panel):
         if self.tensors.total and not self.tensors.current_name and not self.passed:
             entries.append([(str(self.tensors.total), TEXT), (" tensors", DIM)])
         if model.parameters:
-            count = f"{model.parameters / 1e9:.3g} B" if model.parameters >= 1e9 else f"{model.parameters / 1e6:.3g} M"
-            entries.append([(count, TEXT), (" weights", DIM)])
-        if model.parameters and model.size:
-            entries.append([(f"{model.size * 8 / model.parameters:.1f}", TEXT), (" bits each", DIM)])
+            count = f"{model.parameters / 1e9:.3g}B" if model.parameters >= 1e9 else f"{model.parameters / 1e6:.3g}M"
+            entries.append([(count, TEXT), (" parameters", DIM)])
+        if model.parameters and model.size and not self.passed:  # a quantize's own panel has the new figure
+            entries.append([(f"{model.size * 8 / model.parameters:.1f}", TEXT), (" bits per weight", DIM)])
         if model.size and not (self.load.total or self.passed):
             entries.append([(size(model.size), TEXT)])
         return entries
@@ -169,6 +173,9 @@ class LoadPanel(Panel):
             device = tensors.devices[tensors.places[number]].title
             entries.append([("probably on " if tensors.places_are_inferred else "on ", DIM), (device, TEXT)])
             entries.append([(_RESIDENCE_WORDS.get(Residence(tensors.residences[number]), ""), WARN)])
+        seen = dict(enumerate(self.experts_seen)).get(tensors.table.columns[number])
+        if seen is not None and tensors.table.kinds[number] in EXPERT_KINDS:
+            entries.append([(percent(seen), TEXT), (" of its layer's experts seen", DIM)])
         for one in self.conversions:
             if one.name == tensor.name and one.new_type and one.size is not None:
                 entries.append([("→ ", DIM), (f"{one.new_type} {size(one.size)}", TEXT)])

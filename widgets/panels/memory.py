@@ -156,7 +156,7 @@ class MemoryPanel(Panel):
             text = forecast.text if forecast.slow else plain
             stack.add(_WARNINGS, *pen.wrap(f"▒ {text}", _forecast_ink(forecast), width, 4))
             if forecast.needed and forecast.fits is not False and not forecast.includes_context:
-                stack.add(_NOTES, pen.choose(width, [("the context will need more", DIM)], [("plus the context", DIM)]))
+                stack.add(_NOTES, pen.choose(width, [("not counting the context", DIM)], [("without context", DIM)]))
 
     def _add_host_figures(self, pen: Pen, stack: Stack, host: Pool, width: int) -> None:
         if host.is_logged or not host.total or host.available is None:
@@ -229,7 +229,9 @@ def _headroom_ink(share_left: float) -> Ink:
 def _why_no_host(snapshot: Snapshot) -> str:
     memory = snapshot.step.memory
     if snapshot.run is None and (memory.host or any(gpu.run for gpu in memory.gpus)):
-        return "From the log. `modeltop run` measures it."
+        return "From the log, not measured."
+    if snapshot.run is None and snapshot.live:
+        return "The log has not told of any memory yet."
     if snapshot.run is None:
         return "This log does not tell its memory. `modeltop run` and `attach` measure it."
     return "Not measured yet." if snapshot.live else "It ended before it could be measured."

@@ -42,6 +42,10 @@ class PerplexityPanel(ScoresPanel):
         worst = next(filter(_is_high, self.scores.outliers), None)
         outlier: Line = [("▲ ", WARN), (f"{worst.own:.4g}", TEXT), (f" at {worst.chunk}", DIM)] if worst else []
         stack.add(2, *pen.flow([own_ppl(last), outlier], width))
+        columns = Columns(self.scores)
+        running = columns.points(columns.running)
+        if len(drawn := _without_wild_start(running)) < len(running):
+            stack.add(3, pen.choose(width, [(f"the curve is off the scale before chunk {drawn[0][0]:g}", DIM)], []))
 
     def footer(self, pen: Pen, width: int) -> Stack:
         stack = super().footer(pen, width)

@@ -75,8 +75,10 @@ class QuantizePanel(Panel):
             return
         stack.add_blank(5)
         counts = (count_of(self.quant.fallbacks, "tensor"), self.quant.fallbacks)
-        stack.add(2, pen.choose(width, *([(f"▲ {count} fell back", WARN)] for count in counts)))
         changes = Counter((one.wanted, one.new_type) for one in self.quant.conversions if one.wanted and one.new_type)
+        # Newer builds name them all before they begin.
+        verb = "fall back; so far:" if 0 < changes.total() < self.quant.fallbacks else "fell back"
+        stack.add(2, pen.choose(width, *([(f"▲ {count} {verb}", WARN)] for count in counts)))
         for (wanted, used), count in changes.most_common():
             stack.add(3, pen.spread([(f"  {wanted} → {used}", TEXT)], [(str(count), DIM)], width))
 

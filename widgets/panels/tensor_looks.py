@@ -53,8 +53,9 @@ class DeviceLooks:
 
     def _share(self, device: DeviceShare, with_size: bool) -> str:
         about = "≈ " * self._tensors.places_are_inferred
-        layers = f" {about}{count_of(device.layers, 'layer')}" if device.layers else ""
-        return layers + (f" {about}{size(device.size)}" if with_size and device.size else "")
+        layers = [f"{about}{count_of(device.layers, 'layer')}"] if device.layers else []
+        figures = layers + ([f"{about}{size(device.size)}"] if with_size and device.size else [])
+        return f": {', '.join(figures)}" if figures else ""
 
 
 class ExpertLooks(DeviceLooks):

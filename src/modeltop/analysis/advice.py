@@ -2,6 +2,7 @@
 
 from modeltop.analysis.step import Step
 from modeltop.core.names import Cause
+from modeltop.core.units import GIB
 from modeltop.engines.base import Engine, Situation, fewer_layers
 
 _FIXED_ADVICE: dict[Cause, str] = {
@@ -32,7 +33,9 @@ def advice_for(cause: Cause, step: Step) -> list[str]:
     advice = step.task.advise(step, cause, advice)
     was_killed = bool(step.signs.deaths) or (step.exit is not None and step.exit.signal == "SIGKILL")
     if cause == "out_of_memory" and was_killed:
-        return [*advice, "`modeltop run --min-free 2G` stops such a job before memory runs out."]
+        is_small = step.memory.reading is not None and step.memory.reading.host.total < 16 * GIB
+        floor = "10%" if is_small else "2G"
+        return [*advice, f"`modeltop run --min-free {floor}` stops such a job before memory runs out."]
     return advice
 
 

@@ -80,9 +80,10 @@ def _from_log_alone(step: Step) -> Shortage | None:
         about = "about " * table.estimated  # the table names no unit
         available = f"{about}{size(table.available)} of {size(table.total)} was available before the job, by `free`"
         evidence.append(Evidence(available))
-        if (overhead := table.available / loaded - 1) > 0:
-            text = f"it had loaded {exact_size(loaded)}, which fills the available memory if {overhead:.0%} is added"
-            evidence.append(Evidence(f"{text} for overhead"))
+        if table.available > loaded:
+            evidence.append(
+                Evidence(f"the weights had taken {exact_size(loaded)} of that, and overhead probably took the rest")
+            )
     if first_victim:
         text = f"it had asked to be killed first when memory runs out: {first_victim.text}"
         evidence.append(Evidence(text, first_victim.offset))

@@ -186,7 +186,11 @@ class SnapshotBuilder:
         if not step.task.loads_model:
             layers, conversions = step.model.layers or 0, shown.quantize.conversions
             shown = shown._replace(tensors=tensor_map.of_conversions(tensors, conversions, layers, step.model.tensors))
-        return shown if running else shown._replace(progress=shown.progress._replace(eta=None))
+        if running:
+            return shown
+        # The first pass only stood in for the pace while there was work to come.
+        seconds_each = shown.progress.seconds_each if step.progress.rate.per_second else None
+        return shown._replace(progress=shown.progress._replace(eta=None, seconds_each=seconds_each))
 
     def _load(self, step: Step, now: float | None, running: bool, step_seconds: float | None) -> Load:
         load = step.loading.view(step.model.size, now, running)

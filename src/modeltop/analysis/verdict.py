@@ -229,7 +229,7 @@ def _wrong_status(step: Step, exit_: Exit, verdict: Verdict) -> list[Evidence]:
     if verdict.outcome != "failed" or not (exit_.died and printed and printed.code == 0):
         return []
     said = "rc=0" if "rc=0" in printed.line.text else "status 0"
-    text = f"{said} in the log is wrong: the script probably printed the status of another command"
+    text = f"{said} in the log is wrong: it is probably another command's status"
     return [Evidence(text, printed.line.offset)]
 
 

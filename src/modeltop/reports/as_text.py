@@ -125,7 +125,7 @@ def _tensors(tensors: TensorMap) -> Iterator[tuple[str, str]]:
 
 def _device_share(device: DeviceShare) -> str:
     amount = f" ({size(device.size)})" if device.size else ""
-    return f"{count_of(device.layers, 'layer')} on {device.label}{amount}"
+    return f"{count_of(device.layers, 'layer') if device.layers else 'some tensors'} on {device.label}{amount}"
 
 
 def _usage(usage: Totals) -> str:

@@ -133,7 +133,7 @@ class Quantize(Task, tag="quantize"):
     def success(self, step: StepAccess, seconds: float | None) -> str:
         if self._bits_per_weight is None:
             return super().success(step, seconds)
-        return f"Finished{took(seconds)}: {size(self._size)}, {self._bits_per_weight:.2f} bits per weight."
+        return f"Finished{took(seconds)}: {size(self._size)} of tensors, {self._bits_per_weight:.2f} bits per weight."
 
     def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "out_of_memory":
