@@ -11,6 +11,7 @@ from pathlib import Path
 
 from modeltop.analysis.run import Analysis
 from modeltop.core import facts as f
+from modeltop.core.gauges import Gpu, Host, Usage
 from modeltop.core.units import GIB, MIB
 from modeltop.probes import system
 from modeltop.recorder.journal import Journal
@@ -69,9 +70,9 @@ def long_record(home: Path, name: str, seconds: int, chunks: int) -> Path:
                 journal.add(f.Tick(), journal.log.size)
             if second % 5 == 0:
                 available = 30 * GIB + chance.randrange(200 * MIB)
-                host = f.Host(64 * GIB, available, 2 * GIB + chance.randrange(MIB), available - 2 * GIB, pressure=0.0)
-                gpu = f.Gpu("NVIDIA GeForce RTX 4090", 24 * GIB, 21 * GIB, 20 * GIB, False, None, 97, 310, 64)
-                journal.add(f.MemoryRead(host, f.Usage(3 * GIB, 28 * GIB, 0, "R", second * 7.5, 31 * GIB), (gpu,)))
+                host = Host(64 * GIB, available, 2 * GIB + chance.randrange(MIB), available - 2 * GIB, pressure=0.0)
+                gpu = Gpu("NVIDIA GeForce RTX 4090", 24 * GIB, 21 * GIB, 20 * GIB, False, None, 97, 310, 64)
+                journal.add(f.MemoryRead(host, Usage(3 * GIB, 28 * GIB, 0, "R", second * 7.5, 31 * GIB), (gpu,)))
             if second % 20_000 == 0 or second == max(seconds - 900, 1):  # a checkpoint is about this old at worst
                 journal._checkpoint_at = float("-inf")
                 journal.keep_up(urgent=False, changed=True)

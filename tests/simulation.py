@@ -8,6 +8,7 @@ from itertools import accumulate
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
+from modeltop.core.gauges import Gpu, Host, Spent, Usage
 from modeltop.core.tensors import TensorInfo, pack
 from modeltop.core.units import GIB
 from modeltop.store import record
@@ -51,10 +52,10 @@ class Simulation:
 
     def memory(self, unified=None, own=0.2, mapped=0, others=0, gpus=(), seconds=1, state="S", cpu=0.0, swapped=None):
         left = int(max(self.available - (unified or 0) - own - others, 0) * GIB)
-        host = f.Host(int(self.total * GIB), left, left // 8, left - left // 8, int(self.swap * GIB), 0, swapped)
+        host = Host(int(self.total * GIB), left, left // 8, left - left // 8, int(self.swap * GIB), 0, swapped)
         if unified is not None:
-            gpus = (f.Gpu("NVIDIA GB10", run=int(unified * GIB), unified=True, utilization=3, watts=14, celsius=48),)
-        self.add(f.MemoryRead(host, f.Usage(int(own * GIB), int(mapped * GIB), 0, state, cpu), tuple(gpus)), seconds)
+            gpus = (Gpu("NVIDIA GB10", run=int(unified * GIB), unified=True, utilization=3, watts=14, celsius=48),)
+        self.add(f.MemoryRead(host, Usage(int(own * GIB), int(mapped * GIB), 0, state, cpu), tuple(gpus)), seconds)
         return left
 
     def end(self, code=None, signal=None, **evidence):
@@ -84,7 +85,7 @@ class Simulation:
 
 
 def card(used, run, total=24):
-    return f.Gpu(
+    return Gpu(
         "NVIDIA GeForce RTX 4090",
         int(total * GIB),
         int(used * GIB),
@@ -139,7 +140,7 @@ class Offloading(Simulation):
         )
         self.cards, self.tensors = cards, tensors or tensors_of()
         self.size = sum(tensor.size for tensor in self.tensors)
-        self.held, self.spent, self.mapped = [0] * cards, f.Spent(0, 0, 0), 0
+        self.held, self.spent, self.mapped = [0] * cards, Spent(0, 0, 0), 0
         self.add(
             f.ProcessStarted(PID, 1.0, 0.0, self.run.command, environment=environment or {}, cores=32, spent=self.spent)
         )
@@ -152,17 +153,17 @@ class Offloading(Simulation):
 
     def tick(self, state="R", cores=1.0, read=0, busy=0, swapped=0, **sensors):
         """A second of work."""
-        self.spent = f.Spent(self.spent.cpu + cores, self.spent.read + int(read), 0)
+        self.spent = Spent(self.spent.cpu + cores, self.spent.read + int(read), 0)
         sensors = {
             "utilization": busy,
             "watts": 60 + 3 * busy,
             "celsius": 45 + busy // 4,
             "joules": int(300 * self.t),
         } | sensors
-        gpus = tuple(f.Gpu("NVIDIA GeForce RTX 4090", 24 * GIB, held + GIB // 2, held, **sensors) for held in self.held)
+        gpus = tuple(Gpu("NVIDIA GeForce RTX 4090", 24 * GIB, held + GIB // 2, held, **sensors) for held in self.held)
         cache = self.mapped + 9 * GIB
-        host = f.Host(64 * GIB, 57 * GIB, 57 * GIB - cache, cache, 8 * GIB, swapped, swapped)
-        self.add(f.MemoryRead(host, f.Usage(GIB, self.mapped, swapped, state, self.spent.cpu), gpus, self.spent), 1)
+        host = Host(64 * GIB, 57 * GIB, 57 * GIB - cache, cache, 8 * GIB, swapped, swapped)
+        self.add(f.MemoryRead(host, Usage(GIB, self.mapped, swapped, state, self.spent.cpu), gpus, self.spent), 1)
 
     def read_until(self, share):
         self.held = [GIB // 3] * self.cards

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from modeltop.analysis.step import Step
-from modeltop.core.facts import Gpu
+from modeltop.core.gauges import Gpu
 from modeltop.core.hardware import HOST
 from modeltop.core.invocation import Offload
 from modeltop.core.snapshot import Load, Parts

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from modeltop.analysis.memory import MemoryUse
 from modeltop.analysis.placing import Placing
-from modeltop.core.facts import Gpu, MemoryRead
+from modeltop.core.facts import MemoryRead
+from modeltop.core.gauges import Gpu
 from modeltop.core.hardware import short_name
 from modeltop.core.snapshot import Load, Memory, Parts, Pool, Trace
 from modeltop.fit.devices import JobGpu

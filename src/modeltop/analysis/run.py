@@ -13,6 +13,7 @@ from modeltop.analysis.streams import Streams, Stretch
 from modeltop.analysis.vitals import START, Mark, Meter
 from modeltop.core import facts as f
 from modeltop.core.codec import State
+from modeltop.core.gauges import Spent
 from modeltop.core.names import Figure
 from modeltop.core.snapshot import Alert, Evidence
 
@@ -193,7 +194,7 @@ class Analysis(State):
         self._start_meter(reading.spent)
         self.meter.add(now, reading, current.offloads)
 
-    def _start_meter(self, spent: f.Spent | None) -> None:
+    def _start_meter(self, spent: Spent | None) -> None:
         """What an attached job had used before is left out, since the time that it took is."""
         if spent and not self.meter.recent and not self.attached:
             self.meter.count(START)

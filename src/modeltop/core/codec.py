@@ -21,6 +21,10 @@ class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A value that never changes, and that a `State` may hold."""
 
 
+class Recorded(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something in a record. Defaults are left out of it, and fields that this release does not know are skipped."""
+
+
 def to_plain(value: object) -> Any:
     """The same value as dictionaries, lists and numbers."""
     return msgspec.to_builtins(value, str_keys=True)

@@ -2,65 +2,14 @@
 
 from typing import ClassVar, Literal, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import field
 
-from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper, Throttle
+from modeltop.core.codec import Recorded
+from modeltop.core.gauges import Gpu, Host, Spent, Usage
+from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper
 
 # What the command itself writes to. Any other stream is a file, and has that file's inode number.
 MAIN_STREAM = 0
-
-
-class Recorded(Struct, frozen=True, omit_defaults=True):
-    """Something in a record. Defaults are left out of it, and fields that this release does not know are skipped."""
-
-
-class Host(Recorded, frozen=True):
-    """RAM as the job meets it. `ceiling` names what makes `total` lower than the machine's RAM."""
-
-    total: int
-    available: int
-    free: int
-    cache: int
-    swap_total: int = 0
-    swap_used: int = 0
-    swapped: int | None = None  # bytes moved to or from swap since boot
-    pressure: float | None = None  # percent of the last 10 s that tasks waited for memory
-    ceiling: str | None = None
-
-
-class Usage(Recorded, frozen=True):
-    """The run's processes together. `own` cannot be dropped under pressure; `mapped` can."""
-
-    own: int
-    mapped: int = 0
-    swapped: int = 0
-    state: str = "S"
-    cpu: float = 0.0
-    peak: int = 0  # the kernel's own high-water mark of the model process, which no sampling can miss
-
-
-class Spent(Recorded, frozen=True):
-    """All that the run's processes have used so far, those that have ended too: CPU seconds, and bytes of the disk."""
-
-    cpu: float
-    read: int | None = None
-    written: int | None = None
-
-
-class Gpu(Recorded, frozen=True):
-    """One GPU. `unified` memory is the machine's RAM, and `limit` is how much of that the GPU may take."""
-
-    name: str
-    total: int | None = None
-    used: int | None = None
-    run: int | None = None
-    unified: bool = False
-    limit: int | None = None
-    utilization: int | None = None
-    watts: int | None = None
-    celsius: int | None = None
-    throttle: Throttle | None = None
-    joules: int | None = None  # since the driver was loaded
 
 
 class Finding(Recorded, frozen=True):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from modeltop.core.facts import Spent, Usage
+from modeltop.core.gauges import Spent, Usage
 from modeltop.core.units import KIB
 from modeltop.probes.system import LINUX, list_folder, number_after, read_link, read_text, uptime
 

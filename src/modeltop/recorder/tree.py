@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from modeltop.core.facts import Spent, Usage
+from modeltop.core.gauges import Spent, Usage
 from modeltop.core.wrappers import is_container_client
 from modeltop.probes import discover, process
 from modeltop.recorder.spending import Spending

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
-from modeltop.core.facts import Gpu
+from modeltop.core.gauges import Gpu
 from modeltop.core.units import GIB, in_bytes
 from modeltop.probes.system import list_folder, read_link, read_number, read_text
 

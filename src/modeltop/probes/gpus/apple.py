@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Collection
 
-from modeltop.core.facts import Gpu
+from modeltop.core.gauges import Gpu
 from modeltop.core.units import MIB
 from modeltop.probes.system import command_output
 

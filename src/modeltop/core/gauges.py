@@ -1,0 +1,53 @@
+"""The figures in one look at the machine. They are stored in records: add fields, and change none."""
+
+from modeltop.core.codec import Recorded
+from modeltop.core.names import Throttle
+
+
+class Host(Recorded, frozen=True):
+    """RAM as the job meets it. `ceiling` names what makes `total` lower than the machine's RAM."""
+
+    total: int
+    available: int
+    free: int
+    cache: int
+    swap_total: int = 0
+    swap_used: int = 0
+    swapped: int | None = None  # bytes moved to or from swap since boot
+    pressure: float | None = None  # percent of the last 10 s that tasks waited for memory
+    ceiling: str | None = None
+
+
+class Usage(Recorded, frozen=True):
+    """The run's processes together. `own` cannot be dropped under pressure; `mapped` can."""
+
+    own: int
+    mapped: int = 0
+    swapped: int = 0
+    state: str = "S"
+    cpu: float = 0.0
+    peak: int = 0  # the kernel's own high-water mark of the model process, which no sampling can miss
+
+
+class Spent(Recorded, frozen=True):
+    """All that the run's processes have used so far, those that have ended too: CPU seconds, and bytes of the disk."""
+
+    cpu: float
+    read: int | None = None
+    written: int | None = None
+
+
+class Gpu(Recorded, frozen=True):
+    """One GPU. `unified` memory is the machine's RAM, and `limit` is how much of that the GPU may take."""
+
+    name: str
+    total: int | None = None
+    used: int | None = None
+    run: int | None = None
+    unified: bool = False
+    limit: int | None = None
+    utilization: int | None = None
+    watts: int | None = None
+    celsius: int | None = None
+    throttle: Throttle | None = None
+    joules: int | None = None  # since the driver was loaded
