@@ -1,7 +1,7 @@
 """A command as it was typed, and what it means once an engine has read its flags."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from modeltop.core.names import TaskName
@@ -56,10 +56,24 @@ class CommandLine(NamedTuple):
         given = self.values(*flags)
         return given[-1] if given and given[-1] else self.environment.get(variable)
 
+    def switch(self, on: Sequence[str], off: Sequence[str] = (), variable: str = "") -> bool | None:
+        """Whether the last of these flags turns something on, else the variable. None where neither is given."""
+        for word in reversed(self.arguments):
+            if word in on or word in off:
+                return word in on
+        return as_switch(self.environment.get(variable))
+
     def number(self, *flags: str, variable: str = "") -> int | None:
-        """The same, where it is a whole number."""
+        """As `value`, where it is a whole number."""
         value = self.value(*flags, variable=variable) or ""
         return int(value) if re.fullmatch(r"-?\d{1,15}", value) else None
+
+
+def as_switch(value: str | None) -> bool | None:
+    """What a word such as "on" or "0" means."""
+    if value in ("1", "true", "on", "enabled"):
+        return True
+    return False if value in ("0", "false", "off", "disabled") else None
 
 
 class Continuation(NamedTuple):
@@ -78,6 +92,20 @@ class Buffers(NamedTuple):
     batch: int
     micro_batch: int
     cache_types: tuple[str | None, str | None]
+    sequences: int = 1
+    shares_cache: bool = False  # if not, each sequence has its own part of the context
+    flash_attention: bool = True
+    full_windows: bool = False  # sliding layers keep every token all the same
+    cache_on_host: bool = False
+    prompt_cache: int = 0  # bytes of RAM that a server may fill with earlier prompts
+    checkpoints: int = 0  # copies that it may keep of each sequence's windows and states
+
+
+class Fitting(NamedTuple):
+    """How an engine chooses the context and the layers that its command leaves open."""
+
+    margins: tuple[int, ...]  # the bytes that it leaves free on each GPU; the last counts for the rest
+    least_context: int
 
 
 class Offload(NamedTuple):
@@ -104,6 +132,53 @@ class Endpoints(NamedTuple):
     sleep: str | None = None  # a path whose JSON has `is_sleeping`
 
 
+class HubModel(NamedTuple):
+    """A model that is named by its repository on Hugging Face, with a quant or a file in it."""
+
+    repository: str
+    quant: str | None = None
+    file: str | None = None
+
+
+class Draft(NamedTuple):
+    """A small model that guesses tokens ahead. It has no `path` where it comes from the `hub`."""
+
+    path: str | None
+    hub: HubModel | None
+    offload: Offload
+    context: int | None
+    cache_types: tuple[str | None, str | None]
+
+
+class Projector(NamedTuple):
+    """The model that turns images into tokens. With no `path`, it is whichever came with the model from the hub."""
+
+    path: str | None
+    on_gpu: bool
+
+
+class Address(NamedTuple):
+    """Where a server is going to listen. It `is_certain` unless builds differ in their default."""
+
+    host: str
+    port: int
+    is_certain: bool = True
+
+
+class Change(NamedTuple):
+    """What to alter in a command so that it needs less memory."""
+
+    context: int | None = None
+    batch: int | None = None
+    cache_type: str | None = None
+    layers: int | None = None
+    host_expert_layers: int | None = None  # the first so many layers keep their experts in RAM
+    drops_split: bool = False  # the engine is to share out the layers by itself
+    maps_model: bool = False
+    streams_model: bool = False
+    model: str | None = None
+
+
 class Invocation(NamedTuple):
     """What a command is going to do, in words that no engine owns. `engine` is None for an unknown program."""
 
@@ -114,12 +189,19 @@ class Invocation(NamedTuple):
     model: str | None = None
     model_can_be_checked: bool = True  # not so for a list of models
     downloads_model: bool = False  # if it is not there yet
+    hub: HubModel | None = None
+    is_offline: bool = False
+    draft: Draft | None = None
+    projector: Projector | None = None
     opens_model: bool = True  # a server may leave that to its runners
     maps_model: bool = True
+    streams_model: bool = False  # from the disk, so it may be larger than memory
     uses_gpu: bool = True
     uses_other_machines: bool = False
     buffers: Buffers | None = None
     offload: Offload | None = None
+    fitting: Fitting | None = None
+    address: Address | None = None
     is_a_chat: bool = False  # it is going to wait for what the user types
     endpoints: Endpoints | None = None
 
@@ -139,3 +221,14 @@ class Invocation(NamedTuple):
     splits_output: bool = False
     # For a job that saves as it goes: turns its command into one that goes on from a save.
     resumed: Callable[[Sequence[str], Continuation], list[str]] | None = None
+
+
+def without_flags(words: Sequence[str], with_values: Collection[str], switches: Collection[str] = ()) -> list[str]:
+    """A command less these flags, and less the values of those that take one."""
+    kept, rest = [], iter(words)
+    for word in rest:
+        if word in with_values:
+            next(rest, None)
+        elif word not in switches and word.partition("=")[0] not in with_values:
+            kept.append(word)
+    return kept

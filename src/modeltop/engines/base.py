@@ -1,10 +1,10 @@
 """What every engine has: its patterns, its way of reading a command, its quirks and its advice."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from modeltop.core.events import Failure
-from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.invocation import Change, CommandLine, Invocation
 from modeltop.core.names import BackendName, Cause, ClueKind
 from modeltop.core.snapshot import Evidence
 from modeltop.logs.pattern import Pattern
@@ -48,6 +48,8 @@ class Engine:
     closes_loaded_model: ClassVar[bool] = False
     can_load_unmapped: ClassVar[bool] = False
     rereads_model: ClassVar[bool] = False  # so having read all of it does not mean that the load is over
+    weight_overhead: ClassVar[float] = 0.0  # the share that a GPU may take for them on top of the weights' own size
+    fit_tool: ClassVar[str | None] = None  # a program beside its own that says what a command is going to take
 
     # The flags that advice names.
     context_flag: ClassVar[str] = "-c"
@@ -61,6 +63,10 @@ class Engine:
     def job_variables(self, invocation: Invocation, named: Collection[str]) -> dict[str, str]:
         """What to add to a launched job's environment. `named` holds the variables that the user has set."""
         return {}
+
+    def changed(self, command: Sequence[str], invocation: Invocation, change: Change) -> list[str] | None:
+        """The command with this change, or None where the program has no flag for it."""
+        return None
 
     def explain(self, cause: Cause, clues: Mapping[ClueKind, Evidence]) -> tuple[Failure, Evidence] | None:
         """What really went wrong, and the line that shows it, where an error of this cause only followed from that."""

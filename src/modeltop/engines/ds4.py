@@ -2,10 +2,11 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 
 from modeltop.core import events as e
 from modeltop.core.hardware import is_integrated
-from modeltop.core.invocation import CommandLine, Endpoints, Invocation
+from modeltop.core.invocation import Address, Change, CommandLine, Endpoints, Invocation, without_flags
 from modeltop.core.names import BackendName, Cause, TaskName
 from modeltop.core.units import in_bytes
 from modeltop.engines.base import Engine, Situation
@@ -179,6 +180,7 @@ class Ds4(Engine):
     starts_programs = False
     always_offloads = True
     rereads_model = True
+    weight_overhead = 0.25
     context_flag = "--ctx"
 
     def read_command(self, line: CommandLine) -> Invocation | None:
@@ -189,14 +191,28 @@ class Ds4(Engine):
             task = "imatrix"
         elif line.has("--perplexity-file"):
             task = "perplexity"
-        model = line.value("-m", "--model") or "ds4flash.gguf"
-        model = posixpath.join(line.value("--chdir") or "", model)
+        folder = line.value("--chdir") or ""
         text = line.value("-f", "--file", "--imatrix-dataset", "--perplexity-file")
-        endpoints = Endpoints() if task == "serve" else None
-        is_a_chat = task == "generate" and not any(_ONE_SHOT_FLAGS.fullmatch(word) for word in line.arguments)
+        address = Address(line.value("--host") or "127.0.0.1", line.number("--port") or 8000)
         return Invocation(
-            line, self.name, task, model=model, maps_model=False, text=text, endpoints=endpoints, is_a_chat=is_a_chat
+            line,
+            self.name,
+            task,
+            model=posixpath.join(folder, line.value("-m", "--model") or "ds4flash.gguf"),
+            maps_model=False,
+            streams_model=line.has("--ssd-streaming"),
+            uses_gpu=not line.has("--cpu") and line.value("--backend") != "cpu",
+            uses_other_machines=line.has("--layers", "--role"),
+            text=text and posixpath.join(folder, text),
+            endpoints=Endpoints() if task == "serve" else None,
+            address=address if task == "serve" else None,
+            is_a_chat=task == "generate" and not any(_ONE_SHOT_FLAGS.fullmatch(word) for word in line.arguments),
         )
+
+    def changed(self, command: Sequence[str], invocation: Invocation, change: Change) -> list[str] | None:
+        if change == Change(streams_model=True):
+            return [*command, "--ssd-streaming"]
+        return [*without_flags(command, ("-m", "--model")), "-m", change.model] if change.model else None
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         if cause in ("out_of_memory", "gpu_out_of_memory") and not situation.loaded:

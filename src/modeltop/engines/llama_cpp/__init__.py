@@ -1,12 +1,12 @@
 """llama.cpp from 2023 on, and its forks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.invocation import Change, CommandLine, Invocation
 from modeltop.core.names import Cause
 from modeltop.engines.base import Situation, fewer_layers
 from modeltop.engines.ggml import Ggml
-from modeltop.engines.llama_cpp import commands, file_tools
+from modeltop.engines.llama_cpp import buffers, commands, file_tools
 from modeltop.engines.llama_cpp.failures import FAILURES
 from modeltop.engines.llama_cpp.patterns import PROGRESS
 from modeltop.tasks import task_named
@@ -29,6 +29,7 @@ class LlamaCpp(Ggml):
     starts_programs = False
     closes_loaded_model = True
     can_load_unmapped = True
+    fit_tool = "llama-fit-params"
     gpu_layers_flag = "-ngl"
     batch_flag = "-ub"
 
@@ -40,8 +41,13 @@ class LlamaCpp(Ggml):
         chosen = invocation.line.has(*_VERBOSITY_FLAGS) or any(name.startswith(_VERBOSITY) for name in named)
         return dict.fromkeys(_VERBOSITY, "4") if task_named(invocation.task).scores_chunks and not chosen else {}
 
+    def changed(self, command: Sequence[str], invocation: Invocation, change: Change) -> list[str] | None:
+        if change.streams_model or invocation.task == "bench":  # llama-bench has flags of its own
+            return None
+        return buffers.changed(command, invocation.line, change)
+
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
-        copying = commands.what_turns_mapping_off(situation.invocation.line) if situation.invocation else None
+        copying = buffers.what_turns_mapping_off(situation.invocation.line) if situation.invocation else None
         match cause:
             case "out_of_memory" if situation.loaded:
                 smaller = "a smaller context with -c, or a smaller batch with -b and -ub"

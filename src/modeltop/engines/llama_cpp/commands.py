@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from modeltop.core.invocation import Buffers, CommandLine, Continuation, Endpoints, Invocation
+from modeltop.core.invocation import Address, Buffers, CommandLine, Continuation, Endpoints, Invocation, without_flags
 from modeltop.core.names import TaskName
 from modeltop.core.text import file_name
-from modeltop.engines.llama_cpp.offload import read_offload
+from modeltop.engines.llama_cpp import buffers
+from modeltop.engines.llama_cpp.models import with_models
+from modeltop.engines.llama_cpp.offload import read_fitting, read_offload
 
 _TOOLS: dict[str, TaskName | None] = {
     "imatrix": "imatrix",
@@ -30,6 +32,7 @@ _TOOLS: dict[str, TaskName | None] = {
 PROGRAMS = ("llama", *(f"llama-{tool}" for tool in _TOOLS))
 _SCORING_TASKS = ("imatrix", "perplexity", "kld")
 _SCORING_CONTEXT = 512
+_USUAL_PORT = 8080  # from llama.cpp 1.0 on it is 9931
 _FLAGS_WITHOUT_PPL = ("--hellaswag", "--winogrande", "--multiple-choice", "--no-ppl", "--show-statistics")
 _OUTPUT_FLAGS = ("-o", "--output", "--output-file")
 _FIRST_CHUNK_FLAGS = ("--chunk", "--from-chunk")
@@ -60,37 +63,29 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
     if task == "generate":
         return invocation._replace(is_a_chat=_is_a_chat(tool, line))
     if task == "serve":
-        return invocation._replace(endpoints=_endpoints(line))
+        return invocation._replace(endpoints=_endpoints(line), address=_address(line))
     return _with_scoring_flags(invocation) if task in _SCORING_TASKS else invocation
 
 
 def _with_common_flags(invocation: Invocation) -> Invocation:
-    line = invocation.line
-    model = line.value("-m", "--model", variable="LLAMA_ARG_MODEL") or None
-    offload = read_offload(line)
-    return invocation._replace(
-        model=model,
-        model_can_be_checked=not (invocation.task == "bench" and "," in (model or "")),
-        downloads_model=line.has("-hf", "-hfr", "--hf-repo", "-mu", "--model-url"),
-        maps_model=what_turns_mapping_off(line) is None,
+    line, offload = invocation.line, read_offload(invocation.line)
+    return with_models(invocation, offload)._replace(
+        maps_model=buffers.what_turns_mapping_off(line) is None,
         uses_gpu=offload.layers != 0 and offload.devices != (),
         offload=offload,
+        fitting=read_fitting(line),
         uses_other_machines=line.has("--rpc"),
-        buffers=_buffers(line, _SCORING_CONTEXT if invocation.task in _SCORING_TASKS else None),
+        buffers=_buffers(line, invocation.task),
         text=line.value("-f", "--file"),
     )
 
 
-def what_turns_mapping_off(line: CommandLine) -> str | None:
-    """The flag or variable, as it was typed, under which the whole model has to stay in memory. Builds differ in them."""
-    for flag in ("--no-mmap", "--direct-io", "-dio", "--mlock"):
-        if line.has(flag):
-            return flag
-    if (mode := line.value("-lm", "--load-mode", variable="LLAMA_ARG_LOAD_MODE")) not in (None, "", "auto", "mmap"):
-        return f"the load mode {mode}"
-    if line.environment.get("LLAMA_ARG_MMAP") in ("0", "false", "off", "disabled") and not line.has("--mmap"):
-        return "LLAMA_ARG_MMAP"
-    return None
+def _buffers(line: CommandLine, task: TaskName | None) -> Buffers:
+    if task == "serve":
+        return buffers.read_servers_buffers(line)
+    if task == "bench":
+        return buffers.read_bench_buffers(line)
+    return buffers.read_buffers(line, _SCORING_CONTEXT if task in _SCORING_TASKS else None)
 
 
 def _is_a_chat(tool: str, line: CommandLine) -> bool:
@@ -112,12 +107,13 @@ def _endpoints(line: CommandLine) -> Endpoints | None:
     return Endpoints(port, f"{prefix}/health", f"{prefix}/props" if may_sleep else None)
 
 
-def _buffers(line: CommandLine, usual_context: int | None) -> Buffers:
-    context = line.number("-c", "--ctx-size", "--ctx", variable="LLAMA_ARG_CTX_SIZE")
-    batch = max(line.number("-b", "--batch-size", variable="LLAMA_ARG_BATCH") or 2048, 1)
-    micro_batch = max(line.number("-ub", "--ubatch-size", variable="LLAMA_ARG_UBATCH") or 512, 1)
-    cache_types = line.value("-ctk", "--cache-type-k"), line.value("-ctv", "--cache-type-v")
-    return Buffers(usual_context if context is None else context, batch, min(micro_batch, batch), cache_types)
+def _address(line: CommandLine) -> Address | None:
+    """None for a socket file, a port that may be shared, or any free one."""
+    host = line.value("--host", variable="LLAMA_ARG_HOST") or "127.0.0.1"
+    port = line.number("--port", variable="LLAMA_ARG_PORT")
+    if host.endswith(".sock") or port == 0 or line.switch(("--reuse-port",), variable="LLAMA_ARG_REUSE_PORT"):
+        return None
+    return Address(host, port or _USUAL_PORT, is_certain=port is not None)
 
 
 def _with_scoring_flags(invocation: Invocation) -> Invocation:
@@ -154,12 +150,7 @@ def _scoring_outputs(invocation: Invocation) -> tuple[str, ...]:
 
 
 def _resumed(command: Sequence[str], onward: Continuation) -> list[str]:
-    kept, words = [], iter(command)
-    for word in words:
-        if word in _REPLACED_ON_RESUME:
-            next(words, None)  # its value
-        elif word.partition("=")[0] not in _REPLACED_ON_RESUME:
-            kept.append(word)
+    kept = without_flags(command, _REPLACED_ON_RESUME)
     kept += ["--in-file", onward.saved, "--chunk", str(onward.first_chunk)]
     if onward.chunk_limit is not None:
         kept += ["--chunks", str(onward.chunk_limit)]

@@ -1,0 +1,99 @@
+"""The flags that decide how much memory a job takes beside its weights, and how a command is changed to take less."""
+
+from collections.abc import Sequence
+
+from modeltop.core.invocation import Buffers, Change, CommandLine, as_switch, without_flags
+from modeltop.core.units import MIB
+from modeltop.engines.llama_cpp.offload import HOST_EXPERT_FLAGS, LAYER_FLAGS, SPLIT_FLAGS
+
+MODEL_FLAGS = ("-m", "--model")
+_CONTEXT_FLAGS = ("-c", "--ctx-size", "--ctx")
+_BATCH_FLAGS, _MICRO_BATCH_FLAGS = ("-b", "--batch-size"), ("-ub", "--ubatch-size")
+_KEY_TYPE_FLAGS, _VALUE_TYPE_FLAGS = ("-ctk", "--cache-type-k"), ("-ctv", "--cache-type-v")
+_LOAD_MODE_FLAGS = ("-lm", "--load-mode")
+_COPYING_SWITCHES = ("--no-mmap", "--direct-io", "-dio", "--mlock")
+_CHECKPOINT_FLAGS = ("-ctxcp", "--ctx-checkpoints", "--swa-checkpoints")
+_SERVERS_SLOTS = 4
+
+
+def read_buffers(line: CommandLine, usual_context: int | None) -> Buffers:
+    """Those of any tool. `usual_context` counts where none is given."""
+    context = line.number(*_CONTEXT_FLAGS, variable="LLAMA_ARG_CTX_SIZE")
+    batch = max(line.number(*_BATCH_FLAGS, variable="LLAMA_ARG_BATCH") or 2048, 1)
+    micro_batch = max(line.number(*_MICRO_BATCH_FLAGS, variable="LLAMA_ARG_UBATCH") or 512, 1)
+    cache_on_gpu = line.switch(("-kvo", "--kv-offload"), ("-nkvo", "--no-kv-offload"), "LLAMA_ARG_KV_OFFLOAD")
+    return Buffers(
+        usual_context if context is None else max(context, 0),
+        batch,
+        min(micro_batch, batch),
+        cache_types=(
+            line.value(*_KEY_TYPE_FLAGS, variable="LLAMA_ARG_CACHE_TYPE_K"),
+            line.value(*_VALUE_TYPE_FLAGS, variable="LLAMA_ARG_CACHE_TYPE_V"),
+        ),
+        sequences=max(_sequences(line) or 1, 1),
+        shares_cache=bool(
+            line.switch(("-kvu", "--kv-unified"), ("-no-kvu", "--no-kv-unified"), "LLAMA_ARG_KV_UNIFIED")
+        ),
+        flash_attention=as_switch(line.value("-fa", "--flash-attn", variable="LLAMA_ARG_FLASH_ATTN")) is not False,
+        full_windows=bool(line.switch(("--swa-full",), variable="LLAMA_ARG_SWA_FULL")),
+        cache_on_host=cache_on_gpu is False,
+    )
+
+
+def _sequences(line: CommandLine) -> int | None:
+    return line.number("-np", "--parallel", variable="LLAMA_ARG_N_PARALLEL")
+
+
+def read_servers_buffers(line: CommandLine) -> Buffers:
+    """Left to itself, a server has four slots that share one cache."""
+    buffers = read_buffers(line, None)
+    if (_sequences(line) or -1) < 0:
+        buffers = buffers._replace(sequences=_SERVERS_SLOTS, shares_cache=True)
+    prompt_cache = line.number("-cram", "--cache-ram", variable="LLAMA_ARG_CACHE_RAM")
+    checkpoints = line.number(*_CHECKPOINT_FLAGS, variable="LLAMA_ARG_CTX_CHECKPOINTS")
+    return buffers._replace(
+        prompt_cache=(8192 if prompt_cache is None or prompt_cache < 0 else prompt_cache) * MIB,
+        checkpoints=32 if checkpoints is None else max(checkpoints, 0),
+    )
+
+
+def read_bench_buffers(line: CommandLine) -> Buffers:
+    """llama-bench has no -c: each test takes as many tokens as it works on."""
+    tokens = line.number("-p", "--n-prompt") or 512
+    return read_buffers(line, max(tokens + (line.number("-d", "--n-depth") or 0), 1))
+
+
+def what_turns_mapping_off(line: CommandLine) -> str | None:
+    """The flag or variable, as it was typed, under which the whole model has to stay in memory. Builds differ in them."""
+    for flag in _COPYING_SWITCHES:
+        if line.has(flag):
+            return flag
+    if (mode := line.value(*_LOAD_MODE_FLAGS, variable="LLAMA_ARG_LOAD_MODE")) not in (None, "", "auto", "mmap"):
+        return f"the load mode {mode}"
+    if as_switch(line.environment.get("LLAMA_ARG_MMAP")) is False and not line.has("--mmap"):
+        return "LLAMA_ARG_MMAP"
+    return None
+
+
+def changed(command: Sequence[str], line: CommandLine, change: Change) -> list[str]:
+    """The command with these changes. A flag wins over a variable, so the variables can stay."""
+    micro_batch = change.batch and min(change.batch, read_buffers(line, None).micro_batch)
+    settings = {
+        MODEL_FLAGS: change.model,
+        _CONTEXT_FLAGS: change.context,
+        _BATCH_FLAGS: change.batch,
+        _MICRO_BATCH_FLAGS: micro_batch,
+        _KEY_TYPE_FLAGS: change.cache_type,
+        _VALUE_TYPE_FLAGS: change.cache_type,
+        LAYER_FLAGS: change.layers,
+        HOST_EXPERT_FLAGS: change.host_expert_layers,
+    }
+    words = without_flags(command, SPLIT_FLAGS) if change.drops_split else list(command)
+    if change.maps_model:
+        words = without_flags(words, _LOAD_MODE_FLAGS, _COPYING_SWITCHES)
+        words += ["-lm", "mmap"] * ("LLAMA_ARG_LOAD_MODE" in line.environment)
+        words += ["--mmap"] * ("LLAMA_ARG_MMAP" in line.environment)
+    for flags, value in settings.items():
+        if value is not None:
+            words = [*without_flags(words, flags), flags[0], str(value)]
+    return words

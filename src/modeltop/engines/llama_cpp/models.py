@@ -1,0 +1,52 @@
+"""The flags that name a job's models: the main one, a draft model and a projector, as files or on Hugging Face."""
+
+from modeltop.core.invocation import CommandLine, Draft, HubModel, Invocation, Offload, Projector
+from modeltop.engines.llama_cpp.buffers import MODEL_FLAGS
+from modeltop.engines.llama_cpp.offload import read_draft_offload
+
+_DRAFT_FLAGS = ("-md", "--model-draft", "--spec-draft-model")
+_DRAFT_HUB_FLAGS = ("-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf")
+
+
+def with_models(invocation: Invocation, offload: Offload) -> Invocation:
+    """The same invocation, with all that says which models it loads."""
+    line = invocation.line
+    model = line.value(*MODEL_FLAGS, variable="LLAMA_ARG_MODEL") or None
+    hub = _hub_model(
+        line.value("-hf", "-hfr", "--hf-repo", variable="LLAMA_ARG_HF_REPO"),
+        line.value("-hff", "--hf-file", variable="LLAMA_ARG_HF_FILE"),
+    )
+    return invocation._replace(
+        model=model,
+        model_can_be_checked=not (invocation.task == "bench" and "," in (model or "")),
+        downloads_model=hub is not None or line.has("-mu", "--model-url"),
+        hub=hub,
+        is_offline=bool(line.switch(("--offline",), variable="LLAMA_OFFLINE")),
+        draft=_draft(line, offload),
+        projector=_projector(line, comes_by_itself=hub is not None and invocation.task in ("serve", "generate")),
+    )
+
+
+def _hub_model(name: str | None, file: str | None = None) -> HubModel | None:
+    repository, _, quant = (name or "").partition(":")
+    return HubModel(repository, quant if quant not in ("", "latest") else None, file) if repository else None
+
+
+def _draft(line: CommandLine, main: Offload) -> Draft | None:
+    path = line.value(*_DRAFT_FLAGS, variable="LLAMA_ARG_SPEC_DRAFT_MODEL")
+    hub = _hub_model(line.value(*_DRAFT_HUB_FLAGS, variable="LLAMA_ARG_SPEC_DRAFT_HF_REPO"))
+    if not (path or hub):
+        return None
+    cache_types = (
+        line.value("-ctkd", "--cache-type-k-draft", "--spec-draft-type-k"),
+        line.value("-ctvd", "--cache-type-v-draft", "--spec-draft-type-v"),
+    )
+    return Draft(path, hub, read_draft_offload(line, main), line.number("-cd", "--ctx-size-draft"), cache_types)
+
+
+def _projector(line: CommandLine, comes_by_itself: bool) -> Projector | None:
+    path = line.value("-mm", "--mmproj", variable="LLAMA_ARG_MMPROJ")
+    if line.has("--no-mmproj", "--no-mmproj-auto") or not (path or comes_by_itself):
+        return None
+    on_gpu = line.switch(("--mmproj-offload",), ("--no-mmproj-offload",), "LLAMA_ARG_MMPROJ_OFFLOAD")
+    return Projector(path, on_gpu is not False)
