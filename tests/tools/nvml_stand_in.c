@@ -1,5 +1,5 @@
 /* Stands in for libnvidia-ml.so.1 under the real pynvml. Variables choose what it answers:
- *   NVML_CARDS    discrete (the default), two, gb10 or none
+ *   NVML_CARDS    discrete (the default), two, gb10, mig (one card, cut into 10 and 20 GiB) or none
  *   NVML_GB10     how a GB10 answers for its memory: unsupported (the default), zero or ram
  *   NVML_FAIL     NAME=CODE: every function with NAME in its name returns CODE, or never for CODE -1
  *   NVML_PROCESS  a file that holds "PID BYTES", the one process on the first card; BYTES -1 is "not available"
@@ -15,6 +15,7 @@ typedef unsigned long long u64;
 typedef struct { u64 total, free, used; } Memory;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } Process;
+#define FIRST_INSTANCE 10
 #define GIB (1ULL << 30)
 
 static int is(const char *variable, const char *value) {
@@ -48,6 +49,11 @@ static int memory(long card, u64 *total, u64 *used) {
         *used = 0;
         return *total || is("NVML_GB10", "zero") ? 0 : 3;
     }
+    if (is("NVML_CARDS", "mig")) {
+        *total = card < FIRST_INSTANCE ? 0 : (card - FIRST_INSTANCE + 1) * 10 * GIB;
+        *used = 0;
+        return *total ? 0 : 4;
+    }
     *total = (card == 1 ? 24 : 48) * GIB;
     *used = GIB + (process_on(card, &process) && process.memory != (u64)-1 ? process.memory : 0);
     return 0;
@@ -70,10 +76,14 @@ int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = 13000; return 0
 int nvmlDeviceGetCount_v2(unsigned *count) { MAY_FAIL *count = is("NVML_CARDS", "none") ? 0 : is("NVML_CARDS", "two") ? 2 : 1; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { MAY_FAIL *card = index + 1; return 0; }
 int nvmlDeviceGetIndex(long card, unsigned *index) { *index = card - 1; return 0; }
-int nvmlDeviceGetUUID(long card, char *text, unsigned size) { snprintf(text, size, "GPU-%ld", card); return 0; }
+int nvmlDeviceGetUUID(long card, char *text, unsigned size) { snprintf(text, size, "%s-%08lx-5e1f", card < FIRST_INSTANCE ? "GPU" : "MIG", card); return 0; }
+int nvmlDeviceGetMigMode(long card, unsigned *now, unsigned *next) { MAY_FAIL *now = *next = is("NVML_CARDS", "mig"); return 0; }
+int nvmlDeviceGetMaxMigDeviceCount(long card, unsigned *count) { *count = 7; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long card, unsigned index, long *part) { *part = FIRST_INSTANCE + index; return index < 2 ? 0 : 6; }
 int nvmlDeviceGetName(long card, char *text, unsigned size) {
     MAY_FAIL
-    snprintf(text, size, "NVIDIA %s", is("NVML_CARDS", "gb10") ? "GB10" : card == 1 ? "GeForce RTX 4090" : "RTX A6000");
+    if (is("NVML_CARDS", "mig")) snprintf(text, size, card < FIRST_INSTANCE ? "NVIDIA A100" : "NVIDIA A100 MIG %ld0gb", card - 9);
+    else snprintf(text, size, "NVIDIA %s", is("NVML_CARDS", "gb10") ? "GB10" : card == 1 ? "GeForce RTX 4090" : "RTX A6000");
     return 0;
 }
 int nvmlDeviceGetMemoryInfo(long card, Memory *out) {

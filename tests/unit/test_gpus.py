@@ -61,12 +61,19 @@ def test_an_amd_card(tmp_path):
     machine = amd_machine(tmp_path, 24 * GIB, 32 * GIB)
     (gpu,) = machine.read({7}, 64 * GIB)
     assert (gpu.unified, gpu.total, gpu.used, gpu.run) == (False, 24 * GIB, 300 * MIB, 200 * MIB)
-    assert (gpu.utilization, gpu.watts, gpu.celsius) == (88, 95, 61) and machine.read({8}, 64 * GIB)[0].run is None
+    assert (gpu.utilization, gpu.watts, gpu.celsius) == (88, 95, 61) and machine.read({8}, 64 * GIB)[0].run == 0
 
 
 def test_strix_halos_gtt_is_part_of_ram(tmp_path):
     (gpu,) = amd_machine(tmp_path, 512 * MIB, 120 * GIB).read({7}, 124 * GIB)
-    assert (gpu.unified, gpu.total, gpu.limit, gpu.used, gpu.run) == (True, None, 120 * GIB, 9 * GIB, 6 * GIB)
+    assert (gpu.unified, gpu.total, gpu.limit, gpu.used, gpu.run) == (
+        True,
+        None,
+        120.5 * GIB,
+        9 * GIB + 300 * MIB,
+        6 * GIB + 200 * MIB,
+    )
+    assert (gpu.ram_held, gpu.carved_free) == (6 * GIB, 212 * MIB)
 
 
 IOREG = """+-o AGXAcceleratorG15X  <class AGXAcceleratorG15X, id 0x1000004c2, registered, matched, active>
@@ -87,3 +94,35 @@ def test_apple_silicon(setting, limit):
         73,
         limit,
     )
+
+
+def test_ioreg_is_not_started_for_every_sample():
+    started = []
+    machine = Apple(lambda *command: started.append(command[0]) or IOREG)
+    assert [machine.read({7}, 128 * GIB)[0].used for _ in range(3)] == [86 * 10**9] * 3
+    assert started == ["ioreg", "sysctl"]
+
+
+DEVICE = "sys/devices/0000:c5:00.0"
+
+
+@pytest.mark.parametrize(
+    ("files", "is_apu"),
+    [({"gpu_metrics": "\x08\x01\x03\x00"}, True), ({"hwmon/hwmon3/in1_label": "vddnb"}, True),
+     ({"gpu_metrics": "\x78\x00\x01\x03"}, False), ({"mem_info_vram_vendor": "samsung"}, False)],
+)  # fmt: skip
+def test_an_apu_with_a_large_carve_out_is_told_from_a_card(tmp_path, files, is_apu):
+    tree(tmp_path / DEVICE, files)
+    (gpu,) = amd_machine(tmp_path, 16 * GIB, 108 * GIB).read({7}, 108 * GIB)
+    assert (gpu.unified, gpu.limit, gpu.total) == ((True, 124 * GIB, None) if is_apu else (False, None, 16 * GIB))
+
+
+@pytest.mark.parametrize("counted", [5 * GIB, None])
+def test_a_rocm_process_has_rocms_own_count_or_is_unknown(tmp_path, counted):
+    kfd = {"topology/nodes/1/properties": "simd_count 80\ndrm_render_minor 128", "topology/nodes/1/gpu_id": 4711}
+    tree(tmp_path / "sys/class/kfd/kfd", kfd | ({"proc/9/vram_4711": counted} if counted else {}))
+    for link, target in (("sys/class/drm/renderD128/device", tmp_path / DEVICE), ("proc/9/fd/3", "/dev/kfd")):
+        (tmp_path / link).parent.mkdir(parents=True)
+        (tmp_path / link).symlink_to(target)
+    machine = amd_machine(tmp_path, 24 * GIB, 32 * GIB)
+    assert machine.read({9}, 64 * GIB)[0].run == counted and bool(machine.problem) == (counted is None)

@@ -6,7 +6,9 @@ from msgspec import field
 
 from modeltop.core.codec import Recorded
 from modeltop.core.gauges import Gpu, Host, Spent, Usage
+from modeltop.core.hardware import is_made_for_models
 from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper
+from modeltop.core.shape import Shape
 
 # What the command itself writes to. Any other stream is a file, and has that file's inode number.
 MAIN_STREAM = 0
@@ -50,11 +52,18 @@ class MemoryRead(Fact, frozen=True, tag="memory"):
     @property
     def ram_held_through_gpus(self) -> int | None:
         """What the run holds of RAM through a GPU, which RSS does not see. None where that cannot be told."""
-        shared = [gpu for gpu in self.gpus if gpu.unified]
-        # A GPU with a limit (Apple's, AMD's) gives no figure for most processes, and RSS is then the best there is.
-        if any(gpu.run is None and gpu.limit is None for gpu in shared):
-            return None
-        return sum(gpu.run or 0 for gpu in shared)
+        amounts = [gpu.ram_held for gpu in self.gpus]
+        return None if None in amounts else sum(amount or 0 for amount in amounts)
+
+    @property
+    def unified_gpus(self) -> tuple[Gpu, ...]:
+        """Those that share the machine's RAM, less a processor's own that the run leaves alone."""
+        has_card = any(not gpu.unified for gpu in self.gpus)
+        return tuple(
+            gpu
+            for gpu in self.gpus
+            if gpu.unified and not (gpu.is_idle and (has_card or not is_made_for_models(gpu.name)))
+        )
 
     @property
     def ram_held_firmly(self) -> int:
@@ -131,6 +140,15 @@ class TensorsRead(ProcessFact, frozen=True, tag="tensors"):
     """The table of the model that was last named by a `HeaderRead`, as `core/tensors.py` packs it."""
 
     table: bytes
+
+
+class ShapeRead(ProcessFact, frozen=True, tag="shape"):
+    """What else the memory of the job depends on. It follows the `TensorsRead` of the model that its command names."""
+
+    shape: Shape
+    draft_table: bytes = b""
+    draft_shape: Shape | None = None
+    projector_size: int = 0
 
 
 class InputsRead(ProcessFact, frozen=True, tag="inputs"):
@@ -298,7 +316,7 @@ class Ended(Fact, frozen=True, tag="end"):
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, TensorsRead, InputsRead, LoadRead,
     EvictionsRead, ImatrixRead, OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked,
-    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, DiskRead, Ended,
+    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, DiskRead, ShapeRead, Ended,
 )  # fmt: skip
 
 
@@ -328,3 +346,4 @@ class Run(Recorded, frozen=True):
     log_source: str | None = None
     max_log: int = 2**30
     label: str | None = None
+    host_name: str | None = None

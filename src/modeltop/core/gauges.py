@@ -1,7 +1,11 @@
 """The figures in one look at the machine. They are stored in records: add fields, and change none."""
 
 from modeltop.core.codec import Recorded
+from modeltop.core.hardware import maker_of
 from modeltop.core.names import Throttle
+from modeltop.core.units import MIB
+
+_TOKEN_AMOUNT = 512 * MIB
 
 
 class Host(Recorded, frozen=True):
@@ -38,7 +42,10 @@ class Spent(Recorded, frozen=True):
 
 
 class Gpu(Recorded, frozen=True):
-    """One GPU. `unified` memory is the machine's RAM, and `limit` is how much of that the GPU may take."""
+    """One GPU. `unified` memory is the machine's RAM, and `limit` is how much the GPU may take in all.
+
+    The firmware may have carved some RAM out for it. That counts in `limit`, `used` and `run`, and is no longer RAM.
+    """
 
     name: str
     total: int | None = None
@@ -51,3 +58,26 @@ class Gpu(Recorded, frozen=True):
     celsius: int | None = None
     throttle: Throttle | None = None
     joules: int | None = None  # since the driver was loaded
+    carved_free: int = 0
+    carved_run: int = 0
+    uuid: str | None = None  # only its start
+
+    @property
+    def shows_in_rss(self) -> bool:
+        """Whether what a process holds through it counts as that process's own memory, as on a Mac."""
+        return self.unified and maker_of(self.name) == "Apple"
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the run is known to hold no more there than a library takes as it looks round."""
+        most_held = self.used if self.run is None else self.run
+        return most_held is not None and most_held < _TOKEN_AMOUNT
+
+    @property
+    def ram_held(self) -> int | None:
+        """What the run holds of RAM through it, and RSS does not see. None where that cannot be told."""
+        if not self.unified or self.shows_in_rss:
+            return 0
+        if self.run is None:
+            return 0 if self.is_idle else None
+        return self.run - self.carved_run

@@ -16,6 +16,11 @@ def is_integrated(gpu_name: str) -> bool:
     return any(word in gpu_name for word in _INTEGRATED)
 
 
+def is_made_for_models(gpu_name: str) -> bool:
+    """Whether it is an integrated GPU that people run models on, and so gives its machine "unified memory"."""
+    return is_integrated(gpu_name) or maker_of(gpu_name) == "Apple"
+
+
 def seems_built_in(gpu_name: str) -> bool:
     """Whether it is the small GPU of a desktop's or a laptop's processor, which engines pass over beside a card."""
     return bool(_BUILT_IN.search(gpu_name))

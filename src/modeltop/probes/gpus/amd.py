@@ -1,68 +1,89 @@
-"""AMD GPUs, through sysfs and each process's fdinfo."""
+"""AMD GPUs, through sysfs."""
 
-import os
+import contextlib
 import re
 from collections.abc import Collection
 
-from modeltop.core.gauges import Gpu
-from modeltop.core.units import GIB, in_bytes
-from modeltop.probes.system import list_folder, read_link, read_number, read_text
+from msgspec.structs import replace
 
-_LARGEST_CARVE_OUT = 4 * GIB
+from modeltop.core.gauges import Gpu
+from modeltop.core.units import GIB
+from modeltop.probes.gpus.amd_clients import Clients, Share, address_of
+from modeltop.probes.system import list_folder, read_number, read_text
+
+_USUAL_CARVE_OUT = 4 * GIB
+_FIRST_APU_METRICS = 2  # the driver's table of sensors has format 1 for cards, and later ones for APUs
 
 
 class Amd:
     """The `Vendor` for cards and APUs. `root` is put before every path, for the tests."""
 
     absence = "there is no AMD GPU"
-    problem: str | None = None
 
     def __init__(self, root: str = "") -> None:
-        self._root = root
-        cards = sorted(name for name in list_folder(f"{root}/sys/class/drm") if re.fullmatch(r"card\d+", name))
-        devices = (f"{root}/sys/class/drm/{card}/device" for card in cards)
-        self._devices = [device for device in devices if read_number(f"{device}/mem_info_vram_total")]
-        self.installed = bool(self._devices)
+        self.problem: str | None = None
+        cards = (name for name in list_folder(f"{root}/sys/class/drm") if re.fullmatch(r"card\d+", name))
+        devices = (f"{root}/sys/class/drm/{card}/device" for card in sorted(cards, key=lambda name: int(name[4:])))
+        self._is_apu = {device: _is_apu(device) for device in devices if read_number(f"{device}/mem_info_vram_total")}
+        self._clients = Clients(root)
+        self.installed = bool(self._is_apu)
 
     def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
         """Each card that the amdgpu driver has."""
-        shares = self._shares(pids)
-        return [self._device(device, shares) for device in self._devices]
+        shares = self._clients.shares(pids)
+        self.problem = "the AMD driver gives no figure for this run's memory" if pids and shares is None else None
+        return [
+            self._device(device, None if shares is None else shares.get(address_of(device), Share()))
+            for device in self._is_apu
+        ]
 
-    def _device(self, device: str, shares: dict[tuple[str, str], int]) -> Gpu:
+    def _device(self, device: str, share: Share | None) -> Gpu:
         vram, gtt = (read_number(f"{device}/mem_info_{pool}_total") or 0 for pool in ("vram", "gtt"))
-        # On an APU, VRAM is a small carve-out and models go to GTT, which is the machine's RAM and is not added to it.
-        unified = vram <= _LARGEST_CARVE_OUT and gtt > vram and not read_text(f"{device}/mem_info_vram_vendor").strip()
-        pool = "gtt" if unified else "vram"
-        address = os.path.basename(os.path.realpath(device))
+        vram_used, gtt_used = (read_number(f"{device}/mem_info_{pool}_used") for pool in ("vram", "gtt"))
         monitor = next((f"{device}/hwmon/{name}" for name in list_folder(f"{device}/hwmon")), device)
         microwatts = read_number(f"{monitor}/power1_average") or read_number(f"{monitor}/power1_input")
         millidegrees = read_number(f"{monitor}/temp1_input")
         microjoules = read_number(f"{monitor}/energy1_input")
-        return Gpu(
+        card = Gpu(
             read_text(f"{device}/product_name").strip() or f"AMD {device.split('/')[-2]}",
-            total=None if unified else vram,
-            used=read_number(f"{device}/mem_info_{pool}_used"),
-            run=shares.get((address, pool)) or None,  # ROCm's allocations can be missing there, so 0 proves nothing
-            unified=unified,
-            limit=gtt if unified else None,
+            total=vram,
+            used=vram_used,
+            run=max(share.vram, share.by_rocm) if share else None,
             utilization=read_number(f"{device}/gpu_busy_percent"),
             watts=None if microwatts is None else round(microwatts / 1e6),
             celsius=None if millidegrees is None else round(millidegrees / 1000),
             joules=None if microjoules is None else microjoules // 10**6,
         )
+        if not self._is_apu[device]:
+            return card
+        # An APU's VRAM is carved out of RAM by the firmware, and its GTT is RAM that it may borrow. It uses both alike.
+        return replace(
+            card,
+            total=None,
+            used=None if vram_used is None or gtt_used is None else vram_used + gtt_used,
+            run=max(share.vram + share.gtt, share.by_rocm) if share else None,
+            unified=True,
+            limit=vram + gtt,
+            carved_free=0 if vram_used is None else max(vram - vram_used, 0),
+            carved_run=max(share.vram, share.by_rocm if vram >= gtt else 0)
+            if share
+            else 0,  # ROCm takes the larger pool
+        )
 
-    def _shares(self, pids: Collection[int]) -> dict[tuple[str, str], int]:
-        clients: dict[tuple[str, str], dict[str, str]] = {}
-        for pid in pids:
-            folder = f"{self._root}/proc/{pid}"
-            for name in list_folder(f"{folder}/fd"):
-                if (read_link(f"{folder}/fd/{name}") or "").startswith("/dev/dri/"):
-                    info = dict(re.findall(r"(?m)^drm-([\w-]+):\s*(.*)$", read_text(f"{folder}/fdinfo/{name}")))
-                    clients[info.get("pdev", ""), info.get("client-id", "")] = info  # many descriptors, one client
-        shares: dict[tuple[str, str], int] = {}
-        for (address, _), info in clients.items():
-            for pool in ("vram", "gtt"):
-                if amount := re.match(r"(\d+)\s*(\w*)", info.get(f"resident-{pool}") or info.get(f"memory-{pool}", "")):
-                    shares[address, pool] = shares.get((address, pool), 0) + in_bytes(amount[1], amount[2])
-        return shares
+
+def _has_more_gtt(device: str) -> bool:
+    vram, gtt = (read_number(f"{device}/mem_info_{pool}_total") or 0 for pool in ("vram", "gtt"))
+    return gtt > vram
+
+
+def _is_apu(device: str) -> bool:
+    """Only a card has a maker of its memory, and only an APU a north bridge. Its sizes are the last resort."""
+    if read_text(f"{device}/mem_info_vram_vendor").strip() not in ("", "unknown"):
+        return False
+    with contextlib.suppress(OSError), open(f"{device}/gpu_metrics", "rb") as metrics:
+        if len(header := metrics.read(4)) == 4:
+            return header[2] >= _FIRST_APU_METRICS
+    monitors = (f"{device}/hwmon/{name}" for name in list_folder(f"{device}/hwmon"))
+    if any(read_text(f"{monitor}/in1_label").strip() == "vddnb" for monitor in monitors):
+        return True
+    return (read_number(f"{device}/mem_info_vram_total") or 0) <= _USUAL_CARVE_OUT and _has_more_gtt(device)

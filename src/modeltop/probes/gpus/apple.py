@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Collection
 
 from modeltop.core.gauges import Gpu
@@ -10,6 +11,7 @@ from modeltop.core.units import MIB
 from modeltop.probes.system import command_output
 
 _DEFAULT_WIRED_SHARE = 0.84  # the most that macOS has been seen to allow; smaller Macs get less
+_LIST_EVERY = 10.0  # starting ioreg costs more than all the rest of a sample
 
 
 class Apple:
@@ -20,12 +22,16 @@ class Apple:
     def __init__(self, run: Callable[..., str] = command_output) -> None:
         self._run = run
         self._wired_limit: int | None = None
+        self._listing, self._listed_at = "", float("-inf")
         self.problem: str | None = None
         self.installed = sys.platform == "darwin" and os.uname().machine == "arm64"
 
     def read(self, pids: Collection[int], host_total: int) -> list[Gpu]:
         """The one GPU, which may take the machine's RAM up to the wired limit."""
-        listing = self._run("ioreg", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
+        if time.monotonic() - self._listed_at >= _LIST_EVERY:
+            self._listing = self._run("ioreg", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
+            self._listed_at = time.monotonic()
+        listing = self._listing
         if self._wired_limit is None:
             told = self._run("sysctl", "-n", "iogpu.wired_limit_mb").strip()
             self._wired_limit = (int(told) * MIB if told.isdigit() else 0) or int(host_total * _DEFAULT_WIRED_SHARE)

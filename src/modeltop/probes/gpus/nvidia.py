@@ -11,6 +11,7 @@ from modeltop.core.names import Throttle
 from modeltop.probes.system import shares_pids_with_kernel
 
 _UNINITIALIZED, _NOT_SUPPORTED = 1, 3
+_UUID_KEPT = 12  # characters: enough to tell the GPUs of one machine apart
 _FATAL = {15: "the GPU has fallen off the bus", 16: "the GPU needs a reset", 999: "NVML reports an unknown error"}
 # The gravest first. Heat is the driver's or the board's; the board also slows down for a power supply that gives way.
 _THROTTLE_BITS: tuple[tuple[Throttle, int], ...] = (("heat", 0x20 | 0x40), ("hardware", 0x08 | 0x80), ("power", 0x04))
@@ -25,7 +26,7 @@ class Nvidia:
         self._nvml: Any = None
         self._ready = False
         self._last_code: int | None = None
-        self._names: dict[int, str] = {}
+        self._names: dict[tuple[int, int], tuple[str, str | None]] = {}  # with the UUID
         try:
             ctypes.CDLL("libnvidia-ml.so.1")  # without it, pynvml is not worth its memory
         except OSError:
@@ -55,13 +56,25 @@ class Nvidia:
                 self.problem = f"NVML did not start: {error}"
                 return []
             self._ready = True
-        return [self._device(index, pids, host_total) for index in range(self._call("nvmlDeviceGetCount") or 0)]
+        gpus = []
+        for index in range(self._call("nvmlDeviceGetCount") or 0):
+            card = self._call("nvmlDeviceGetHandleByIndex", index)
+            for part, handle in self._instances(card) or [(-1, card)]:
+                gpus.append(self._device((index, part), handle, pids, host_total))
+        return gpus
 
-    def _device(self, index: int, pids: Collection[int], host_total: int) -> Gpu:
-        handle = self._call("nvmlDeviceGetHandleByIndex", index)
-        if handle is not None and index not in self._names and (told := self._call("nvmlDeviceGetName", handle)):
-            self._names[index] = told
-        name = self._names.get(index, f"GPU {index}")
+    def _instances(self, card: object) -> list[tuple[int, object]]:
+        """Under MIG a card is cut into instances, and only they tell their memory."""
+        if card is None or not (mode := self._call("nvmlDeviceGetMigMode", card)) or not mode[0]:
+            return []
+        numbers = range(self._call("nvmlDeviceGetMaxMigDeviceCount", card) or 0)
+        handles = [(number, self._call("nvmlDeviceGetMigDeviceHandleByIndex", card, number)) for number in numbers]
+        return [(number, handle) for number, handle in handles if handle is not None]
+
+    def _device(self, place: tuple[int, int], handle: object, pids: Collection[int], host_total: int) -> Gpu:
+        if handle is not None and place not in self._names and (told := self._call("nvmlDeviceGetName", handle)):
+            self._names[place] = told, (self._call("nvmlDeviceGetUUID", handle) or "")[:_UUID_KEPT] or None
+        name, uuid = self._names.get(place, (f"GPU {place[0]}", None))
         if handle is None:
             self.problem = self.problem or f"{name} cannot be opened"
             return Gpu(name)
@@ -89,6 +102,7 @@ class Nvidia:
             celsius=celsius,
             throttle=self._throttle(handle),
             joules=None if millijoules is None else millijoules // 1000,
+            uuid=uuid,
         )
 
     def _throttle(self, handle: object) -> Throttle | None:

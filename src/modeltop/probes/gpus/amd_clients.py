@@ -1,0 +1,77 @@
+"""What processes hold on AMD GPUs. The driver has two counts: each open file's in fdinfo, and ROCm's own."""
+
+import os
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from modeltop.core.units import MIB, in_bytes
+from modeltop.probes.system import list_folder, read_link, read_number, read_text
+
+_OPENED_ONLY = 64 * MIB  # fdinfo may show this much of a ROCm process whose buffers it leaves out
+
+
+class Share(NamedTuple):
+    """What is held through one GPU. What is counted `by_rocm` may be in the other two as well."""
+
+    vram: int = 0
+    gtt: int = 0
+    by_rocm: int = 0
+
+
+def address_of(device: str) -> str:
+    """The PCI address of a device's folder."""
+    return os.path.basename(os.path.realpath(device))
+
+
+class Clients:
+    """`root` is put before every path."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._rocm_ids: dict[str, str] = {}  # by address
+        nodes = f"{root}/sys/class/kfd/kfd/topology/nodes"
+        for node in list_folder(nodes):
+            if minor := re.search(r"(?m)^drm_render_minor ([1-9]\d*)", read_text(f"{nodes}/{node}/properties")):
+                address = address_of(f"{root}/sys/class/drm/renderD{minor[1]}/device")
+                self._rocm_ids[address] = read_text(f"{nodes}/{node}/gpu_id").strip()
+
+    def shares(self, pids: Collection[int]) -> dict[str, Share] | None:
+        """What these hold together, by address. None where that cannot be told of any one of them."""
+        counts: dict[tuple[str, str], Share] = {}
+        for pid in pids:
+            if (own := self._counts(pid)) is None:
+                return None
+            counts |= own  # a client may have many descriptors, in many processes
+        shares: dict[str, Share] = {}
+        for (address, _), share in counts.items():
+            shares[address] = Share(*map(sum, zip(shares.get(address, Share()), share, strict=True)))
+        return shares if pids else None
+
+    def _counts(self, pid: int) -> dict[tuple[str, str], Share] | None:
+        """By address and client. A process that has not opened the driver holds nothing."""
+        folder = f"{self._root}/proc/{pid}"
+        if os.path.exists(folder) and not os.access(f"{folder}/fd", os.R_OK):
+            return None
+        files = {name: read_link(f"{folder}/fd/{name}") or "" for name in list_folder(f"{folder}/fd")}
+        infos = [_fdinfo(f"{folder}/fdinfo/{name}") for name, path in files.items() if path.startswith("/dev/dri/")]
+        infos = [info for info in infos if info.get("driver", "amdgpu") == "amdgpu"]
+        counts = {(info.get("pdev", ""), info.get("client-id", "")): _share(info) for info in infos}
+        known = {client: share for client, share in counts.items() if share}
+        if "/dev/kfd" not in files.values():
+            return known if len(known) == len(counts) else None
+        for address, number in self._rocm_ids.items():
+            if (amount := read_number(f"{self._root}/sys/class/kfd/kfd/proc/{pid}/vram_{number}")) is not None:
+                known[address, f"ROCm {pid}"] = Share(by_rocm=amount)
+        is_counted = any(client.startswith("ROCm") or sum(share) > _OPENED_ONLY for (_, client), share in known.items())
+        return known if is_counted else None
+
+
+def _fdinfo(path: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^drm-([\w-]+):\s*(.*)$", read_text(path)))
+
+
+def _share(info: dict[str, str]) -> Share | None:
+    texts = (info.get(f"resident-{pool}") or info.get(f"memory-{pool}", "") for pool in ("vram", "gtt"))
+    amounts = [re.match(r"(\d+)\s*(\w*)", text) for text in texts]
+    return Share(*(in_bytes(found[1], found[2]) if found else 0 for found in amounts)) if any(amounts) else None
