@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 DEMOS, SCREENSHOTS = ROOT / "src/modeltop/demo", ROOT / "screenshots/records"
-ABOUT_THE_MACHINE = ("folder", "machine", "boot", "log_source", "environment")
+ABOUT_THE_MACHINE = ("folder", "machine", "host_name", "boot", "log_source", "environment")
 SMALL = "-c 128 -b 128 -t 2"
 KLD = f"{SMALL} --kl-divergence-base base.kld"
 

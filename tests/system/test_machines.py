@@ -7,7 +7,7 @@ import pytest
 
 from modeltop.core.units import GIB, MIB
 from modeltop.probes.system import shares_pids_with_kernel
-from support import UNTIL_GO, ending, tree, until
+from support import UNTIL_GO, ending, require_root, tree, until
 
 
 def on_gpu(modeltop, nvml, amount=5 * GIB, **variables):
@@ -29,7 +29,7 @@ def test_discrete_cards(modeltop, nvml, cards):
     gpus = last_gpus(modeltop, lambda gpu: gpu.get("run"))
     assert gpus[0].pop("joules") > 0
     assert gpus[0] == {"name": "NVIDIA GeForce RTX 4090", "total": 24 * GIB, "used": 6 * GIB, "run": 5 * GIB,
-                       "utilization": 97, "watts": 310, "celsius": 64}  # fmt: skip
+                       "utilization": 97, "watts": 310, "celsius": 64, "uuid": "GPU-00000001"}  # fmt: skip
     memory = modeltop.report()["memory"]
     peaks = [(24 * GIB, 5 * GIB), (48 * GIB, 0 if shares_pids_with_kernel() else None)][: 1 + (cards == "two")]
     assert [(gpu["total_bytes"], gpu["peak_process_bytes"]) for gpu in memory["gpus"]] == peaks
@@ -142,3 +142,10 @@ def test_the_guard_kills_a_job_that_ignores_it_while_it_floods_the_log(modeltop)
     modeltop("attach", "--detach", "--min-free", "100%", modeltop.samples("run")[0]["pid"])
     assert modeltop("wait", run).returncode == 137
     assert [stop["signal"] for stop in modeltop.samples("stop")] == ["SIGTERM", "SIGKILL"]
+
+
+def test_a_run_is_still_this_machines_after_the_host_is_renamed(modeltop):
+    require_root()
+    script = "hostname before; modeltop run --detach -- sleep 600; hostname after; modeltop stop last"
+    done = modeltop.start("unshare", "--uts", "sh", "-c", script)
+    assert done.wait() == 0 and ending(modeltop.report()) == ("interrupted", None)

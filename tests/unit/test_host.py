@@ -1,9 +1,12 @@
 """Memory, cgroups and logind, read from files in their real formats."""
 
+import os
+from types import SimpleNamespace
+
 import pytest
 
 from modeltop.core.units import GIB, MIB
-from modeltop.probes import systemd
+from modeltop.probes import process, systemd
 from modeltop.probes.host import HostProbe
 from support import tree
 
@@ -36,3 +39,15 @@ def test_a_cgroups_limit_is_the_ceiling(tmp_path, version):
 def test_whether_logind_kills_at_logout(tmp_path, main, drop_in, kills):
     files = {"run/systemd/system/x": "", "etc/systemd/logind.conf": main, "etc/systemd/logind.conf.d/a.conf": drop_in}
     assert systemd.kills_at_logout("ada", tree(tmp_path, files)) == kills
+
+
+def test_a_macs_process_keeps_its_birth_when_the_clock_is_corrected(monkeypatch):
+    corrections = iter((0, 1.5))
+
+    def create_time(monotonic=False):
+        return 1000 + (0 if monotonic else next(corrections))
+
+    found = SimpleNamespace(pid=os.getpid(), status=lambda: "running", ppid=lambda: 1, create_time=create_time)
+    found._proc = found
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="darwin"))
+    assert [process._portable_stat(found).birth for _ in range(2)] == [1000, 1000]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -64,7 +65,14 @@ def _portable_stat(process: Any) -> Stat:
     state = _STATES.get(process.status(), "S")
     cpu = _ask_psutil(process.pid, lambda same: sum(same.cpu_times()[:2])) or 0.0
     session = 0 if state == "Z" else os.getsid(process.pid)
-    return Stat(process.ppid(), session, process.create_time(), state, cpu, 1)
+    return Stat(process.ppid(), session, _portable_birth(process), state, cpu, 1)
+
+
+def _portable_birth(process: Any) -> float:
+    """On macOS, psutil's `create_time` shifts when the clock is corrected. The kernel's own figure stays as it is."""
+    if sys.platform == "darwin":
+        return float(process._proc.create_time(monotonic=True))
+    return float(process.create_time())
 
 
 def is_alive(pid: int | None, birth: float | None) -> bool:

@@ -92,9 +92,13 @@ def boot_id() -> str:
 
 
 @cache
-def machine_id() -> str:
-    """A name that is the same wherever a pid means the same process: containers on one host differ."""
-    identity = read_text("/etc/machine-id") + os.uname().nodename + (read_link("/proc/self/ns/pid") or "")
+def machine_id(host_name: str | None = None) -> str:
+    """A name that is the same wherever a pid means the same process: containers on one host differ.
+
+    Given the `host_name` that this machine once had, it is the name from that time.
+    """
+    host_name = host_name or os.uname().nodename
+    identity = read_text("/etc/machine-id") + host_name + (read_link("/proc/self/ns/pid") or "")
     return f"{zlib.crc32(os.fsencode(identity)):08x}"
 
 

@@ -36,6 +36,7 @@ def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list
     run = f.Run(
         record.FORMAT, os.path.basename(folder), orders.name, mask_command(orders.command), time.time(),
         folder=orders.folder, machine=system.machine_id(), boot=system.boot_id(), origin=system.uptime(),
+        host_name=os.uname().nodename,
         max_log=orders.max_log,
     )  # fmt: skip
     # Before the job starts, so that a full disk is an error and not an unrecorded job.

@@ -66,7 +66,14 @@ def read_run(folder: str) -> tuple[Run, str | None]:
 def is_ours(folder: str, run: Run) -> bool:
     """Whether this machine made the record, and it lies where it was made. Only then do its pids mean anything."""
     made_at = os.path.join(home.runs_folder(), run.id)
-    return run.machine == system.machine_id() and os.path.realpath(folder) == os.path.realpath(made_at)
+    return _is_from_here(run) and os.path.realpath(folder) == os.path.realpath(made_at)
+
+
+def _is_from_here(run: Run) -> bool:
+    """A Mac may get a new name with each network. Its boot shows that it is still the same one."""
+    if run.machine == system.machine_id():
+        return True
+    return bool(run.boot) and run.machine == system.machine_id(run.host_name) and run.boot == system.boot_id()
 
 
 def ask(folder: str, request: str) -> None:
