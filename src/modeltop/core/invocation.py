@@ -18,6 +18,9 @@ class CommandLine(NamedTuple):
     arguments: tuple[str, ...]
     environment: Mapping[str, str]
 
+    def __hash__(self) -> int:
+        return hash((self.program, self.arguments))  # so that what is worked out from a command can be cached
+
     @classmethod
     def of(cls, command: Sequence[str], environment: Mapping[str, str] | None = None) -> "CommandLine":
         """Looks through a Python interpreter to its script or module."""
@@ -139,6 +142,11 @@ class HubModel(NamedTuple):
     quant: str | None = None
     file: str | None = None
 
+    @property
+    def name(self) -> str:
+        """Such as "Qwen/Qwen3-8B-GGUF:Q4_K_M"."""
+        return ":".join(filter(None, (self.repository, self.file or self.quant)))
+
 
 class Draft(NamedTuple):
     """A small model that guesses tokens ahead. It has no `path` where it comes from the `hub`."""
@@ -198,6 +206,7 @@ class Invocation(NamedTuple):
     streams_model: bool = False  # from the disk, so it may be larger than memory
     uses_gpu: bool = True
     uses_other_machines: bool = False
+    places_by_itself: bool = False  # over several GPUs, by rules that are not known
     buffers: Buffers | None = None
     offload: Offload | None = None
     fitting: Fitting | None = None
@@ -221,6 +230,11 @@ class Invocation(NamedTuple):
     splits_output: bool = False
     # For a job that saves as it goes: turns its command into one that goes on from a save.
     resumed: Callable[[Sequence[str], Continuation], list[str]] | None = None
+
+    @property
+    def can_be_planned(self) -> bool:
+        """Whether its command tells what it is going to keep in this machine's memory."""
+        return not (self.uses_other_machines or self.streams_model or self.places_by_itself or self.is_dry_run)
 
 
 def without_flags(words: Sequence[str], with_values: Collection[str], switches: Collection[str] = ()) -> list[str]:

@@ -7,6 +7,10 @@ from typing import NamedTuple
 from modeltop.core.events import Device
 from modeltop.core.gauges import Gpu
 from modeltop.core.hardware import ANY_GPU, HOST, maker_of, seems_built_in
+from modeltop.core.units import MIB
+
+# What a GPU's libraries take of its memory before any buffer. An engine's figure for what is free leaves it out.
+RUNTIME = 400 * MIB
 
 _VISIBLE = {
     "NVIDIA": ("CUDA_VISIBLE_DEVICES",),
@@ -24,6 +28,7 @@ class JobGpu(NamedTuple):
     unified: bool = False
     probed: int | None = None
     is_spare: bool = False  # the job has found it, and passes it over
+    limit: int | None = None  # of unified memory
 
 
 def job_gpus(
@@ -41,9 +46,21 @@ def job_gpus(
     held = [(number, probed[number]) for number in _in_visible_order(probed, environment) if probed[number].run]
     if not held and ANY_GPU in labels:
         return _matched([JobGpu(ANY_GPU, ANY_GPU)], probed, environment)
+    return _from_probe(held)
+
+
+def likely_gpus(probed: Sequence[Gpu], environment: Mapping[str, str]) -> tuple[JobGpu, ...]:
+    """Those that a job is going to find, before it has said so. Beside a card, engines pass over a unified GPU."""
+    has_card = any(not gpu.unified for gpu in probed)
+    numbers = [number for number in _in_visible_order(probed, environment) if not (has_card and probed[number].unified)]
+    instances = [number for number in numbers if (probed[number].uuid or "").startswith("MIG-")]
+    return _from_probe([(number, probed[number]) for number in instances[:1] or numbers])  # CUDA takes one of those
+
+
+def _from_probe(numbered: Sequence[tuple[int, Gpu]]) -> tuple[JobGpu, ...]:
     return tuple(
-        JobGpu(f"{ANY_GPU}{place}", gpu.name, gpu.total, _free_before(gpu), gpu.unified, number)
-        for place, (number, gpu) in enumerate(held)
+        JobGpu(f"{ANY_GPU}{place}", gpu.name, gpu.total, _free_before(gpu), gpu.unified, number, limit=gpu.limit)
+        for place, (number, gpu) in enumerate(numbered)
     )
 
 
@@ -68,7 +85,9 @@ def _from_log(device: Device, logged: Sequence[Device], labels: set[str]) -> Job
 
 
 def _free_before(gpu: Gpu) -> int | None:
-    return None if gpu.total is None or gpu.used is None else gpu.total - gpu.used + (gpu.run or 0)
+    if gpu.total is None or gpu.used is None:
+        return None
+    return max(gpu.total - gpu.used + (gpu.run or 0) - RUNTIME, 0)
 
 
 def _matched(gpus: list[JobGpu], probed: Sequence[Gpu], environment: Mapping[str, str]) -> tuple[JobGpu, ...]:
@@ -78,10 +97,11 @@ def _matched(gpus: list[JobGpu], probed: Sequence[Gpu], environment: Mapping[str
         maker = maker_of(f"{gpu.name} {gpu.label}")
         namesakes = [number for number in left if probed[number].name == gpu.name]
         alike = [n for n in left if gpu.name == ANY_GPU or (maker and maker_of(probed[n].name) == maker)]
+        alike.sort(key=lambda n: probed[n].unified != (gpu.unified or seems_built_in(gpu.name)))
         if candidates := namesakes or alike:
             left.remove(number := candidates[0])
             card = probed[number]
-            gpu = gpu._replace(total=gpu.total or card.total, unified=card.unified, probed=number)
+            gpu = gpu._replace(total=gpu.total or card.total, unified=card.unified, probed=number, limit=card.limit)
         matched.append(gpu)
     return tuple(matched)
 
@@ -92,8 +112,22 @@ def _in_visible_order(probed: Sequence[Gpu], environment: Mapping[str, str]) -> 
     for maker in dict.fromkeys(maker_of(gpu.name) for gpu in probed):
         numbers = [number for number, gpu in enumerate(probed) if maker_of(gpu.name) == maker]
         chosen = next((environment[name] for name in _VISIBLE.get(maker or "", ()) if name in environment), None)
-        if chosen is not None and re.fullmatch(r"[-\d, ]{0,200}", chosen):  # UUIDs cannot be told here
-            places = dict.fromkeys(map(int, re.findall(r"-?\d+", chosen)))
-            numbers = [numbers[place] for place in places if 0 <= place < len(numbers)]
-        order += numbers
+        order += numbers if chosen is None else _chosen(chosen, numbers, probed)
     return order
+
+
+def _chosen(listed: str, numbers: list[int], probed: Sequence[Gpu]) -> list[int]:
+    """Those that a variable lists by place or by UUID. The drivers stop reading it at the first that they lack."""
+    chosen = []
+    for word in listed.replace(" ", "").split(","):
+        if word.startswith(("GPU-", "MIG-")):
+            uuids = {number: uuid for number in numbers if (uuid := probed[number].uuid)}
+            if not uuids:
+                return numbers
+            found = [number for number, uuid in uuids.items() if word.startswith(uuid) or uuid.startswith(word)][:1]
+        else:
+            found = numbers[int(word) : int(word) + 1] if re.fullmatch(r"\d{1,3}", word) else []
+        if not found:
+            break
+        chosen += found
+    return list(dict.fromkeys(chosen))

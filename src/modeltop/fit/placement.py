@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -16,7 +16,6 @@ from modeltop.core.units import GIB, MIB
 from modeltop.fit.devices import JobGpu, find
 
 ON_HOST = 0  # a place; the first GPU's is 1
-_LEFT_FREE = GIB  # on each GPU, by an engine that chooses the layers itself
 
 
 class Logged(NamedTuple):
@@ -27,16 +26,21 @@ class Logged(NamedTuple):
     weights: tuple[int, ...] | None = None
 
 
+NOTHING_LOGGED = Logged()
+
+
 class Placement(NamedTuple):
     """Each tensor's place, and the bytes in each place. It `is_inferred` where flags and log leave some of it open.
 
     A model whose output is its input embeddings has a second copy of them in the place `copy_in`.
+    `layers` has the place where each layer runs and keeps its cache, and last the output's.
     """
 
     places: bytes
     sizes: tuple[int, ...]
     is_inferred: bool = False
     copy_in: int | None = None
+    layers: bytes = b""
 
     @property
     def on_gpus(self) -> int:
@@ -47,7 +51,7 @@ class Placement(NamedTuple):
 def all_in(table: TensorTable, place: int, gpu_count: int, is_inferred: bool = False) -> Placement:
     """The whole model on one device."""
     sizes = tuple(table.starts[-1] if number == place else 0 for number in range(gpu_count + 1))
-    return Placement(bytes([place]) * len(table), sizes, is_inferred)
+    return Placement(bytes([place]) * len(table), sizes, is_inferred, layers=bytes([place]) * (table.layer_count + 1))
 
 
 @lru_cache(maxsize=16)
@@ -69,13 +73,13 @@ def by_layers(table: TensorTable, offload: Offload, gpus: tuple[JobGpu, ...], lo
 
     Where the log's buffers show that the flags were not all there was to it, the buffers count.
     """
-    used = _used(offload, gpus)
+    used = places_for_layers(offload, gpus)
     if not used or (logged.weights is not None and not any(logged.weights)):
         return all_in(table, ON_HOST, len(gpus))
     count = offload.layers if logged.layers is None else logged.layers
     is_open = count is None or (offload.by_rows and len(used) > 1)
     if count is None:
-        count = _layers_that_fit(table, [gpus[place - 1] for place in used])
+        count = table.layer_count + 1
     columns = _offloaded_columns(table.layer_count, count, logged.repeating)
     shares, shares_are_known = _shares(offload, [gpus[place - 1] for place in used])
     overridden = _overridden(table, offload, gpus)
@@ -91,7 +95,7 @@ def _is_close(planned: int, logged: int) -> bool:
     return abs(planned - logged) <= logged / 50 + MIB / 50
 
 
-def _used(offload: Offload, gpus: Sequence[JobGpu]) -> list[int]:
+def places_for_layers(offload: Offload, gpus: Sequence[JobGpu]) -> list[int]:
     """The places that layers may go to."""
     if offload.devices is None:
         used = [place for place, gpu in enumerate(gpus, 1) if not gpu.is_spare]
@@ -100,15 +104,6 @@ def _used(offload: Offload, gpus: Sequence[JobGpu]) -> list[int]:
     if offload.only_gpu is not None and len(used) > 1:
         return used[offload.only_gpu : offload.only_gpu + 1]
     return used
-
-
-def _layers_that_fit(table: TensorTable, gpus: Sequence[JobGpu]) -> int:
-    every = table.layer_count + 1
-    if any(gpu.free is None for gpu in gpus):
-        return every
-    room = sum(max((gpu.free or 0) - _LEFT_FREE, 0) for gpu in gpus)
-    sizes = _column_sizes(table, {})
-    return bisect.bisect_right(list(accumulate(sizes[column] for column in reversed(range(every)))), room)
 
 
 def _offloaded_columns(layer_count: int, count: int, repeating: int | None) -> range:
@@ -155,7 +150,8 @@ def _tied_embeddings(table: TensorTable) -> int | None:
     return names.index("token_embd.weight") if "token_embd.weight" in names and "output.weight" not in names else None
 
 
-def _column_sizes(table: TensorTable, left_out: dict[int, int]) -> dict[int, int]:
+def column_sizes(table: TensorTable, left_out: Container[int] = ()) -> dict[int, int]:
+    """The bytes of each column, less the tensors with these numbers."""
     sizes = dict.fromkeys(range(INPUT, table.layer_count + 1), 0)
     for number, (tensor, column) in enumerate(zip(table.tensors, table.columns, strict=True)):
         if number not in left_out:
@@ -167,7 +163,8 @@ def _column_sizes(table: TensorTable, left_out: dict[int, int]) -> dict[int, int
 
 def _placed(table: TensorTable, by_column: dict[int, int], overridden: dict[int, int], gpu_count: int) -> Placement:
     places = bytearray(overridden.get(n, by_column.get(column, ON_HOST)) for n, column in enumerate(table.columns))
-    placement = _measured(table, places, gpu_count)
+    layers = bytes(by_column.get(column, ON_HOST) for column in range(table.layer_count + 1))
+    placement = _measured(table, places, gpu_count)._replace(layers=layers)
     tied, output_place = _tied_embeddings(table), by_column.get(table.layer_count, ON_HOST)
     if tied is None or tied in overridden or output_place == places[tied]:
         return placement
@@ -189,7 +186,7 @@ def _by_buffers(table: TensorTable, columns: range, overridden: dict[int, int], 
     for number, place in overridden.items():
         if place != ON_HOST:
             room[place - 1] -= table.tensors[number].size
-    sizes = _column_sizes(table, overridden)
+    sizes = column_sizes(table, overridden)
     excess = sum(sizes[column] for column in columns) - sum(room)
     experts = [n for n, kind in enumerate(table.kinds) if kind in EXPERT_KINDS and table.columns[n] in columns]
     for number in sorted(experts, key=table.columns.__getitem__, reverse=True):

@@ -1,0 +1,161 @@
+"""What a job asks of the host and of each GPU, whether or not they have it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from modeltop.core.hardware import maker_of
+from modeltop.core.invocation import Buffers
+from modeltop.core.tensors import INPUT, TensorTable
+from modeltop.core.units import MIB
+from modeltop.engines import engine_named
+from modeltop.fit import buffers as sizes
+from modeltop.fit.devices import JobGpu
+from modeltop.fit.fitting import fitted
+from modeltop.fit.job import USUAL_CONTEXT, Job, Weights, cells_of, context_of
+from modeltop.fit.need import Need
+from modeltop.fit.placement import NOTHING_LOGGED, ON_HOST, Logged, Placement, by_layers
+from modeltop.tasks import task_named
+
+PROGRAM = 60 * MIB  # its code, vocabulary and text
+_PROJECTORS_COMPUTE = 512 * MIB  # it depends on the largest image
+# With no GPU, llama.cpp copies tensors of these types into a layout that suits the processor, where it has one.
+_REPACKED = {"Q2_K", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "IQ4_NL", "MXFP4"}
+
+
+class Demand(NamedTuple):
+    """The host's need and then each GPU's. `doubts` say what was guessed, and `growth` may come later, in RAM."""
+
+    needs: tuple[Need, ...]
+    doubts: tuple[str, ...] = ()
+    growth: int = 0
+    has_context: bool = True
+
+    def plus(self, other: "Demand") -> "Demand":
+        """Both together."""
+        needs = tuple(ours.plus(theirs) for ours, theirs in zip(self.needs, other.needs, strict=True))
+        return self._replace(needs=needs, doubts=tuple(dict.fromkeys(self.doubts + other.doubts)))
+
+
+def demand_of(job: Job, gpus: tuple[JobGpu, ...], ram: int, logged: Logged = NOTHING_LOGGED) -> Demand:
+    """`ram` is all that the machine has. What the job has `logged` of its layers counts before its flags."""
+    invocation, size = job.invocation, job.model.size
+    engine = engine_named(invocation.engine)
+    if not task_named(invocation.task).loads_model:  # one tensor at a time, as F32, beside its result
+        largest = max((tensor.size for tensor in job.model.table.tensors), default=0)
+        demand = _only(ON_HOST, Need(size, compute=3 * largest, mapped=size), gpus)
+    elif invocation.buffers and invocation.offload:
+        demand = _by_layers(job, gpus, ram, logged)
+    elif engine.always_offloads and invocation.uses_gpu:
+        demand = all_on_one_gpu(size, gpus, engine.weight_overhead)
+    else:
+        demand = _wherever_there_is_room(size, gpus if invocation.uses_gpu else (), len(gpus), invocation.maps_model)
+    return demand.plus(_only(ON_HOST, Need(compute=PROGRAM), gpus))
+
+
+def _only(place: int, need: Need, gpus: Sequence[JobGpu]) -> Demand:
+    return Demand(tuple(need if number == place else Need() for number in range(len(gpus) + 1)))
+
+
+def all_on_one_gpu(size: int, gpus: Sequence[JobGpu], overhead: float = 0.0) -> Demand:
+    """For a job of which nothing is known but the size of its weights, and that the first GPU takes them."""
+    demand = _only(min(len(gpus), 1), Need(size, more=int(size * overhead)), gpus)
+    doubts = ("this engine may take more for its weights than their size",) if overhead else ()
+    return demand._replace(doubts=doubts, has_context=False)
+
+
+def _wherever_there_is_room(size: int, usable: Sequence[JobGpu], gpu_count: int, is_mapped: bool) -> Demand:
+    on_gpus, left = [0] * gpu_count, size
+    for number, gpu in enumerate(usable):
+        on_gpus[number] = min(left, (gpu.free or 0) * 9 // 10)
+        left -= on_gpus[number]
+    return Demand((Need(left, mapped=left * is_mapped), *map(Need, on_gpus)), has_context=False)
+
+
+def _by_layers(job: Job, gpus: tuple[JobGpu, ...], ram: int, logged: Logged) -> Demand:
+    asked, job = job.invocation, fitted(job, gpus, ram)
+    buffers, offload = job.invocation.buffers, job.invocation.offload
+    assert asked.buffers and asked.offload and buffers and offload
+    placement = by_layers(job.model.table, offload if logged == NOTHING_LOGGED else asked.offload, gpus, logged)
+    demand = _of_one_model(job, buffers, placement, gpus)
+    if asked.buffers.context is None and context_of(job) > USUAL_CONTEXT:
+        shorter = buffers._replace(context=USUAL_CONTEXT)
+        least = _of_one_model(job.with_buffers(shorter), shorter, placement, gpus)
+        demand = _with_low_end(
+            demand, least, f"with no -c, builds take from {USUAL_CONTEXT} to {context_of(job)} tokens"
+        )
+    if job.scores_chunks:
+        demand = demand.plus(_of_scoring(job, buffers, placement, gpus))
+    if job.draft:
+        demand = demand.plus(_of_draft(job, job.draft, buffers, gpus))
+    if job.projector:
+        demand = demand.plus(_of_projector(job, gpus))
+    checkpoints = buffers.checkpoints * buffers.sequences * sizes.checkpoint(job.model.shape, buffers)
+    return demand._replace(growth=buffers.prompt_cache + checkpoints)
+
+
+def _with_low_end(demand: Demand, least: Demand, doubt: str) -> Demand:
+    pairs = zip(demand.needs, least.needs, strict=True)
+    needs = tuple(need._replace(less=max(need.total - low.total + low.less, need.less)) for need, low in pairs)
+    return demand._replace(needs=needs, doubts=(*demand.doubts, doubt))
+
+
+def _of_one_model(job: Job, buffers: Buffers, placement: Placement, gpus: Sequence[JobGpu]) -> Demand:
+    shape, cells = job.model.shape, cells_of(job, buffers)
+    contexts, least = [0] * len(placement.sizes), [0] * len(placement.sizes)
+    for sums, layers in ((contexts, shape.layers), (least, shape.least or shape.layers)):
+        for place, cache in zip(placement.layers, sizes.caches(layers, buffers, cells), strict=False):
+            sums[ON_HOST if buffers.cache_on_host else place] += cache
+    share = task_named(job.invocation.task).scored_share if job.scores_chunks else 1.0
+    stages, needs = sizes.stages(shape, buffers, cells, share), []
+    for place, weights in enumerate(placement.sizes):
+        compute = max(
+            stages.inputs if place == ON_HOST else 0,
+            stages.layer if place in placement.layers else 0,
+            stages.output if place == placement.layers[-1] else 0,
+        )
+        needs.append(Need(weights, contexts[place], compute, less=contexts[place] - least[place]))
+    if job.invocation.maps_model:
+        copied = _may_be_copied(job.model.table, placement, gpus)
+        needs[ON_HOST] = needs[ON_HOST]._replace(mapped=placement.sizes[ON_HOST], may_be_copied=copied)
+    return Demand(tuple(needs), (shape.doubt,) if shape.doubt else ())
+
+
+def _may_be_copied(table: TensorTable, placement: Placement, gpus: Sequence[JobGpu]) -> int:
+    """From version 1.0 on, llama.cpp maps nothing where the GPU is an integrated one, but for Apple's."""
+    used = [gpu for gpu, size in zip(gpus, placement.sizes[1:], strict=True) if size]
+    if any(gpu.unified and maker_of(gpu.name) != "Apple" for gpu in used):
+        return placement.sizes[ON_HOST]
+    return 0 if used else _repackable(table)
+
+
+@lru_cache(maxsize=4)
+def _repackable(table: TensorTable) -> int:
+    pairs = zip(table.tensors, table.columns, strict=True)
+    return sum(tensor.size for tensor, column in pairs if column != INPUT and tensor.type in _REPACKED)
+
+
+def _of_scoring(job: Job, buffers: Buffers, placement: Placement, gpus: Sequence[JobGpu]) -> Demand:
+    shape = job.model.shape
+    logits = sizes.kept_logits(shape, buffers, context_of(job), task_named(job.invocation.task).scored_share)
+    # A BLAS build multiplies by an F32 copy of each matrix, and the output's is the largest.
+    copy = shape.vocabulary * shape.width * sizes.FLOAT if placement.layers[-1] == ON_HOST else 0
+    demand = _only(ON_HOST, Need(compute=logits + copy, less=copy // 2), gpus)
+    return demand._replace(doubts=("a build with BLAS takes more than one without",) if copy else ())
+
+
+def _of_draft(job: Job, draft: Weights, main: Buffers, gpus: tuple[JobGpu, ...]) -> Demand:
+    asked = job.invocation.draft
+    assert asked
+    buffers = main._replace(context=asked.context or context_of(job), cache_types=asked.cache_types)
+    placement = by_layers(draft.table, asked.offload, gpus, NOTHING_LOGGED)
+    return _of_one_model(job._replace(model=draft).with_buffers(buffers), buffers, placement, gpus)
+
+
+def _of_projector(job: Job, gpus: Sequence[JobGpu]) -> Demand:
+    """It goes to the first GPU that there is, even where the model does not."""
+    usable = [place for place, gpu in enumerate(gpus, 1) if not gpu.is_spare]
+    is_offloaded = job.invocation.projector is not None and job.invocation.projector.on_gpu and bool(usable)
+    need = Need(job.projector, more=_PROJECTORS_COMPUTE)
+    demand = _only(usable[0] if is_offloaded else ON_HOST, need, gpus)
+    return demand._replace(doubts=("what the projector takes depends on the images",))

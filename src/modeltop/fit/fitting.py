@@ -1,0 +1,102 @@
+"""Makes the choices that llama.cpp's `--fit` makes where a command leaves the context or the layers open."""
+
+import bisect
+
+from modeltop.core.invocation import Buffers, Fitting, Offload
+from modeltop.core.tensors import EXPERT_KINDS
+from modeltop.fit import buffers as sizes
+from modeltop.fit.devices import JobGpu
+from modeltop.fit.job import Job, cells_of, context_of, padded
+from modeltop.fit.placement import NOTHING_LOGGED, ON_HOST, Placement, by_layers, column_sizes, places_for_layers
+
+
+def fitted(job: Job, gpus: tuple[JobGpu, ...], ram: int) -> Job:
+    """The job with its context, and then its layers, cut down until each GPU has its margin left."""
+    invocation = job.invocation
+    fitting, buffers, offload = invocation.fitting, invocation.buffers, invocation.offload
+    if not (fitting and buffers and offload):
+        return job
+    used = [gpus[place - 1] for place in places_for_layers(offload, gpus)]
+    # With unified memory, a layer that is left off the GPU still takes the same RAM.
+    free = [(gpu.limit or ram) if gpu.unified else gpu.free for gpu in used] or [ram]
+    if None in free:
+        return job
+    rooms = [max((amount or 0) - _margin(fitting, number), 0) for number, amount in enumerate(free)]
+    if buffers.context is None:
+        placement = by_layers(job.model.table, offload, gpus if used else (), NOTHING_LOGGED)
+        buffers = buffers._replace(context=_longest_context(job, buffers, fitting, placement, rooms))
+        job = job.with_buffers(buffers)
+    is_open = offload.layers is None and not (any(offload.split) or offload.overrides or offload.by_rows)
+    if used and is_open and not any(gpu.unified and not gpu.limit for gpu in used):
+        offload = _filled(job, buffers, offload, rooms)
+    return job._replace(invocation=job.invocation._replace(offload=offload))
+
+
+def _margin(fitting: Fitting, number: int) -> int:
+    return fitting.margins[min(number, len(fitting.margins) - 1)]
+
+
+def _costs(job: Job, buffers: Buffers) -> tuple[list[int], sizes.Stages]:
+    """Each layer's cache, where that goes with the layer, and the compute buffers."""
+    job = job.with_buffers(buffers)
+    cells, shape = cells_of(job, buffers), job.model.shape
+    return [] if buffers.cache_on_host else sizes.caches(shape.layers, buffers, cells), sizes.stages(
+        shape, buffers, cells
+    )
+
+
+def _longest_context(job: Job, buffers: Buffers, fitting: Fitting, placement: Placement, rooms: list[int]) -> int:
+    """The engine only minds RAM where it has no GPU."""
+    trained = context_of(job)
+    counted = range(ON_HOST + 1, len(placement.sizes)) or [ON_HOST]
+    weights = sum(placement.sizes[place] for place in counted)
+
+    def is_too_long(context: int) -> bool:
+        caches, stages = _costs(job, buffers._replace(context=context))
+        compute = max(stages) + stages.layer * (len(rooms) - 1)
+        cached = sum(cache for cache, place in zip(caches, placement.layers, strict=False) if place in counted)
+        return weights + cached + compute > sum(rooms)
+
+    if trained <= fitting.least_context or not is_too_long(trained):
+        return trained
+    contexts = range(padded(fitting.least_context), trained, padded(1))
+    return contexts[max(bisect.bisect_left(contexts, True, key=is_too_long) - 1, 0)] if contexts else trained
+
+
+def _filled(job: Job, buffers: Buffers, offload: Offload, rooms: list[int]) -> Offload:
+    """Experts are the first to stay in RAM, from the last layer down. Only then do whole layers."""
+    table = job.model.table
+    caches, stages = _costs(job, buffers)
+    rooms = [room - stages.layer for room in rooms[:-1]] + [rooms[-1] - max(stages)]
+    weights = column_sizes(table)
+    costs = [weights[column] + sum(caches[column : column + 1]) for column in range(table.layer_count + 1)]
+    if sum(costs) <= sum(rooms) and len(rooms) == 1:
+        return offload._replace(layers=len(costs))
+    experts = [number for number, kind in enumerate(table.kinds) if kind in EXPERT_KINDS]
+    experts.sort(key=table.columns.__getitem__)
+    left_in_ram: list[str] = []
+    while experts and (sum(costs) > sum(rooms) or sum(_counts(costs, rooms)) < len(costs)):
+        number = experts.pop()
+        costs[table.columns[number]] -= table.tensors[number].size
+        left_in_ram.append(table.tensors[number].name.replace(".", r"\."))
+    counts = _counts(costs, rooms)
+    if sum(counts) == len(costs) and not left_in_ram and _fits_in_proportion(costs, rooms):
+        return offload._replace(layers=len(costs))
+    overrides = (("|".join(left_in_ram), "CPU"),) if left_in_ram else ()
+    return offload._replace(layers=sum(counts), split=tuple(map(float, counts)), overrides=overrides)
+
+
+def _fits_in_proportion(costs: list[int], rooms: list[int]) -> bool:
+    """Whether the usual split, by free memory, leaves room on each GPU even for the costliest layers."""
+    return all(max(costs) + sum(costs) * room / sum(rooms) <= room for room in rooms) if min(rooms) > 0 else False
+
+
+def _counts(costs: list[int], rooms: list[int]) -> list[int]:
+    """How many layers each GPU takes, where the last GPU takes the last ones until it is full."""
+    left, counts = list(costs), []
+    for room in reversed(rooms):
+        before = len(left)
+        while left and left[-1] <= room:
+            room -= left.pop()
+        counts.append(before - len(left))
+    return counts[::-1]

@@ -1,0 +1,39 @@
+"""What a job takes of one device's memory, and how sure that is."""
+
+from typing import NamedTuple
+
+
+class Need(NamedTuple):
+    """Its `compute` takes in the program itself. Where it rests on a guess, it may be so much `less` or `more`."""
+
+    weights: int = 0
+    context: int = 0
+    compute: int = 0
+    less: int = 0
+    more: int = 0
+    mapped: int = 0  # the part of the weights that the kernel may drop, and read again
+    may_be_copied: int = 0  # the part of those that some builds keep in memory all the same
+
+    @property
+    def total(self) -> int:
+        """The best estimate."""
+        return self.weights + self.context + self.compute
+
+    @property
+    def firm(self) -> int:
+        """What of that cannot be dropped."""
+        return self.total - self.mapped
+
+    @property
+    def surely_firm(self) -> int:
+        """The low end of that. Compute buffers differ between builds, and are seldom filled."""
+        return max(self.firm - self.less - self.compute // 2, self.weights - self.mapped - self.less, 0)
+
+    @property
+    def possibly_firm(self) -> int:
+        """Its high end."""
+        return self.firm + self.more + self.may_be_copied
+
+    def plus(self, *others: "Need") -> "Need":
+        """All of them together."""
+        return Need(*map(sum, zip(self, *others, strict=True)))
