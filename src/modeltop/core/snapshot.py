@@ -22,7 +22,7 @@ from modeltop.core.names import (
     Unit,
 )
 from modeltop.core.tensor_map import TensorMap
-from modeltop.core.units import roughly
+from modeltop.core.units import roughly, size
 from modeltop.core.vitals import Totals, Vitals
 
 
@@ -248,6 +248,9 @@ class Forecast(Value, frozen=True):
     finding: str | None = None
     slow: bool = False
     gpu: int | None = None  # which card `pool` is, since several may have its name
+    title: str | None = None  # a name for the pool that no other has
+    short_by: int | None = None
+    to_come: int = 0  # of what is needed
 
     @property
     def text(self) -> str | None:
@@ -260,7 +263,26 @@ class Forecast(Value, frozen=True):
     @property
     def refusal(self) -> str:
         """What to say where it does not fit."""
-        return f"it will not fit in {self.pool}: {self.text}"
+        short = f", which is short by {size(self.short_by)}" if self.short_by else ""
+        return f"it will not fit in {self.title or self.pool}{short}: {self.text}"
+
+
+class Suggestion(NamedTuple):
+    """A command that would fit, for `sh -c`. `text` says what it costs, and `flags` are those that are new in it."""
+
+    text: str
+    command: str
+    flags: str = ""
+
+    @property
+    def brief(self) -> str:
+        """Without the whole command."""
+        return f"{self.flags}: {self.text}" if self.flags else self.text
+
+    @property
+    def advice(self) -> str:
+        """With it."""
+        return f"{self.brief} Run: {self.command}"
 
 
 class Alert(Value, frozen=True):
@@ -329,6 +351,8 @@ class StepSnapshot(NamedTuple):
     quantize: Quant = Quant()
     throughput: Throughput = Throughput()
     forecast: Forecast = Forecast()
+    suggestions: tuple[Suggestion, ...] = ()
+    smaller_quant: str | None = None  # a sentence on the largest that would fit
     alerts: tuple[Alert, ...] = ()
     warnings: tuple[str, ...] = ()
 

@@ -34,6 +34,13 @@ class Launch(NamedTuple):
     environment: dict[str, str]
     folder: str = ""
 
+    @property
+    def for_a_shell(self) -> str:
+        """All of it as one line."""
+        variables = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]
+        command = " ".join([*variables, shlex.join(self.command)])
+        return f"cd {shlex.quote(self.folder)} && {command}" if self.folder else command
+
 
 def see_through(command: Sequence[str], environment: Mapping[str, str]) -> Launch:
     """What `env`, `timeout`, `nice` and their like will start. It stops at a wrapper whose options it does not know."""

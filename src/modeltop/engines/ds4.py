@@ -20,6 +20,7 @@ _PROGRAMS: dict[str, TaskName | None] = {
     "ds4-eval": None,
 }
 _BACKENDS: dict[str, BackendName] = {"cuda": "cuda", "rocm": "rocm", "metal": "metal"}
+_NOT_WITH_STREAMING = ("--mtp", "--dspark")
 _ONE_SHOT_FLAGS = re.compile(r"-p|--prompt(?:-file)?|--inspect|--non-interactive|--dump-.+|--.+-test")
 _GPU = "(?:CUDA|ROCm)"
 _MORE_ROOM: dict[BackendName, str] = {
@@ -192,6 +193,7 @@ class Ds4(Engine):
         elif line.has("--perplexity-file"):
             task = "perplexity"
         folder = line.value("--chdir") or ""
+        uses_gpu = not line.has("--cpu") and line.value("--backend") != "cpu"
         text = line.value("-f", "--file", "--imatrix-dataset", "--perplexity-file")
         address = Address(line.value("--host") or "127.0.0.1", line.number("--port") or 8000)
         return Invocation(
@@ -199,10 +201,11 @@ class Ds4(Engine):
             self.name,
             task,
             model=posixpath.join(folder, line.value("-m", "--model") or "ds4flash.gguf"),
-            maps_model=False,
+            maps_model=not uses_gpu,
             streams_model=line.has("--ssd-streaming"),
-            uses_gpu=not line.has("--cpu") and line.value("--backend") != "cpu",
+            uses_gpu=uses_gpu,
             uses_other_machines=line.has("--layers", "--role"),
+            places_by_itself=line.has("--gpu-vram", "--gpu-devices"),
             text=text and posixpath.join(folder, text),
             endpoints=Endpoints() if task == "serve" else None,
             address=address if task == "serve" else None,
@@ -210,7 +213,7 @@ class Ds4(Engine):
         )
 
     def changed(self, command: Sequence[str], invocation: Invocation, change: Change) -> list[str] | None:
-        if change == Change(streams_model=True):
+        if change == Change(streams_model=True) and not invocation.line.has(*_NOT_WITH_STREAMING):
             return [*command, "--ssd-streaming"]
         return [*without_flags(command, ("-m", "--model")), "-m", change.model] if change.model else None
 

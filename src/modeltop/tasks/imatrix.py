@@ -1,7 +1,6 @@
 """Collecting an importance matrix. It is saved every few chunks, so an interrupted job can be resumed."""
 
 import re
-import shlex
 from typing import BinaryIO, NamedTuple
 
 from msgspec import field
@@ -13,6 +12,7 @@ from modeltop.core.invocation import Continuation, Invocation
 from modeltop.core.names import Cause
 from modeltop.core.snapshot import Saves, StepSnapshot
 from modeltop.core.text import MASK, file_name, one_line
+from modeltop.core.wrappers import Launch
 from modeltop.gguf.imatrix import read_imatrix
 from modeltop.gguf.non_finite import require_finite
 from modeltop.tasks.base import StepAccess
@@ -154,7 +154,9 @@ class Imatrix(Scoring, tag="imatrix"):
 
         path = self.saved.path
         onward = Continuation(path, invocation.first_chunk + whole, limit - whole if limit else None, _next_name(path))
-        command = _for_a_shell(invocation.resumed(process.command, onward), process)
+        command = Launch(
+            tuple(invocation.resumed(process.command, onward)), process.environment, process.folder or ""
+        ).for_a_shell
         advice = [f"The imatrix holds {whole} complete chunks from this run. Resume with: {command}"]
         if held != whole or _is_in_mid_pass(whole, step.progress.per_pass, invocation):
             advice.append("The imatrix was saved mid-batch, so after resuming some sums will be 1 to 3% off.")
@@ -199,13 +201,6 @@ def _is_in_mid_pass(chunk: int, per_pass: int, invocation: Invocation) -> bool:
         return False
     takes_several_micro_batches = (buffers.context or _USUAL_CONTEXT) * per_pass > buffers.micro_batch
     return takes_several_micro_batches and chunk % per_pass != 0
-
-
-def _for_a_shell(words: list[str], process: f.ProcessStarted) -> str:
-    """The command, in the job's own folder and with its variables."""
-    variables = [f"{name}={shlex.quote(value)}" for name, value in process.environment.items()]
-    command = " ".join([*variables, shlex.join(words)])
-    return f"cd {shlex.quote(process.folder)} && {command}" if process.folder else command
 
 
 def _next_name(path: str) -> str:
