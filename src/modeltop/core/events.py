@@ -92,6 +92,13 @@ class Buffer(Event, frozen=True):
     size: int
 
 
+class Refused(Event, frozen=True):
+    """Memory that a device did not give."""
+
+    device: str
+    size: int
+
+
 class Device(Event, frozen=True):
     """A GPU that the program found. `label` is its own name for it, such as CUDA0, and `is_chosen` that it uses it."""
 

@@ -1,12 +1,12 @@
 """What every engine has: its patterns, its way of reading a command, its quirks and its advice."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
-from modeltop.core.events import Failure
+from modeltop.core.events import Device, Failure
 from modeltop.core.invocation import Change, CommandLine, Invocation
 from modeltop.core.names import BackendName, Cause, ClueKind
-from modeltop.core.snapshot import Evidence
+from modeltop.core.snapshot import Evidence, Parts
 from modeltop.logs.pattern import Pattern
 
 
@@ -19,6 +19,41 @@ class Situation(NamedTuple):
     invocation: Invocation | None
     backend: BackendName | None
     clues: Collection[ClueKind]
+
+
+class DryRun(NamedTuple):
+    """Arguments with which a job's own program writes nothing. Only a build whose help names the `flag` has that."""
+
+    flag: str
+    arguments: tuple[str, ...]
+
+
+class FitTool(Protocol):
+    """A program beside an engine's own that says what a job is going to take, and reads no weights.
+
+    Each question is a list of its arguments, and each reader takes what it printed.
+    """
+
+    program: str
+    device_question: tuple[str, ...]
+
+    def environment(self, jobs: Mapping[str, str]) -> dict[str, str]:
+        """Its variables, from the job's."""
+
+    def read_devices(self, answer: str) -> list[Device] | None:
+        """The GPUs that this build can use. None where that is no answer."""
+
+    def choice_question(self, model: str, invocation: Invocation) -> list[str]:
+        """Asks what the engine is going to choose where the command leaves it open."""
+
+    def read_choice(self, answer: str, invocation: Invocation) -> Invocation | None:
+        """The same invocation with those choices made."""
+
+    def size_question(self, model: str, invocation: Invocation) -> list[str]:
+        """Asks what each device is going to hold."""
+
+    def read_sizes(self, answer: str) -> dict[str, Parts]:
+        """By each device's label."""
 
 
 class Engine:
@@ -49,7 +84,7 @@ class Engine:
     can_load_unmapped: ClassVar[bool] = False
     rereads_model: ClassVar[bool] = False  # so having read all of it does not mean that the load is over
     weight_overhead: ClassVar[float] = 0.0  # the share that a GPU may take for them on top of the weights' own size
-    fit_tool: ClassVar[str | None] = None  # a program beside its own that says what a command is going to take
+    fit_tool: ClassVar[FitTool | None] = None
 
     # The flags that advice names.
     context_flag: ClassVar[str] = "-c"
@@ -66,6 +101,10 @@ class Engine:
 
     def changed(self, command: Sequence[str], invocation: Invocation, change: Change) -> list[str] | None:
         """The command with this change, or None where the program has no flag for it."""
+        return None
+
+    def dry_run(self, invocation: Invocation) -> DryRun | None:
+        """How to learn the size of its output, and nothing else."""
         return None
 
     def explain(self, cause: Cause, clues: Mapping[ClueKind, Evidence]) -> tuple[Failure, Evidence] | None:

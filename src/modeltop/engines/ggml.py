@@ -22,7 +22,8 @@ def _numbered_device(backend: str) -> Callable[[re.Match[str]], e.Device]:
     return lambda m: e.Device(m[2], is_integrated(m[2]), int(m[3]) * MIB if m[3] else None, int(m[1]), backend + m[1])
 
 
-def _labelled_device(label: str, name: str, total: str | None, free: str, is_chosen: bool) -> e.Device:
+def labelled_device(label: str, name: str, total: str | None, free: str, is_chosen: bool) -> e.Device:
+    """A device that is listed under a label such as CUDA0, with its memory in MiB."""
     label = device_of(label)
     number = int(digits[0]) if (digits := re.search(r"\d\d?$", label)) else 0
     is_apples = name.startswith("Apple")  # whose total is a limit, and not the machine's RAM
@@ -47,10 +48,10 @@ _PATTERNS = (
             rf"Device (\d\d?): ([^,:]{{1,80}}), gfx\S+ \(\w+\), VMM: \w+, Wave Size: \d+(?:, VRAM: ({COUNT}) MiB)?"),
     Pattern("found device: Apple|picking default device: Apple|GPU name:", lambda m: e.Device(m[1], unified=True, label="Metal"),
             "ggml_metal_init: found device: Apple M2 Pro", r"(?:device: |GPU name: (?:MTL\d+ \()?)(Apple M\d+(?: (?:Pro|Max|Ultra))?)"),
-    Pattern("MiB free)", lambda m: _labelled_device(m[1], m[2], m[3], m[4], is_chosen=False),
+    Pattern("MiB free)", lambda m: labelled_device(m[1], m[2], m[3], m[4], is_chosen=False),
             "0.00.034.438 I   - Vulkan0 : llvmpipe (LLVM 15.0.6, 256 bits) (2048 MiB, 2048 MiB free)",
             rf"- (?!CPU|BLAS)([A-Z]\w{{1,20}}) ?: (\S.{{0,100}}?) \(({COUNT}) MiB, ({COUNT}) MiB free\)"),
-    Pattern("using device", lambda m: _labelled_device(m[1], m[2] or m[1], None, m[3], is_chosen=True),
+    Pattern("using device", lambda m: labelled_device(m[1], m[2] or m[1], None, m[3], is_chosen=True),
             "llama_model_load_from_file_impl: using device CUDA1 (NVIDIA GeForce RTX 3090) (0000:02:00.0) - 23921 MiB free",
             rf"using device ([A-Z][\w.:\[\]]{{1,40}})(?: \((.{{1,100}}?)\))?(?: \((?:[\da-f:.]{{1,20}}|unknown id)\))? - ({COUNT}) MiB free"),
     Pattern("buffer size =", lambda m: e.Buffer(m[1], _BUFFER_KINDS.get(m[2], "weights"), in_bytes(m[3], "M")),
@@ -76,6 +77,9 @@ _PATTERNS = (
     failure("to allocate", "gpu_out_of_memory", "there was no room for a {0} buffer",
             "ggml_gallocr_reserve_n: failed to allocate ROCm0 buffer of size 14822711296",
             regex=r"(?:failed|unable) to allocate ((?:CUDA|ROCm|Vulkan|SYCL|MUSA|MTL|Metal|CANN)\d*) buffer"),
+    Pattern("buffer of size", lambda m: e.Refused(device_of(m[1]), int(m[2])),
+            "alloc_tensor_range: failed to allocate CUDA0 buffer of size 31678965760",
+            rf"(?<!\w)([A-Z]\w{{1,20}}) buffer of size ({COUNT})"),
     failure("insufficient memory (attempted|to allocate CPU|cpu_buffer_type_alloc_buffer: failed|to allocate CUDA_Host",
             "out_of_memory", "it could not allocate RAM for a buffer",
             "ggml_aligned_malloc: insufficient memory (attempted to allocate 87890.62 MB)"),

@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 
 from modeltop.core.invocation import Change, CommandLine, Invocation
 from modeltop.core.names import Cause
-from modeltop.engines.base import Situation, fewer_layers
+from modeltop.engines.base import DryRun, Situation, fewer_layers
 from modeltop.engines.ggml import Ggml
 from modeltop.engines.llama_cpp import buffers, commands, file_tools
 from modeltop.engines.llama_cpp.failures import FAILURES
+from modeltop.engines.llama_cpp.fit_params import FitParams
 from modeltop.engines.llama_cpp.patterns import PROGRESS
 from modeltop.tasks import task_named
 
@@ -29,7 +30,7 @@ class LlamaCpp(Ggml):
     starts_programs = False
     closes_loaded_model = True
     can_load_unmapped = True
-    fit_tool = "llama-fit-params"
+    fit_tool = FitParams()
     gpu_layers_flag = "-ngl"
     batch_flag = "-ub"
 
@@ -45,6 +46,10 @@ class LlamaCpp(Ggml):
         if change.streams_model or invocation.task == "bench":  # llama-bench has flags of its own
             return None
         return buffers.changed(command, invocation.line, change)
+
+    def dry_run(self, invocation: Invocation) -> DryRun | None:
+        arguments = commands.dry_quantize(invocation) if invocation.task == "quantize" else None
+        return DryRun("--dry-run", arguments) if arguments else None
 
     def advise(self, cause: Cause, situation: Situation) -> list[str] | None:
         copying = buffers.what_turns_mapping_off(situation.invocation.line) if situation.invocation else None

@@ -173,6 +173,16 @@ def _with_quantize_flags(invocation: Invocation) -> Invocation:
     )
 
 
+def dry_quantize(invocation: Invocation) -> tuple[str, ...] | None:
+    """The arguments of a dry run. Its output is /dev/null, in case a build does write one."""
+    arguments = invocation.line.arguments
+    words = _quantize_positionals(arguments)
+    if not (invocation.model and invocation.quant_type):
+        return None
+    flags = without_flags(arguments[: -len(words)], (), ("--keep-split", "--dry-run"))
+    return ("--dry-run", *flags, invocation.model, "/dev/null", invocation.quant_type)
+
+
 def _quantize_positionals(arguments: Sequence[str]) -> list[str]:
     """INPUT [OUTPUT] TYPE [THREADS], which follow its flags. None at all where an unknown flag leaves them in doubt."""
     flags = [place for place, word in enumerate(arguments) if word.startswith("-") and not word[1:].isdigit()]

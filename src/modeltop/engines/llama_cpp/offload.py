@@ -9,7 +9,7 @@ LAYER_FLAGS = ("-ngl", "--n-gpu-layers", "--gpu-layers")
 SPLIT_FLAGS = ("-ts", "--tensor-split")
 HOST_EXPERT_FLAGS = ("-ncmoe", "--n-cpu-moe")
 _DRAFT_LAYER_FLAGS = ("-ngld", "--spec-draft-ngl", "--gpu-layers-draft", "--n-gpu-layers-draft")
-_EVERY_LAYER = 9999
+EVERY_LAYER = 9999
 _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 
 
@@ -54,7 +54,7 @@ def _devices(value: str | None) -> tuple[str, ...] | None:
 def _layers(line: CommandLine, flags: tuple[str, ...], variable: str) -> int | None:
     number = line.number(*flags, variable=variable)
     if line.value(*flags, variable=variable) == "all" or (number or 0) < -1:
-        return _EVERY_LAYER
+        return EVERY_LAYER
     return None if number == -1 else number
 
 

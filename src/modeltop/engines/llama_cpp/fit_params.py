@@ -1,0 +1,95 @@
+"""The questions that llama-fit-params takes, and its answers. It refuses the other tools' own flags."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from modeltop.core.events import Device
+from modeltop.core.hardware import HOST, device_of
+from modeltop.core.invocation import CommandLine, Invocation
+from modeltop.core.snapshot import Parts
+from modeltop.core.units import MIB
+from modeltop.engines.ggml import labelled_device
+from modeltop.engines.llama_cpp.offload import EVERY_LAYER, read_offload
+
+_DEVICE = re.compile(r"(?m)^ +(?!CPU|BLAS)([A-Z]\w{1,20}): (\S.{0,100}?) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)")
+_SIZES = re.compile(r"(?m)^([A-Z]\S{1,40}) (\d{1,12}) (\d{1,12}) (\d{1,12}) *$")
+_CHOICE = re.compile(r"(?m)^-c \d+ -ngl -?\d+.*")
+
+
+class FitParams:
+    """The `FitTool` of llama.cpp from late 2025 on."""
+
+    program = "llama-fit-params"
+    device_question: tuple[str, ...] = ("--list-devices",)
+
+    def environment(self, jobs: Mapping[str, str]) -> dict[str, str]:
+        """The questions say all that the job's settings do. When it aborts, it is not to start a debugger."""
+        kept = {name: value for name, value in jobs.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_LOG_"))}
+        return kept | {"GGML_NO_BACKTRACE": "1"}
+
+    def read_devices(self, answer: str) -> list[Device] | None:
+        """From "Available devices:" and a line for each."""
+        if "Available devices" not in answer:
+            return None
+        return [
+            labelled_device(label, name, total, free, False) for label, name, total, free in _DEVICE.findall(answer)
+        ]
+
+    def choice_question(self, model: str, invocation: Invocation) -> list[str]:
+        """With no more flags, it prints those that would fit."""
+        fitting = invocation.fitting
+        assert fitting
+        margins = ",".join(str(margin // MIB) for margin in fitting.margins)
+        return [*_flags(model, invocation), "-fitt", margins, "-fitc", str(fitting.least_context)]
+
+    def read_choice(self, answer: str, invocation: Invocation) -> Invocation | None:
+        """From such as `-c 4096 -ngl 7`."""
+        buffers, offload = invocation.buffers, invocation.offload
+        if not (buffers and offload and (found := _CHOICE.search(answer))):
+            return None
+        try:
+            line = CommandLine.of([self.program, *shlex.split(found[0])])
+        except ValueError:
+            return None
+        chosen = read_offload(line)
+        offload = offload._replace(
+            layers=EVERY_LAYER if chosen.layers is None else chosen.layers,
+            split=offload.split or chosen.split,
+            overrides=offload.overrides or chosen.overrides,
+        )
+        return invocation._replace(buffers=buffers._replace(context=line.number("-c")), offload=offload)
+
+    def size_question(self, model: str, invocation: Invocation) -> list[str]:
+        """The command must leave nothing open."""
+        return [*_flags(model, invocation), "--fit-print", "on"]
+
+    def read_sizes(self, answer: str) -> dict[str, Parts]:
+        """From such as `Vulkan0 26 16 15`, in MiB."""
+        return {
+            HOST if label == "Host" else device_of(label): Parts(*(int(amount) * MIB for amount in amounts))
+            for label, *amounts in _SIZES.findall(answer)
+        }
+
+
+def _flags(model: str, invocation: Invocation) -> list[str]:
+    buffers, offload = invocation.buffers, invocation.offload
+    assert buffers and offload
+    values = {
+        "-m": model,
+        "-c": buffers.context,
+        "-b": buffers.batch,
+        "-ub": buffers.micro_batch,
+        "-np": buffers.sequences,
+        "-ctk": buffers.cache_types[0],
+        "-ctv": buffers.cache_types[1],
+        "-fa": None if buffers.flash_attention else "off",
+        "-ngl": offload.layers,
+        "-ts": ",".join(f"{share:g}" for share in offload.split) or None,
+        "-dev": None if offload.devices is None else ",".join(offload.devices) or "none",
+        "-sm": invocation.line.value("-sm", "--split-mode", variable="LLAMA_ARG_SPLIT_MODE"),
+        "-mg": offload.only_gpu,
+        "-ot": ",".join(f"{regex}={device}" for regex, device in offload.overrides) or None,
+    }
+    words = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
+    return words + ["--swa-full"] * buffers.full_windows + ["-nkvo"] * buffers.cache_on_host
