@@ -1,23 +1,25 @@
 """`modeltop check`."""
 
 import json
-import os
-import shutil
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator
 
 import click
 
-from modeltop.cli.shared.gpus import read_gpus
+from modeltop.cli.shared.gpus import read_memory
 from modeltop.cli.shared.options import TAKES_A_COMMAND, json_option
-from modeltop.cli.shared.terminal import say
-from modeltop.core.facts import Finding, MemoryRead
-from modeltop.core.text import mask_secrets, one_line
-from modeltop.core.units import size
-from modeltop.core.wrappers import Launch, see_through
-from modeltop.engines import identify, kept_variables
-from modeltop.fit.room import Room
-from modeltop.preflight.inputs import Preflight
-from modeltop.probes.host import HostProbe
+from modeltop.cli.shared.terminal import ascii_only, say
+from modeltop.core.facts import Finding
+from modeltop.core.snapshot import Quant
+from modeltop.core.text import file_name, mask_secrets, one_line
+from modeltop.core.units import count_of, size
+from modeltop.engines import engine_named
+from modeltop.fit.plan import amount_of
+from modeltop.preflight.command import Checked, check_command
+from modeltop.preflight.memory import Fit
+from modeltop.reports import plans
+
+_GPU_PATIENCE = 5.0
 
 
 @click.command("check", context_settings=TAKES_A_COMMAND)
@@ -26,84 +28,77 @@ from modeltop.probes.host import HostProbe
 def command(job: tuple[str, ...], as_json: bool) -> int:
     """Look for what would make a job fail, without starting it.
 
-    It reads only headers, and exits 1 if the job would fail.
+    It says whether the job fits in RAM and in each GPU, and if not, what would. It reads no weights, and exits 1 if the
+    job would fail.
 
     \b
-    Example:
+    Examples:
+      modeltop check -- llama-server -m model.gguf -ngl 99 -c 32768
       modeltop check -- llama-quantize model.gguf out.gguf IQ2_XS
     """
-    checked = preflight(job)
-    if why := _why_it_cannot_start(see_through(job, os.environ)):
-        checked.findings.insert(0, Finding(why, "missing_file"))
-    elif checked.invocation.engine is None:
-        name = checked.invocation.line.program
-        checked.warn(f"{name} is not a model program that modeltop knows, so little was checked")
-    would_fail = any(finding.cause for finding in checked.findings)
-    say(_as_json(checked, would_fail) if as_json else _as_text(checked, would_fail))
-    return int(would_fail)
-
-
-def preflight(job: Sequence[str]) -> Preflight:
-    """Checks a command against its files, and against this machine's memory as it is now."""
-    launch = see_through(job, os.environ)
-    invocation = identify(launch.command, kept_variables(launch.environment))
-    room = _room() if invocation.engine else None
-    return Preflight(invocation, lambda path: os.path.join(launch.folder, path), room).run()
-
-
-def _why_it_cannot_start(launch: Launch) -> str | None:
-    if launch.folder and not os.path.isdir(launch.folder):
-        return f"the folder {launch.folder} does not exist"
-    program = launch.command[0]
-    search_path = os.pathsep.join(os.path.join(launch.folder, one) for one in os.get_exec_path(launch.environment))
-    if shutil.which(os.path.join(launch.folder, program) if os.sep in program else program, path=search_path) is None:
-        return f"{program} is not a command that can be run"
-    return None
-
-
-def _room() -> Room | None:
-    """None without the GPUs' figures, since there is then no telling what would fit."""
-    probe = HostProbe()
-    probe.follow("self")
-    host = probe.read()
-    gpus = read_gpus(host.total, patience=0.6)
-    return None if gpus is None else Room.of(MemoryRead(host, gpus=gpus.cards))
-
-
-def _available(checked: Preflight) -> int | None:
-    return checked.room.host + checked.room.gpu if checked.room else None
+    checked = check_command(job, lambda: read_memory(_GPU_PATIENCE), may_ask=True)
+    say(_as_json(checked) if as_json else _as_text(checked))
+    return int(checked.would_fail)
 
 
 def _level(finding: Finding) -> str:
     return "error" if finding.cause else "warning"
 
 
-def _as_json(checked: Preflight, would_fail: bool) -> str:
-    need = checked.memory
+def _as_json(checked: Checked) -> str:
+    fit, quant = checked.fit, checked.quant
     answer = {
         "schema": 1,
-        "ok": not would_fail,
+        "ok": not checked.would_fail,
         "engine": checked.invocation.engine,
         "task": checked.invocation.task,
+        "model": {
+            "name": checked.models.main and checked.models.main.name,
+            "path": checked.models.path,
+            "bytes": checked.models.main and checked.models.main.size,
+        },
         "findings": [
             {"level": _level(one), "cause": one.cause, "text": mask_secrets(one.text)} for one in checked.findings
         ],
-        "memory": {
-            "needed_bytes": need.total if need else None,
-            "weights_bytes": need.weights if need else None,
-            "available_bytes": _available(checked),
-        },
+        "memory": plans.as_json(fit.estimate.plan if fit else None) | {"source": fit.estimate.source if fit else None},
+        "suggestions": [{"text": one.text, "command": one.command} for one in (fit.suggestions if fit else ())],
+        "quantize": {"bytes": quant and quant.written, "fallbacks": quant and quant.fallbacks},
     }
     return json.dumps(answer, indent=2)
 
 
-def _as_text(checked: Preflight, would_fail: bool) -> str:
+def _as_text(checked: Checked) -> str:
     rows = [(_level(one), one_line(mask_secrets(one.text), 2000)) for one in checked.findings]
-    if model := checked.model:
-        name = one_line(model.name or checked.invocation.model or "")
-        rows.append(("model", f"{name}, {size(model.size)}, {len(model.tensors)} tensors"))
-    if need := checked.memory:
-        needed = f"about {size(need.total)} ({size(need.weights)} of weights)"
-        rows.append(("memory", f"{needed}, {size(_available(checked))} available"))
-    lines = [f"{label:<9}{text}" for label, text in rows]
-    return "\n".join([*lines, "It would fail." if would_fail else "Found nothing that would make it fail."])
+    if model := checked.models.main:
+        names = dict.fromkeys(filter(None, (model.name, file_name(checked.models.path or ""))))
+        rows.append(("model", one_line(", ".join([*names, size(model.size), count_of(len(model.tensors), "tensor")]))))
+    if checked.quant:
+        rows += _output_rows(checked.quant)
+    if checked.fit:
+        rows += _memory_rows(checked, checked.fit)
+    lines = [f"{label:<9}{text}".rstrip() for label, text in rows]
+    return "\n".join([*lines, "It would fail." if checked.would_fail else "Found nothing that would make it fail."])
+
+
+def _output_rows(quant: Quant) -> Iterator[tuple[str, str]]:
+    bits = f", {quant.bits_per_weight:.2f} bits per weight" if quant.bits_per_weight else ""
+    yield "output", f"{size(quant.written)} of tensors{bits}, by a dry run"
+    fallen = Counter((one.wanted, one.type) for one in quant.conversions if one.wanted)
+    for (wanted, given), count in fallen.most_common():
+        yield "", one_line(f"{count_of(count, 'tensor')} cannot be {wanted}, and would be {given}")
+    if quant.fallbacks and not fallen:
+        yield "", f"{count_of(quant.fallbacks, 'tensor')} would fall back to another type"
+
+
+def _memory_rows(checked: Checked, fit: Fit) -> Iterator[tuple[str, str]]:
+    plan, source, why_not_asked = fit.estimate
+    tool = engine_named(checked.invocation.engine).fit_tool
+    by = f"by {tool.program}" if tool and source == "engine" else "estimated from the model's header"
+    yield "memory", f"{amount_of(plan.need)}, {by}" + (f" ({why_not_asked})" if why_not_asked else "")
+    yield from (("", line) for line in plans.as_bars(plan, ascii_only()))
+    yield from (("guess", doubt) for doubt in plan.demand.doubts)
+    for suggestion in fit.suggestions:
+        yield "try", one_line(suggestion.text, 2000)
+        yield "", f"  {one_line(suggestion.command, 20_000)}"
+    if fit.advice:
+        yield "try", fit.advice

@@ -43,9 +43,11 @@ def command(job: tuple[str, ...], tty: bool, **given: Any) -> int:
         terminal.note("warning: the job will wait for input, but has no terminal: use --tty, or give it one prompt")
     findings: list[str] = []
     if options.detach:  # nobody is going to be watching when the recorder finds them
-        from modeltop.cli.check import preflight
+        from modeltop.cli.shared.gpus import read_memory
+        from modeltop.preflight.command import check_command
 
-        findings = [finding.text for finding in preflight(job).findings]
+        checked = check_command(job, lambda: read_memory(patience=0.6), may_ask=False)
+        findings = [finding.text for finding in checked.findings]
     return recording.start(replace(orders, stdin=os.dup(0) if terminal.is_piped_in() else None), options, findings)
 
 

@@ -3,16 +3,12 @@
 import os
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from modeltop.core.errors import reason
 from modeltop.core.invocation import Invocation
-from modeltop.core.units import count_of, size
+from modeltop.core.units import size
 from modeltop.engines import engine_named
-from modeltop.fit.estimate import Estimate, estimate
-from modeltop.fit.room import Room
-from modeltop.gguf.binary import DamagedFile
-from modeltop.gguf.model import read_model, shards
+from modeltop.preflight.models import Models, read_models
 from modeltop.tasks import task_named
 from modeltop.tasks.inspection import BYTES_A_TOKEN, LARGEST_TOY_VOCABULARY, Inspection
 
@@ -20,61 +16,29 @@ _TEXT_SAMPLE = 2**20
 
 
 class Preflight(Inspection):
-    """The checks that every task shares. With no `room`, it does not ask whether the job fits."""
+    """The checks of a job's files that every task shares. `environment` is the job's whole one."""
 
-    def __init__(self, invocation: Invocation, place: Callable[[str], str | None], room: Room | None = None) -> None:
+    def __init__(
+        self, invocation: Invocation, place: Callable[[str], str | None], environment: Mapping[str, str]
+    ) -> None:
         super().__init__(invocation, place)
-        self.room = room
-        self.memory: Estimate | None = None
+        self.models = Models()
+        self._environment = environment
         self._engine, self._task = engine_named(invocation.engine), task_named(invocation.task)
 
     def run(self) -> "Preflight":
         """Makes every check, and returns itself with the findings."""
-        self._check_model()
+        self.check_inputs()
+        self.check_output()
+        return self
+
+    def check_inputs(self) -> None:
+        """Those of the files that the job reads."""
+        self.models = read_models(self, self._environment)
+        self.model = self.models.main
         if self._engine.runs_one_gguf:
             self._check_text()
             self._task.check_inputs(self)
-            self._check_output()
-        if self.model and self.invocation.engine:
-            self.memory = estimate(self.invocation, self.model)
-            self._check_fit(self.memory)
-        return self
-
-    def _check_model(self) -> None:
-        invocation, path = self.invocation, self.invocation.model
-        if path is None or not invocation.model_can_be_checked or (located := self.place(path)) is None:
-            return
-        if not self._engine.runs_one_gguf and not path.endswith(".gguf"):
-            return
-        # An unknown program may be about to make the file that it names.
-        may_come_later = invocation.downloads_model or invocation.engine is None
-        if may_come_later and not os.path.exists(located):
-            return
-        every = shards(located)
-        missing = [shard for shard in every if not os.path.exists(shard)]
-        if missing == every:
-            self.fail("missing_file", f"the model {path} does not exist")
-        elif os.path.isdir(located):
-            self.fail("missing_file", f"the model {path} is a folder: name the .gguf file itself")
-        elif missing:
-            lacking = f"{count_of(len(missing), 'shard')} of {len(every)}"
-            self.fail("missing_file", f"the model lacks {lacking}, such as {os.path.basename(missing[0])}")
-        else:
-            if located != every[0]:
-                self.fail("bad_arguments", f"pass the model's first shard instead: {os.path.basename(every[0])}")
-            self._read_model(path, located, is_sharded=len(every) > 1)
-
-    def _read_model(self, path: str, located: str, is_sharded: bool) -> None:
-        try:
-            model = read_model(located)
-            if model.is_imatrix:
-                raise DamagedFile("is an imatrix, not a model")
-            self.model = model
-        except OSError as error:
-            self.fail("missing_file", f"the model {path} cannot be opened: {reason(error)}")
-        except DamagedFile as error:
-            at_fault = os.path.basename(error.filename or "") if is_sharded else path
-            self.fail("bad_model_file", f"the model {at_fault} {error}")
 
     def _check_text(self) -> None:
         invocation, path = self.invocation, self.invocation.text
@@ -100,8 +64,9 @@ class Preflight(Inspection):
             elif has_long_tokens and self.text_size < needed * BYTES_A_TOKEN:
                 self.warn(f"{told}: that may be too short")
 
-    def _check_output(self) -> None:
-        outputs = self.invocation.outputs
+    def check_output(self, exact_size: int | None = None) -> None:
+        """Those of the file that it writes, whose size is estimated unless it is given."""
+        outputs = self.invocation.outputs if self._engine.runs_one_gguf else ()
         if not outputs or (path := self.place(outputs[0])) is None or outputs[0] == os.devnull:
             return
         folder, shown = os.path.dirname(path) or ".", os.path.dirname(outputs[0]) or "."
@@ -111,27 +76,12 @@ class Preflight(Inspection):
             self.fail("output_failed", f"the output {outputs[0]} is a folder or a full device")
         elif not os.access(path if os.path.exists(path) else folder, os.W_OK):
             self.fail("output_failed", f"the output {outputs[0]} cannot be written")
-        elif (needed := self._task.output_size(self)) and (os.path.isfile(path) or not os.path.exists(path)):
+        elif (needed := exact_size or self._task.output_size(self)) and (
+            os.path.isfile(path) or not os.path.exists(path)
+        ):
             free = shutil.disk_usage(folder).free + (os.path.getsize(path) if os.path.exists(path) else 0)
             text = f"the output needs about {size(needed)}, and {shown} has {size(free)} free"
-            if needed * 0.8 > free:
+            if needed * (1 if exact_size else 0.8) > free:
                 self.fail("output_failed", text)
             elif needed > free:
                 self.warn(text)
-
-    def _check_fit(self, need: Estimate) -> None:
-        room, invocation = self.room, self.invocation
-        if room is None or invocation.uses_other_machines:
-            return
-        available = room.host + (room.gpu if invocation.uses_gpu else 0)
-        if need.total <= available:
-            return
-        told = f"it needs about {size(need.total)} of memory, and {size(available)} is available"
-        firm = need.rest if invocation.maps_model else need.total
-        # Only an estimate that knows the job's buffers is good enough to refuse it.
-        if invocation.buffers and firm > (available + room.swap) * 1.1:
-            self.fail("out_of_memory", told)
-        elif not invocation.maps_model or firm > available:
-            self.warn(told)
-        elif self._task.loads_model:
-            self.warn(f"{told}: the model uses mmap, so the job will run slowly, but will not be killed")

@@ -10,6 +10,7 @@ from modeltop.engines import engine_named
 from modeltop.gguf.file_layout import Span
 from modeltop.gguf.model import shards
 from modeltop.probes import load, process
+from modeltop.probes.system import read_link
 from modeltop.probes.tensors import TensorProbe
 from modeltop.recorder.tree import Member
 
@@ -23,7 +24,7 @@ class LoadWatch:
 
     def __init__(self, job: int, member: Member, invocation: Invocation, path: str, number: int) -> None:
         self.number, self.root, self._birth, self._job = number, process.root_of(member.pid), member.stat.birth, job
-        self._shards = shards(path) if self.root else [os.path.realpath(shard) for shard in shards(path)]
+        self._shards = [_resolved(shard, self.root) for shard in shards(path)]
         self.files = frozenset(shard for shard in self._shards if os.path.isfile(self.root + shard))
         self.total = sum(os.path.getsize(self.root + shard) for shard in self.files)
         self.probe = load.LoadProbe(member.pid)
@@ -78,3 +79,10 @@ class LoadWatch:
             return None
         self._evicted = evicted
         return f.EvictionsRead(self._job, evicted)
+
+
+def _resolved(path: str, root: str) -> str:
+    """The name that the kernel gives a file. `realpath` cannot start from a container's root, so it gets one link."""
+    if not root:
+        return os.path.realpath(path)
+    return os.path.normpath(os.path.join(os.path.dirname(path), read_link(root + path) or path))

@@ -110,7 +110,7 @@ class Recorder:
         for earlier in analysis.live_processes:
             if member := self._tree.members.get(earlier.pid):
                 job = self._watch(self._arrival(member))
-                job.begin(None, analysis.step_of(earlier.pid))
+                job.begin(analysis.step_of(earlier.pid))
                 if run.attached or not earlier.streams:
                     job.ask_server(self._tell)
             else:
@@ -257,7 +257,7 @@ class Recorder:
                 limit, output.streams if output else (f.MAIN_STREAM,), process.cores(member.pid), self._tree.spent(),
             )
         )  # fmt: skip
-        job.begin(None if run.attached else self._sampler.room())
+        job.begin()
         self._missing_log(output)
         if run.attached or (output and not output.streams):
             job.ask_server(self._tell)

@@ -5,7 +5,6 @@ import time
 from modeltop.analysis.readings import low_mark
 from modeltop.core.facts import MemoryRead
 from modeltop.core.units import MIB
-from modeltop.fit.room import Room
 from modeltop.probes.gpus import GpuProbe
 from modeltop.probes.host import HostProbe
 from modeltop.recorder.tree import Tree
@@ -41,11 +40,6 @@ class Sampler:
     def urgent(self) -> bool:
         """Whether memory is so short that every reading counts."""
         return self.latest.host.available < 3 * low_mark(self.latest.host.total)
-
-    def room(self) -> Room | None:
-        """What a job that has just started could take. None while the GPUs have not answered."""
-        gpus = self._gpu_probe.settled()
-        return None if gpus is None else Room.of(MemoryRead(self.host.read(), self.latest.usage, gpus.cards))
 
     def read(self, lead: int | None, hurried: bool) -> bool:
         """Takes a reading if one is due, and says whether it did. `lead` is the model process, where one is known."""

@@ -14,11 +14,13 @@ from modeltop.core.invocation import Invocation
 from modeltop.core.tensors import pack
 from modeltop.core.text import mask_secrets
 from modeltop.engines import engine_named, identify, kept_variables
-from modeltop.fit.room import Room
+from modeltop.gguf import hub_cache
 from modeltop.gguf.binary import DamagedFile
 from modeltop.gguf.file_layout import FileLayout, Span
-from modeltop.gguf.model import Model, read_model
+from modeltop.gguf.model import Model, read_model, shards
+from modeltop.gguf.shape import shape_of
 from modeltop.preflight.inputs import Preflight
+from modeltop.preflight.models import Models
 from modeltop.probes import load, process
 from modeltop.probes.system import free_space
 from modeltop.recorder import debug
@@ -72,6 +74,8 @@ class StepWatch:
         self.invocation = identify(member.command, self.environment)
         self._task = task_named(self.invocation.task)
         self._wrapped = wrapped
+        self._whole_environment = {} if self._root else arrival.environment  # it leads to the job's downloads
+        self._models = Models()
         self._output: OutputFile | None = None
         self._load: LoadWatch | None = None
         self._spans: dict[int, list[Span]] = {}  # for the newest load alone, by its number
@@ -86,13 +90,13 @@ class StepWatch:
         """The path by which we reach a file that the job's command names, if there is one."""
         return self._root + os.path.join(self.folder or "", path) if self.folder or os.path.isabs(path) else None
 
-    def begin(self, room: Room | None, resumed: Step | None = None) -> None:
+    def begin(self, resumed: Step | None = None) -> None:
         """Starts looking at the job's files. `resumed` is the step as an earlier recorder left it."""
         if self.invocation.outputs:
             started = time.time() - process.age(self.member.stat.birth)
             self._output = OutputFile(self.pid, self.invocation, self.place, started, self._wrapped or bool(self._root))
         if resumed is None or resumed.inputs is None:
-            self._inspector.submit(lambda: self._inspect(room))
+            self._inspector.submit(self._inspect)
             self._reads_own_header = engine_named(self.invocation.engine).runs_one_gguf and bool(self.invocation.model)
 
     def ask_server(self, tell: Callable[[f.Fact], None]) -> None:
@@ -102,10 +106,12 @@ class StepWatch:
 
             self._stop_asking = ServerWatch(self.pid, self.member.stat.birth, endpoints, tell).end
 
-    def _inspect(self, room: Room | None) -> Iterable[f.Fact]:
-        checked = Preflight(self.invocation, self.place, room).run()
-        if checked.model and self.invocation.model:
-            yield from self._describe(self.invocation.model, checked.model, load_number=0)
+    def _inspect(self) -> Iterable[f.Fact]:
+        checked = Preflight(self.invocation, self.place, self._whole_environment).run()
+        self._models = models = checked.models
+        if models.main and models.path:
+            yield from self._describe(models.path, models.main, load_number=0)
+            yield self._shape(models.main)
         findings = tuple(f.Finding(mask_secrets(finding.text), finding.cause) for finding in checked.findings)
         yield f.InputsRead(self.pid, findings, checked.text_id, checked.inherited_chunks, checked.expected_chunks)
 
@@ -115,14 +121,29 @@ class StepWatch:
         yield f.HeaderRead(self.pid, path, model.size, model.name, model.parameters, model.repackable)
         yield f.TensorsRead(self.pid, pack(layout.tensors))
 
-    def _inspect_model(self, path: str, watch: LoadWatch) -> Iterable[f.Fact]:
+    def _shape(self, model: Model) -> f.ShapeRead:
+        draft, projector = self._models.draft, self._models.projector
+        return f.ShapeRead(
+            self.pid,
+            shape_of(model),
+            draft_table=pack(FileLayout.of_gguf(draft).tensors) if draft else b"",
+            draft_shape=shape_of(draft) if draft else None,
+            projector_size=projector.size if projector else 0,
+        )
+
+    def _inspect_model(self, path: str, watch: LoadWatch, is_own: bool) -> Iterable[f.Fact]:
         try:
-            yield from self._describe(path, read_model(watch.root + path), watch.number)
-        except (OSError, DamagedFile):  # no GGUF, so its folder's name is all the name that it has
-            yield f.HeaderRead(self.pid, path, watch.total, os.path.basename(os.path.dirname(path)) or None)
+            model = read_model(watch.root + path)
+        except (OSError, DamagedFile):  # no GGUF, so its repository or its folder gives all the name that it has
+            name = hub_cache.repository_of(path) or os.path.basename(os.path.dirname(path))
+            yield f.HeaderRead(self.pid, path, watch.total, name or None)
             # Such a model is not loaded in any one order, so its spans would not tell how far it is.
             with contextlib.suppress(OSError, DamagedFile):
                 yield f.TensorsRead(self.pid, pack(FileLayout.of_safetensors(watch.root + path).tensors))
+        else:
+            yield from self._describe(path, model, watch.number)
+            if is_own:
+                yield self._shape(model)
 
     def measure(self, step: Step | None, tree: Tree) -> f.ProcessFact | None:
         """Looks at the job's output file and its model. Returns what has changed of the model's place in memory."""
@@ -172,9 +193,10 @@ class StepWatch:
             self._loaders.add(member.pid)
             if self._load and path in self._load.files and process.stat(self._load.probe.pid):
                 continue  # a worker beside the one being measured
+            path = shards(hub_cache.real_name(path, process.root_of(member.pid)))[0]
             self._load = LoadWatch(self.pid, member, invocation, path, self._load.number + 1 if self._load else 0)
             if not (own and self._reads_own_header):
-                self._inspector.submit(partial(self._inspect_model, path, self._load))
+                self._inspector.submit(partial(self._inspect_model, path, self._load, own))
             return
 
     @property

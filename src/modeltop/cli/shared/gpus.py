@@ -5,7 +5,10 @@ import ctypes
 import os
 from collections.abc import Iterator
 
+from modeltop.core.facts import MemoryRead
+from modeltop.core.gauges import Usage
 from modeltop.probes.gpus import GpuProbe, Gpus
+from modeltop.probes.host import HostProbe
 
 
 @contextlib.contextmanager
@@ -28,3 +31,12 @@ def read_gpus(host_total: int, patience: float) -> Gpus | None:
         probe = GpuProbe()
         probe.read({os.getpid()}, host_total, patience=0)
         return probe.settled(patience)
+
+
+def read_memory(patience: float) -> MemoryRead | None:
+    """The machine as a job that is started now would meet it. None without the GPUs' figures."""
+    probe = HostProbe()
+    probe.follow("self")
+    host = probe.read()
+    gpus = read_gpus(host.total, patience)
+    return None if gpus is None else MemoryRead(host, Usage(0), gpus.cards)

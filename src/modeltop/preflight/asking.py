@@ -1,0 +1,70 @@
+"""Runs the programs that `check` puts questions to, within one time limit for them all."""
+
+import contextlib
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from modeltop.core.wrappers import Launch
+
+PATIENCE = 10.0
+
+
+class Answer(NamedTuple):
+    """What a program printed. With a `problem`, which continues its name, that is not to be relied on."""
+
+    output: str = ""
+    errors: str = ""
+    problem: str | None = None
+
+
+def program_of(launch: Launch) -> str | None:
+    """The file that a command is going to run."""
+    program = launch.command[0]
+    search_path = os.pathsep.join(os.path.join(launch.folder, one) for one in os.get_exec_path(launch.environment))
+    found = shutil.which(os.path.join(launch.folder, program) if os.sep in program else program, path=search_path)
+    return found and os.path.abspath(found)
+
+
+def program_beside(launch: Launch, name: str) -> str | None:
+    """Another program of the same build. One that is only on the PATH may be of any other."""
+    program = program_of(launch)
+    folders = dict.fromkeys(map(os.path.dirname, (os.path.realpath(program), program))) if program else ()
+    return next(filter(None, (shutil.which(os.path.join(folder, name)) for folder in folders)), None)
+
+
+class Asker:
+    """Asks in the job's `folder`. Its time begins with the first question."""
+
+    def __init__(self, folder: str, environment: Mapping[str, str]) -> None:
+        self._folder, self._environment = folder or None, environment
+        self._deadline: float | None = None
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # they abort on what they do not like
+
+    def ask(self, command: Sequence[str]) -> Answer:
+        """Runs one to its end, or to the end of the time."""
+        self._deadline = self._deadline or time.monotonic() + PATIENCE
+        too_slow = Answer(problem=f"gave no answer within {PATIENCE:.0f} s")
+        if (left := self._deadline - time.monotonic()) <= 0:
+            return too_slow
+        try:
+            process = subprocess.Popen(
+                command, cwd=self._folder, env=self._environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE, text=True, errors="replace", start_new_session=True,
+            )  # fmt: skip
+        except OSError:
+            return Answer(problem="could not be started")
+        try:
+            output, errors = process.communicate(timeout=left)
+        except subprocess.TimeoutExpired:
+            return too_slow
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        return Answer(output, errors, "could not work it out" if process.returncode else None)

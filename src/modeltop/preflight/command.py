@@ -1,0 +1,86 @@
+"""Everything that can be told of a command before it is started."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from modeltop.core.facts import Finding, MemoryRead
+from modeltop.core.invocation import Invocation
+from modeltop.core.snapshot import Quant
+from modeltop.core.wrappers import Launch, see_through
+from modeltop.engines import identify, kept_variables
+from modeltop.fit.job import Job
+from modeltop.preflight.asking import program_of
+from modeltop.preflight.dry_run import planned_quant
+from modeltop.preflight.inputs import Preflight
+from modeltop.preflight.memory import Fit, check_memory
+from modeltop.preflight.models import Models, weights_of
+from modeltop.preflight.port import check_port
+
+
+class Checked(NamedTuple):
+    """What was found. There is a `fit` where the model could be read, and a `quant` where a dry run told of one."""
+
+    invocation: Invocation
+    findings: tuple[Finding, ...]
+    models: Models
+    fit: Fit | None = None
+    quant: Quant | None = None
+
+    @property
+    def would_fail(self) -> bool:
+        """Whether any finding is more than a warning."""
+        return any(finding.cause for finding in self.findings)
+
+
+def check_command(command: Sequence[str], measure: Callable[[], MemoryRead | None], may_ask: bool) -> Checked:
+    """Unless it `may_ask`, it only reads files: other programs could take memory from a job about to start."""
+    launch = see_through(command, os.environ)
+    invocation = identify(launch.command, kept_variables(launch.environment))
+    checked = Preflight(invocation, lambda path: os.path.join(launch.folder, path), launch.environment)
+    if may_ask:
+        _check_program(checked, launch)
+    checked.check_inputs()
+    is_sound = checked.model is not None and not any(finding.cause for finding in checked.findings)
+    quant = planned_quant(launch, invocation) if may_ask and is_sound else None
+    checked.check_output(quant.written if quant else None)
+    if may_ask and invocation.address:
+        check_port(checked, invocation.address)
+    if may_ask and invocation.hub and checked.models.path is None and not invocation.is_offline:
+        checked.warn(f"{invocation.hub.name} has still to be downloaded, so its memory was not checked")
+    fit = None
+    if job := _job(checked):
+        if reading := measure():
+            fit = _with_wrappers(check_memory(checked, job, launch, reading, may_ask), command, launch)
+        elif may_ask:
+            checked.warn("the GPU driver is not answering, so its memory was not checked")
+    return Checked(invocation, tuple(checked.findings), checked.models, fit, quant)
+
+
+def _check_program(checked: Preflight, launch: Launch) -> None:
+    if launch.folder and not os.path.isdir(launch.folder):
+        checked.fail("missing_file", f"the folder {launch.folder} does not exist")
+    elif program_of(launch) is None:
+        checked.fail("missing_file", f"{launch.command[0]} is not a command that can be run")
+    elif checked.invocation.engine is None:
+        name = checked.invocation.line.program
+        checked.warn(f"{name} is not a model program that modeltop knows, so little was checked")
+
+
+def _job(checked: Preflight) -> Job | None:
+    models, invocation = checked.models, checked.invocation
+    if not (models.main and invocation.engine and invocation.can_be_planned):
+        return None
+    draft = weights_of(models.draft) if models.draft else None
+    return Job(invocation, weights_of(models.main), draft, models.projector.size if models.projector else 0)
+
+
+def _with_wrappers(fit: Fit, command: Sequence[str], launch: Launch) -> Fit:
+    """Puts `env`, `timeout` and their like before each suggested command, as they were typed."""
+    wrappers = command[: -len(launch.command)]
+    if tuple(command[len(wrappers) :]) != launch.command:  # as with `env -S`
+        changed = (f"{name}={value}" for name, value in launch.environment.items() if os.environ.get(name) != value)
+        wrappers = ["env", *(("-C", launch.folder) if launch.folder else ()), *changed]
+    before = shlex.join(wrappers) + " " if wrappers else ""
+    return fit._replace(suggestions=tuple(one._replace(command=before + one.command) for one in fit.suggestions))

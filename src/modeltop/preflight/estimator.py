@@ -1,0 +1,114 @@
+"""Makes the plan for `check`: with the engine's own tool where there is one, and otherwise from the header."""
+
+from typing import Literal, NamedTuple
+
+from modeltop.core.facts import MemoryRead
+from modeltop.core.hardware import HOST
+from modeltop.core.snapshot import Parts
+from modeltop.core.units import MIB
+from modeltop.core.wrappers import Launch
+from modeltop.engines.base import FitTool
+from modeltop.fit.demand import PROGRAM, Demand, demand_of
+from modeltop.fit.devices import job_gpus, likely_gpus
+from modeltop.fit.fitting import fitted
+from modeltop.fit.job import Job, cells_of
+from modeltop.fit.machine import Machine, machine_of
+from modeltop.fit.need import Need
+from modeltop.fit.plan import Plan, plan_for, plan_of
+from modeltop.preflight.asking import Asker, program_beside
+
+
+class Estimate(NamedTuple):
+    """A plan, and whose it is. `why_not_asked` is a clause, where the engine has a tool that gave no figures."""
+
+    plan: Plan
+    source: Literal["engine", "header"]
+    why_not_asked: str | None = None
+
+
+class Estimator:
+    """For the jobs of one build on one machine. With no `tool`, it starts no program."""
+
+    def __init__(self, launch: Launch, reading: MemoryRead, tool: FitTool | None) -> None:
+        self._tool = tool
+        self._program = program_beside(launch, tool.program) if tool else None
+        self._problem = f"there is no {tool.program} beside the program" if tool else None
+        self.knows_devices = False
+        gpus = likely_gpus(reading.gpus, launch.environment)
+        if tool and self._program:
+            self._asker = Asker(launch.folder, tool.environment(launch.environment))
+            answer = self._asker.ask([self._program, *tool.device_question])
+            if (devices := tool.read_devices(answer.output + answer.errors)) is not None:
+                gpus = job_gpus(devices, (), reading.gpus, launch.environment) if devices else ()
+                self.knows_devices = True
+            else:
+                self._problem = f"{tool.program} {answer.problem or 'did not list its devices'}"
+        self.machine: Machine = machine_of(reading, gpus, before=reading)
+
+    def estimate(self, job: Job, model: str) -> Estimate:
+        """`model` is the path by which the job's folder reaches it."""
+        if not (self._tool and self._program and self.knows_devices):
+            return Estimate(plan_for(job, self.machine), "header", self._problem)
+        settled = self._settled(self._tool, self._program, job, model)
+        bare = _as_the_tool_sees(settled)
+        answer = self._asker.ask([self._program, *self._tool.size_question(model, bare.invocation)])
+        told = self._tool.read_sizes(answer.output)
+        labels = [HOST, *(gpu.label for gpu in self.machine.gpus)]
+        if answer.problem or HOST not in told or not told.keys() <= set(labels):
+            why = f"{self._tool.program} {answer.problem or 'gave no figures'}"
+            return Estimate(plan_for(job, self.machine), "header", why)
+        whole, seen = (demand_of(one, self.machine.gpus, self.machine.ram) for one in (settled, bare))
+        return Estimate(
+            plan_of(_corrected(whole, seen, [told.get(one, Parts()) for one in labels]), self.machine), "engine"
+        )
+
+    def _settled(self, tool: FitTool, program: str, job: Job, model: str) -> Job:
+        """With the choices that its command leaves to the engine."""
+        buffers, offload = job.invocation.buffers, job.invocation.offload
+        assert buffers and offload
+        is_all_ram = any(gpu.unified and not gpu.limit for gpu in self.machine.gpus)  # so fewer layers are no help
+        if job.invocation.fitting and None in (buffers.context, offload.layers) and not is_all_ram:
+            bare = _as_the_tool_sees(job).invocation
+            answer = self._asker.ask([program, *tool.choice_question(model, bare)])
+            if (chosen := tool.read_choice(answer.output, bare)) and chosen.buffers:
+                context = chosen.buffers.context if buffers.context is None else buffers.context
+                invocation = job.invocation._replace(buffers=buffers._replace(context=context), offload=chosen.offload)
+                return job._replace(invocation=invocation._replace(fitting=None))
+        job = fitted(job, self.machine.gpus, self.machine.ram)
+        return job._replace(invocation=job.invocation._replace(fitting=None))
+
+
+def _as_the_tool_sees(job: Job) -> Job:
+    """One model, which scores nothing, and in which each sequence has a cache of its own."""
+    buffers = job.invocation.buffers
+    assert buffers
+    cells = cells_of(job, buffers)
+    context = cells.total if job.scores_chunks else buffers.context
+    buffers = buffers._replace(context=context, sequences=cells.streams, shares_cache=False)
+    return Job(job.invocation._replace(task=None, buffers=buffers), job.model)
+
+
+def _corrected(whole: Demand, seen: Demand, told: list[Parts]) -> Demand:
+    """The tool's figures, with our own for all that it has not seen of the job."""
+    needs = []
+    for ours, ours_of_it, its in zip(whole.needs, seen.needs, told, strict=True):
+        its = Parts(*map(_unrounded, its, ours_of_it[:3]))
+        weights = max(its.weights + ours.weights - ours_of_it.weights, 0)
+        needs.append(
+            Need(
+                weights,
+                max(its.context + ours.context - ours_of_it.context, 0),
+                its.compute + max(ours.compute - ours_of_it.compute, 0),
+                less=max(ours.less - ours_of_it.less, 0),
+                more=ours.more,
+                mapped=weights if ours.mapped else 0,
+                may_be_copied=min(ours.may_be_copied, weights),
+            )
+        )
+    needs[0] = needs[0].plus(Need(compute=PROGRAM))
+    return whole._replace(needs=tuple(needs), doubts=tuple(one for one in whole.doubts if one not in seen.doubts))
+
+
+def _unrounded(told: int, ours: int) -> int:
+    """The tool cuts its figures down to whole MiB. Where ours agrees that far, ours is the more exact."""
+    return ours if 0 <= ours - told < MIB else told

@@ -1,0 +1,130 @@
+"""Whether a job fits in memory, and what would."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from modeltop.core.facts import MemoryRead
+from modeltop.core.invocation import Change
+from modeltop.core.snapshot import Suggestion
+from modeltop.core.units import MIB, size
+from modeltop.core.wrappers import Launch
+from modeltop.engines import engine_named, identify
+from modeltop.fit.job import Job
+from modeltop.fit.machine import Machine, Room
+from modeltop.fit.plan import Plan
+from modeltop.fit.remedies import MOST_REMEDIES, Remedy, largest_model, remedies, smaller_quant_advice
+from modeltop.gguf.binary import DamagedFile
+from modeltop.gguf.model import Model, read_model, shards
+from modeltop.preflight.estimator import Estimate, Estimator
+from modeltop.preflight.inputs import Preflight
+from modeltop.preflight.models import weights_of
+from modeltop.tasks import task_named
+
+_ROUNDS = 3
+_MOST_NEIGHBOURS = 40
+_WORTH_A_WARNING = 256 * MIB
+
+
+class Fit(NamedTuple):
+    """What `check` has found of a job's memory. `advice` has no command."""
+
+    estimate: Estimate
+    suggestions: tuple[Suggestion, ...] = ()
+    advice: str | None = None
+
+
+def check_memory(checked: Preflight, job: Job, launch: Launch, reading: MemoryRead, may_ask: bool) -> Fit:
+    """Notes what does not fit among the findings. Only if it `may_ask` does it start the engine's own tool."""
+    invocation, path = job.invocation, checked.models.path
+    assert path
+    has_tool = may_ask and invocation.buffers is not None and invocation.offload is not None
+    estimator = Estimator(launch, reading, engine_named(invocation.engine).fit_tool if has_tool else None)
+    estimate = estimator.estimate(job, path)
+    _note(checked, estimate.plan)
+    if (
+        estimator.knows_devices
+        and not estimator.machine.gpus
+        and invocation.offload
+        and invocation.offload.is_asked_for
+    ):
+        checked.warn("this build finds no GPU, so the whole model would run on the CPU")
+    if estimate.plan.fits is not False or not may_ask:
+        return Fit(estimate)
+    found = _confirmed(job, launch.command, estimator, path)
+    smaller = _smaller_quant(checked, job, launch.command, estimator)
+    found = found[: MOST_REMEDIES - len(smaller)] + smaller
+    advice = None if smaller else smaller_quant_advice(job, estimator.machine)
+    return Fit(
+        estimate, tuple(Suggestion(one.text, shlex.join(one.command), shlex.join(one.flags)) for one in found), advice
+    )
+
+
+def _note(checked: Preflight, plan: Plan) -> None:
+    # Of an engine that places its model in its own way, only the weights' size is known.
+    is_trusted = engine_named(checked.invocation.engine).runs_one_gguf
+    reads_once = not task_named(checked.invocation.task).loads_model
+    for pool in plan.pools:
+        if pool.fits is False and is_trusted:
+            checked.fail(pool.cause, pool.refusal)
+        elif pool.fits is False:
+            checked.warn(pool.refusal)
+        elif pool.caution and not (pool.is_slow and reads_once):
+            checked.warn(pool.caution)
+    if plan.fits and plan.demand.growth > plan.room_to_grow + _WORTH_A_WARNING:
+        checked.warn(plan.growth_caution)
+
+
+def _confirmed(job: Job, command: Sequence[str], estimator: Estimator, model: str) -> list[Remedy]:
+    """They are found from the header. Where the engine then says that one is too large, the search gets less room."""
+    machine, fitting = estimator.machine, list[Remedy]()
+    for _ in range(_ROUNDS):
+        found = remedies(job, command, machine)
+        plans = [estimator.estimate(one.job, model).plan for one in found]
+        passed = [one for one, plan in zip(found, plans, strict=True) if plan.fits or one.job.invocation.streams_model]
+        fitting = max(fitting, passed, key=len)
+        if passed == found:
+            break
+        machine = _less_what_is_lacking(machine, plans)
+    return fitting
+
+
+def _less_what_is_lacking(machine: Machine, plans: list[Plan]) -> Machine:
+    def tightened(room: Room) -> Room:
+        pools = [pool for plan in plans for pool in plan.pools if pool.room.gpu == room.gpu and not pool.fits]
+        lacking = max((pool.need.possibly_firm - (pool.room.available or 0) for pool in pools), default=0)
+        return room._replace(free=room.free - 2 * lacking) if room.free and lacking > 0 else room
+
+    return machine._replace(host=tightened(machine.host), rooms=tuple(one and tightened(one) for one in machine.rooms))
+
+
+def _smaller_quant(checked: Preflight, job: Job, command: Sequence[str], estimator: Estimator) -> list[Remedy]:
+    """The command with the largest quant of the same model that lies beside it, and fits."""
+    invocation, largest = job.invocation, largest_model(job, estimator.machine)
+    if largest is None or invocation.hub or invocation.imatrices:
+        return []
+    for path, model in sorted(_other_quants(checked, largest[0]), key=lambda pair: -pair[1].size)[:1]:
+        if words := engine_named(invocation.engine).changed(command, invocation, Change(model=path)):
+            smaller = job._replace(invocation=identify(words, invocation.line.environment), model=weights_of(model))
+            if estimator.estimate(smaller, path).plan.fits:
+                text = f"Use the smaller quant {os.path.basename(path)}, of {size(model.size)}, which costs quality."
+                return [Remedy(text, tuple(words), (), smaller)]
+    return []
+
+
+def _other_quants(checked: Preflight, largest: int) -> Iterator[tuple[str, Model]]:
+    main, path, located = checked.models[:3]
+    assert main and path and located
+    folder = os.path.dirname(located) or "."
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.endswith(".gguf") and shards(name)[0] == name)
+    except OSError:
+        return
+    for name in names[:_MOST_NEIGHBOURS]:
+        try:
+            model = read_model(os.path.join(folder, name))
+        except (OSError, DamagedFile):
+            continue
+        if (model.name, model.parameters) == (main.name, main.parameters) and model.size <= largest:
+            yield os.path.join(os.path.dirname(path), name), model

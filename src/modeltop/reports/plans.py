@@ -1,0 +1,83 @@
+"""A plan, as `check` prints it: a bar for each pool, or JSON."""
+
+from typing import Any
+
+from modeltop.core.hardware import short_name
+from modeltop.core.text import one_line
+from modeltop.core.units import size
+from modeltop.fit.plan import Plan, Pool
+
+_BAR = 30
+_PARTS = ("weights", "context", "compute")
+_GLYPHS, _ASCII_GLYPHS = "▇▅▃·▶", "#=-.>"  # those parts, what is left, and an overflow
+
+
+def as_json(plan: Plan | None) -> dict[str, Any]:
+    """Every key is there, with or without a plan."""
+    need, pools = (plan.need, plan.pools) if plan else (None, ())
+    return {
+        "needed_bytes": need and need.total,
+        "least_needed_bytes": need and need.total - need.less,
+        "most_needed_bytes": need and need.total + need.more,
+        "weights_bytes": need and need.weights,
+        "available_bytes": _available(pools),
+        "pools": [
+            {
+                "name": pool.room.title,
+                "weights_bytes": pool.need.weights,
+                "context_bytes": pool.need.context if plan and plan.demand.has_context else None,
+                "compute_bytes": pool.need.compute,
+                "needed_bytes": pool.need.total,
+                "available_bytes": pool.room.available,
+                "fits": pool.fits,
+            }
+            for pool in pools
+        ],
+    }
+
+
+def _available(pools: tuple[Pool, ...]) -> int | None:
+    """The host's pool already has whatever a GPU on unified memory leaves of its own."""
+    total = 0
+    for room, need in pools:
+        if room.available is None:
+            return None
+        total += room.available if room.ram_spare is None else min(need.total, room.available)
+    return total if pools else None
+
+
+def as_bars(plan: Plan, ascii_only: bool) -> list[str]:
+    """Two lines for each pool: its bar against what is available, and its parts."""
+    glyphs, lines = _ASCII_GLYPHS if ascii_only else _GLYPHS, []
+    titles = [
+        one_line(short_name(pool.room.title) if pool.room.title == pool.room.name else pool.room.title)
+        for pool in plan.pools
+    ]
+    width = max(map(len, titles))
+    for title, pool in zip(titles, plan.pools, strict=True):
+        amounts = f"{size(pool.need.total)} of {size(pool.room.available)}"
+        parts = zip(glyphs, _PARTS, pool.need, strict=False)
+        lines.append(f"{title:<{width}}  {_bar(pool, glyphs)}  {amounts}: {_answer(pool)}")
+        lines.append(
+            " " * (width + 2) + "  ".join(f"{glyph} {name} {size(amount)}" for glyph, name, amount in parts if amount)
+        )
+    return lines
+
+
+def _bar(pool: Pool, glyphs: str) -> str:
+    need, available = pool.need, pool.room.available
+    overflows = available is not None and need.total > available
+    whole, cells = max(need.total, available or 0, 1), _BAR - overflows
+    bar, reached = "", 0
+    for glyph, amount in zip(glyphs, need[: len(_PARTS)], strict=False):
+        reached += amount
+        bar = bar.ljust(max(round(reached / whole * cells), int(reached > 0)), glyph)
+    return bar.ljust(cells, glyphs[-2]) + glyphs[-1] * overflows
+
+
+def _answer(pool: Pool) -> str:
+    if pool.fits is False:
+        return f"short by {size(pool.short_by)}"
+    if pool.fits is None:
+        return "not known" if pool.room.available is None else "may not fit"
+    return "slow" if pool.is_slow else "fits"
