@@ -16,7 +16,7 @@ HELP: tuple[Section, ...] = (
                       "as available, since the kernel can drop them."),
         ("pressure", "The share of the last 10 s in which some program was waiting for memory."),
         ("GPU", "From NVML, AMD's sysfs or Apple's ioreg. `modeltop doctor` says what can be measured here."),
-        ("forecast ▒", "The memory that the rest of the load will take, at its cost so far. The context needs more."),
+        ("forecast ▒", "The memory that the job has still to take: by its plan, as corrected by what it has taken."),
         ("load", "From the log's own counter, or else from the model's pages in RAM or the bytes read."),
         ("the map", "A column for each layer, with the input on the left and the output on the right. A colour is a "
                     "device, or in a quantize a type. ▶ is under way, ▂ is waiting for its upload, and × is evicted."),

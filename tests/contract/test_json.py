@@ -23,7 +23,7 @@ STEP = {
     "quantize.type", "quantize.bytes", "quantize.bits_per_weight", "quantize.fallbacks",
     "tokens_per_second.prompt", "tokens_per_second.generation",
     "forecast.fits", "forecast.needed_bytes", "forecast.available_bytes", "forecast.pool", "forecast.includes_context", "forecast.text",
-    "serving.address", "serving.state", "alerts",
+    "serving.address", "serving.state", "alerts", "suggestions",
     "verdict.outcome", "verdict.cause", "verdict.certainty", "verdict.summary", "verdict.evidence", "verdict.advice",
     "verdict.exit_code", "verdict.signal", "verdict.stopped_by",
 }  # fmt: skip
@@ -76,7 +76,9 @@ def test_list(modeltop):
 def test_check(modeltop):
     answer = json.loads(modeltop("check", "--json", "--", "llama-imatrix", "-m", "none.gguf").stdout)
     memory = {"memory.needed_bytes", "memory.weights_bytes", "memory.available_bytes"}
-    assert keys_of(answer) == {"schema", "ok", "engine", "task", "findings", *memory}
+    memory |= {"memory.least_needed_bytes", "memory.most_needed_bytes", "memory.source", "memory.pools"}
+    files = {"model.name", "model.path", "model.bytes", "quantize.bytes", "quantize.fallbacks"}
+    assert keys_of(answer) == {"schema", "ok", "engine", "task", "findings", "suggestions", *memory, *files}
     assert answer["findings"][0].keys() == {"level", "cause", "text"}
 
 

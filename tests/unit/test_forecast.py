@@ -229,3 +229,14 @@ def test_a_machine_that_went_down_shows_its_last_memory():
     verdict = run.step.verdict
     assert (verdict.cause, verdict.certainty) == ("out_of_memory", "likely") and "machine went down" in verdict.summary
     assert "0.99 GiB of 121 GiB" in verdict.evidence[0].text
+
+
+def test_the_reading_of_a_dying_process_does_not_take_the_forecast_back():
+    run = Simulation(NO_MMAP, 100, total=64, available=60)
+    for step in range(1, 60):
+        run.read(step, 100)
+        run.memory(own=step)
+    run.read(60, 100)
+    run.memory(own=0.1)
+    run.end(signal="SIGKILL", oom_counted=True)
+    assert "RAM was short by 40.0 GiB" in run.step.verdict.evidence[1].text

@@ -68,7 +68,7 @@ class MemoryPanel(Panel):
                 PoolRows(
                     pool,
                     device_ink(number),
-                    forecast if (forecast.pool, forecast.gpu) == (pool.name, number) else Forecast(),
+                    forecast if forecast.pool and forecast.gpu == number else Forecast(),
                     memory.estimated and number is None,
                     scale,
                 ),

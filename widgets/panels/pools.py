@@ -74,8 +74,8 @@ class PoolRows(NamedTuple):
         pool, forecast, to_come = self.pool, self.forecast, 0
         if not (total := pool.total or self.scale):
             return pen.line(("·" * width, FAINT))
-        if forecast.needed and forecast.available and not forecast.includes_context:
-            to_come = max(forecast.needed - (forecast.available - (pool.available or 0)), 0)
+        if forecast.needed:
+            to_come = max(forecast.needed - (pool.run or 0), 0) if pool.is_logged else forecast.to_come
         parts = [(share.amount, share.glyph, share.ink) for share in self.shares() if share.name != "cache"]
         parts += [(to_come, "▒", {True: self.ink.shaded(3), None: WARN, False: BAD}[forecast.fits])]
         parts += [(pool.cache - to_come, "░", CACHE)]

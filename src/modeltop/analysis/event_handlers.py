@@ -183,6 +183,10 @@ def _buffer(step: Step, event: e.Buffer, found: e.Found, now: float | None) -> N
         step.loading.finish(now)
 
 
+def _refused(step: Step, event: e.Refused, found: e.Found, now: float | None) -> None:
+    step.loading.refused = event.device, event.size
+
+
 def _device(step: Step, event: e.Device, found: e.Found, now: float | None) -> None:
     step.memory.add_device(replace(event, name=one_line(event.name, 80)))
 
@@ -285,6 +289,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Step, Any, e.Found, float | None], None
     e.Backend: _backend,
     e.Layers: _layers,
     e.Buffer: _buffer,
+    e.Refused: _refused,
     e.Device: _device,
     e.LoadCounter: _load_counter,
     e.Dots: _dots,

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from modeltop.analysis import readings
 from modeltop.analysis.step import Step
 from modeltop.analysis.vitals import START, Mark
 from modeltop.core import facts as f
@@ -42,6 +43,9 @@ def apply(step: Step, fact: f.ProcessFact, now: float, attached: bool) -> None:
             _header_read(step, fact)
         case f.TensorsRead():
             step.tensors = fact.table
+        case f.ShapeRead():
+            step.shape = fact
+            readings.forecast(step, now)
         case f.EvictionsRead():
             step.loading.evicted, step.loading.evictions_are_watched = fact.parts, True
         case f.DiskRead():
@@ -68,7 +72,7 @@ def _header_read(step: Step, fact: f.HeaderRead) -> None:
         size=fact.size,
         parameters=fact.parameters,
     )
-    step.loading.repackable, step.tensors = fact.repackable, b""
+    step.loading.repackable, step.tensors, step.shape = fact.repackable, b"", None
 
 
 def _load_read(step: Step, fact: f.LoadRead, now: float, attached: bool) -> None:

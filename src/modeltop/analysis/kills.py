@@ -19,7 +19,7 @@ class Shortage(NamedTuple):
 def memory_shortage(step: Step, signal: str | None) -> Shortage | None:
     """The case that it died for lack of memory, if there is one. `signal` is None where the process only vanished."""
     told, pool = step.exit, step.memory.pool_name
-    measured = (*last_memory(step), *forecast_evidence(step))
+    measured = last_memory(step)
     if told and told.kernel_line:
         return Shortage("certain", f"the kernel ran out of {pool}", (Evidence(told.kernel_line), *measured))
     if "oom_killed" in step.signs.clues:
@@ -63,7 +63,8 @@ def _was_short_lately(step: Step) -> bool:
     if reading is None or _had_been_relieved(step):
         return False
     lowest = min(available for _, available in step.memory.recent)
-    return lowest < reading.host.total / 5 or step.forecaster.result.fits is False
+    forecast = step.forecaster.result
+    return lowest < reading.host.total / 5 or (forecast.fits is False and forecast.gpu is None)
 
 
 def _from_log_alone(step: Step) -> Shortage | None:
@@ -114,13 +115,3 @@ def plenty_evidence(step: Step) -> tuple[Evidence, ...]:
             "the kernel killed a process for lack of memory at about that time, but it may have been another one"
         )
     return tuple(map(Evidence, evidence))
-
-
-def forecast_evidence(step: Step) -> tuple[Evidence, ...]:
-    """The forecast, where it said that the job would not fit."""
-    forecast = step.forecaster.result
-    if forecast.fits is not False:
-        return ()
-    return (
-        Evidence(f"the forecast: it needed about {size(forecast.needed)}, with {size(forecast.available)} available"),
-    )

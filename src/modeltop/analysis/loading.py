@@ -5,7 +5,7 @@ from msgspec import field
 from modeltop.core import events as e
 from modeltop.core.codec import State
 from modeltop.core.facts import LoadRead
-from modeltop.core.hardware import device_of
+from modeltop.core.hardware import HOST, device_of
 from modeltop.core.names import LoadSource
 from modeltop.core.series import History, Rate
 from modeltop.core.snapshot import Load, Parts, Trace
@@ -36,6 +36,7 @@ class Loading(State):
     counted_lines: int = 0
     evicted: bytes = b""  # as in `EvictionsRead`
     evictions_are_watched: bool = False
+    refused: tuple[str, int] | None = None  # a device, and the size of the buffer that it had no room for
 
     @property
     def under_way(self) -> bool:
@@ -79,6 +80,13 @@ class Loading(State):
                 held[kind] = held.get(kind, 0) + size
         return {device: Parts(held["weights"], held["KV"], held["compute"]) for device, held in sizes.items()}
 
+    @property
+    def copied_to_ram(self) -> int | None:
+        """The weights that the log puts in RAM, and not in a mapping. Old builds call a mapping just "CPU"."""
+        named = {key.split()[0]: size for key, size in self.buffers.items() if key.endswith(" weights") and size}
+        copies = (name for name in named if device_of(name) == HOST and name != HOST and not name.endswith("_Mapped"))
+        return sum(named[name] for name in copies) if named else None
+
     def count(self, counter: e.LoadCounter, now: float | None) -> None:
         """Takes in the log's own count."""
         self.begin(now)
@@ -115,6 +123,10 @@ class Loading(State):
         if fraction is not None and total:
             done = round(fraction * total)
         return Load(done, total, fraction, source, self.finished)
+
+    def has_moved(self, model_size: int | None) -> bool:
+        """Whether it has got past the headers."""
+        return (self.position(model_size).fraction or 0) >= HEADER_SHARE
 
     def note_move(self, now: float, model_size: int | None) -> bool:
         """Notes where it stands now, and returns whether it has moved since the last call."""

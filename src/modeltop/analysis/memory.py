@@ -29,6 +29,7 @@ class MemoryUse(State):
     swapping: Rate = field(default_factory=Rate)
     table: FreeTable | None = None
     devices: dict[int, Device] = field(default_factory=dict)
+    has_held_unified: bool = False
 
     def add(self, t: float, reading: MemoryRead) -> None:
         """Takes in one reading."""
@@ -38,6 +39,7 @@ class MemoryUse(State):
         if reading.usage and (not before or reading.usage.own * 2 >= before.own):
             self.last_available, self.last_held = available, reading.ram_held_firmly
         self.reading = reading
+        self.has_held_unified |= any(gpu.unified and not gpu.is_idle and gpu.run is not None for gpu in reading.gpus)
         if (
             self.last_full is None
             or t - self.last_full[0] > _RECENT_SECONDS
@@ -78,10 +80,20 @@ class MemoryUse(State):
             self.devices[key] = device
 
     @property
+    def is_letting_go(self) -> bool:
+        """Whether the run has just given back most of its own memory, as a process does that is dying."""
+        if self.reading is None or self.last_full is None:
+            return False
+        now, before = (
+            one.usage.own + one.held_on_gpus if one.usage else 0 for one in (self.reading, self.last_full[1])
+        )
+        return now * 2 < before
+
+    @property
     def unified(self) -> bool:
         """Whether a GPU shares the machine's RAM."""
-        gpus = self.reading.gpus if self.reading else ()
-        return any(gpu.unified for gpu in gpus) or any(device.unified for device in self.devices.values())
+        is_measured = self.reading is not None and bool(self.reading.unified_gpus)
+        return is_measured or self.has_held_unified or any(device.unified for device in self.devices.values())
 
     @property
     def pool_name(self) -> str:

@@ -9,11 +9,14 @@ from modeltop.analysis.step import Step
 from modeltop.core.gauges import Gpu
 from modeltop.core.hardware import HOST
 from modeltop.core.invocation import Offload
+from modeltop.core.shape import Shape
 from modeltop.core.snapshot import Load, Parts
 from modeltop.core.tensors import TensorInfo, TensorTable, unpack
 from modeltop.fit import placement
 from modeltop.fit.devices import JobGpu, find, job_gpus
-from modeltop.fit.placement import ON_HOST, Logged, Placement
+from modeltop.fit.fitting import fitted
+from modeltop.fit.job import Job, Weights
+from modeltop.fit.placement import NOTHING_LOGGED, ON_HOST, Logged, Placement
 
 _MOST_LAYERS = 1000
 
@@ -30,11 +33,8 @@ class Placing(NamedTuple):
 
 def placing_of(step: Step) -> Placing:
     """Where its weights and buffers are, or are going to be."""
-    environment = step.process.environment if step.process else {}
-    buffers = step.loading.parts_by_device()
-    logged = [step.memory.devices[key] for key in sorted(step.memory.devices)]
-    gpus = job_gpus(logged, buffers, _at_their_peaks(step), environment)
-    parts = _parts_by_place(buffers, gpus)
+    gpus = known_gpus(step)
+    parts = logged_parts(step, gpus)
     table = unpack(step.tensors) if step.tensors else None
     if not step.task.loads_model:
         return Placing(gpus, parts, table, False, placement.all_in(table, ON_HOST, len(gpus)) if table else None)
@@ -53,6 +53,31 @@ def placing_of(step: Step) -> Placing:
     return Placing(gpus, parts, _outline(layers), True, placed)
 
 
+def known_gpus(step: Step) -> tuple[JobGpu, ...]:
+    """Those that its log has named, or on which it has been seen to hold memory."""
+    logged = [step.memory.devices[key] for key in sorted(step.memory.devices)]
+    environment = step.process.environment if step.process else {}
+    return job_gpus(logged, step.loading.parts_by_device(), _at_their_peaks(step), environment)
+
+
+def job_of(step: Step) -> Job | None:
+    """Its command with its models, once their headers have been read."""
+    invocation, shape = step.invocation, step.shape
+    if not (invocation and shape and step.tensors and (table := unpack(step.tensors))):
+        return None
+    draft_table = unpack(shape.draft_table) if shape.draft_table else None
+    draft = Weights(draft_table, shape.draft_shape) if draft_table and shape.draft_shape else None
+    return Job(invocation, Weights(table, shape.shape), draft, shape.projector_size)
+
+
+def what_is_logged(step: Step, parts: tuple[Parts, ...]) -> Logged:
+    """What its log has said of where its layers are. With a second model, the figures may be that one's."""
+    if step.transcript.has_second_model:
+        return NOTHING_LOGGED
+    weights = tuple(part.weights for part in parts[1:]) if any(part.weights for part in parts) else None
+    return Logged(step.model.layers_offloaded, step.loading.repeating_layers, weights)
+
+
 def _at_their_peaks(step: Step) -> list[Gpu]:
     """A dying process has let go of its GPUs, and its weights are still to be shown where they were."""
     gpus = step.memory.reading.gpus if step.memory.reading else ()
@@ -63,7 +88,9 @@ def _at_their_peaks(step: Step) -> list[Gpu]:
     ]
 
 
-def _parts_by_place(buffers: dict[str, Parts], gpus: tuple[JobGpu, ...]) -> tuple[Parts, ...]:
+def logged_parts(step: Step, gpus: tuple[JobGpu, ...]) -> tuple[Parts, ...]:
+    """The buffers that its log gives for the host, and then for each of these."""
+    buffers = step.loading.parts_by_device()
     parts = [buffers.get(HOST, Parts()), *(Parts() for _ in gpus)]
     for label, held in buffers.items():
         if label != HOST and (found := find(gpus, label)) is not None:
@@ -100,10 +127,11 @@ def _placement(step: Step, table: TensorTable, gpus: tuple[JobGpu, ...], parts: 
         return placement.all_in(table, ON_HOST, 0, is_inferred)
     if offload is None and step.model.layers_offloaded is None:
         return _by_memory_held(step, table, gpus, parts)
-    if step.transcript.has_second_model:  # the log's figures may be that one's
-        return placement.by_layers(table, offload or Offload(), gpus, Logged())
-    weights = tuple(part.weights for part in parts[1:]) if any(part.weights for part in parts) else None
-    logged = Logged(step.model.layers_offloaded, step.loading.repeating_layers, weights)
+    logged, job, reading = what_is_logged(step, parts), job_of(step), step.memory.reading
+    if logged == NOTHING_LOGGED and step.invocation and offload and offload.layers is None:
+        job = job or Job(step.invocation, Weights(table, Shape()))
+        chosen = fitted(job, gpus, reading.host.total if reading else 0).invocation.offload or offload
+        return placement.by_layers(table, chosen, gpus, logged)._replace(is_inferred=True)
     return placement.by_layers(table, offload or Offload(), gpus, logged)
 
 

@@ -187,7 +187,7 @@ class Analysis(State):
         """A reading is the whole run's. Every live step shows it, and the current one alone forecasts and alerts."""
         current = self.current
         if current.exit is None:
-            readings.observe(current, now, reading)
+            readings.observe(current, now, reading, self.attached)
         for step in self.steps[-_RECENT:]:
             if step.alive and step is not current:
                 readings.measure(step, now, reading)

@@ -1,8 +1,6 @@
 """Builds the Snapshot of an Analysis: each step's figures and verdict, and those of the whole run."""
 
-from msgspec.structs import replace
-
-from modeltop.analysis import tensor_map
+from modeltop.analysis import shortage, tensor_map
 from modeltop.analysis.alerts import MOST_ALERTS
 from modeltop.analysis.placing import placing_of
 from modeltop.analysis.pools import memory_view
@@ -15,7 +13,7 @@ from modeltop.analysis.verdict import judge
 from modeltop.analysis.vitals import Meter
 from modeltop.core.facts import Ended, Run, StopAsked
 from modeltop.core.names import LIVE_OUTCOMES
-from modeltop.core.snapshot import Forecast, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
+from modeltop.core.snapshot import Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
 from modeltop.core.text import file_name, one_line
 from modeltop.core.units import duration
 from modeltop.core.vitals import Totals, Vitals
@@ -157,12 +155,14 @@ class SnapshotBuilder:
         running = verdict.outcome in LIVE_OUTCOMES
         now = self._now if step.timing.ended_at is None else step.timing.ended_at
         warnings = [finding.text for finding in step.inputs.findings] if step.inputs else []
+        warnings += filter(None, [step.forecaster.caution])
         if guard and guard.problem:
             warnings.insert(0, f"the memory guard cannot stop the job: {guard.problem}")
         placing, load = placing_of(step), self._load(step, now, running, setting.seconds)
         floor = guard.floor if guard and not guard.problem else None
         memory = memory_view(step.memory, placing, load, floor, has_ended=not running)
         load, tensors = tensor_map.with_tensors(step, load, placing, memory.gpus)
+        would_fit = shortage.what_would_fit(step, verdict.cause)
         shown = StepSnapshot(
             verdict=verdict,
             program=one_line(invocation.line.program, 60) if invocation else None,
@@ -178,7 +178,9 @@ class SnapshotBuilder:
             memory=memory,
             vitals=_vitals(step, step.activity.meter, running),
             usage=_usage(step.activity.meter, running),
-            forecast=_forecast(step, verdict),
+            forecast=shortage.forecast_to_show(step, verdict),
+            suggestions=would_fit.suggestions,
+            smaller_quant=would_fit.advice,
             alerts=tuple(step.alerts.kept),
             warnings=tuple(one_line(warning) for warning in warnings),
         )
@@ -287,14 +289,3 @@ def _vitals(step: Step, meter: Meter, running: bool) -> Vitals:
 
 def _usage(meter: Meter, running: bool) -> Totals:
     return meter.totals()._replace(limited_by=meter.limited_by) if running else meter.totals()
-
-
-def _forecast(step: Step, verdict: Verdict) -> Forecast:
-    forecast = step.forecaster.result
-    if step.memory.reading is None and step.memory.table:
-        return Forecast(step.memory.pool_name, available=step.memory.table.available)
-    if forecast.fits and verdict.cause in ("out_of_memory", "gpu_out_of_memory"):
-        return Forecast(forecast.pool, fits=False, available=forecast.available, gpu=forecast.gpu)
-    if verdict.outcome not in LIVE_OUTCOMES:  # nothing runs out any more
-        return replace(forecast, seconds_left=None)
-    return forecast

@@ -104,6 +104,7 @@ class Step(State):
     task: AnyTask = field(default_factory=Unknown)
     model: ModelInfo = field(default_factory=ModelInfo)
     tensors: bytes = b""  # the model's table, packed
+    shape: f.ShapeRead | None = None
 
     process: f.ProcessStarted | None = None
     exit: f.ProcessExited | None = None

@@ -1,6 +1,6 @@
 """Says how one step ended, from its output, its exit and the measurements."""
 
-from modeltop.analysis import kills, sharing
+from modeltop.analysis import kills, sharing, shortage
 from modeltop.analysis.advice import advice_for
 from modeltop.analysis.errors import last_words, standing_failure
 from modeltop.analysis.exits import CRASHES, REQUESTS_TO_END, Exit, exit_of, shell_status
@@ -32,6 +32,8 @@ def judge(step: Step, setting: Setting) -> Verdict:
     advice = list(verdict.advice)
     if verdict.cause and not (advice and verdict.cause in _WITH_ONLY_GENERAL_ADVICE):
         advice += advice_for(verdict.cause, step)
+    if verdict.cause in shortage.MEMORY_CAUSES:
+        verdict, advice = _with_what_would_fit(step, verdict, advice)
     ran_on = setting.ended is not None and setting.ended.how == "detached"
     if verdict.outcome != "succeeded" and not ran_on:
         advice = [*step.task.resume_advice(step, verdict.cause), *advice]
@@ -49,6 +51,16 @@ def judge(step: Step, setting: Setting) -> Verdict:
         signal=exit_.signal,
         exit_code=shell_status(step.exit) if step.exit else None,
     )
+
+
+def _with_what_would_fit(step: Step, verdict: Verdict, usual: list[str]) -> tuple[Verdict, list[str]]:
+    """Commands that were worked out for this job come before the usual advice."""
+    assert verdict.cause
+    if short := shortage.short_pool(step, verdict.cause):
+        verdict = verdict._replace(evidence=(*verdict.evidence[:1], shortage.evidence_of(short), *verdict.evidence[1:]))
+    suggestions, smaller_quant = shortage.what_would_fit(step, verdict.cause)
+    commands = [one.advice for one in suggestions]
+    return verdict, [*commands, *filter(None, [smaller_quant]), *(usual[1:] if commands else usual)]
 
 
 def _cautions(step: Step, verdict: Verdict) -> tuple[str, ...]:
@@ -110,7 +122,7 @@ def _stopped_by_guard(step: Step, stop: StopAsked, when: str) -> Verdict:
     pool = step.memory.pool_name
     left = Evidence(f"{size(stop.available)} of {pool} was left when the memory guard stopped the job")
     summary = f"Stopped by the memory guard{when}, before {pool} ran out."
-    return _failed("out_of_memory", summary, left, *kills.forecast_evidence(step))._replace(stopped_by="guard")
+    return _failed("out_of_memory", summary, left)._replace(stopped_by="guard")
 
 
 def _stopped_by_user(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdict:
@@ -152,9 +164,9 @@ def _from_signal(step: Step, setting: Setting, exit_: Exit, when: str) -> Verdic
         return _failed("output_failed", f"Its output exceeded the file size limit (`ulimit -f`){when}.")
     if signal == "SIGPIPE":
         return _failed("error", f"Ended by SIGPIPE{when}: the program reading its output closed the pipe.")
-    if shortage := kills.memory_shortage(step, signal):
-        summary = f"Killed by {signal}{when}: {shortage.reason}."
-        return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
+    if lack := kills.memory_shortage(step, signal):
+        summary = f"Killed by {signal}{when}: {lack.reason}."
+        return _failed("out_of_memory", summary, *lack.evidence, certainty=lack.certainty)
     if step.was_ready and (claim := claim_success(step, setting, exit_)):
         return claim
     if signal in REQUESTS_TO_END:
@@ -172,6 +184,9 @@ def _predicted_failure(step: Step, exit_: Exit) -> Verdict | None:
         if finding.cause:
             summary = f"It ended before doing any work, probably because {finding.text}."
             return _failed(finding.cause, summary, Evidence(finding.text), certainty="likely")
+    if (forecast := step.forecaster.result).fits is False:
+        summary = f"It ended before doing any work, probably because it did not fit in {forecast.title}."
+        return _failed("out_of_memory" if forecast.gpu is None else "gpu_out_of_memory", summary, certainty="likely")
     return None
 
 
@@ -200,9 +215,9 @@ def _log_stops(step: Step, when: str) -> Verdict:
 
 
 def _vanished(step: Step, setting: Setting, when: str) -> Verdict:
-    if (shortage := kills.memory_shortage(step, None)) is not None:
-        summary = f"The process disappeared{when}: {shortage.reason}."
-        return _failed("out_of_memory", summary, *shortage.evidence, certainty=shortage.certainty)
+    if (lack := kills.memory_shortage(step, None)) is not None:
+        summary = f"The process disappeared{when}: {lack.reason}."
+        return _failed("out_of_memory", summary, *lack.evidence, certainty=lack.certainty)
     if step.was_ready and (claim := claim_success(step, setting, Exit())):
         return claim
     ended = f"It ended{when}" if step.is_job else "It ended"
@@ -213,7 +228,7 @@ def _cut_off(step: Step, setting: Setting, ended: Ended, when: str) -> Verdict:
     if step.signs.finished and (claim := claim_success(step, setting, Exit())):
         return claim
     if ended.how == "machine_down":
-        evidence = (*kills.last_memory(step), *kills.forecast_evidence(step))
+        evidence = kills.last_memory(step)
         if kills.was_short(step):
             summary = f"The machine went down{when}, probably out of memory."
             return _failed("out_of_memory", summary, *evidence, certainty="likely")

@@ -128,6 +128,7 @@ def job_object(step: StepSnapshot) -> Json:
         },
         "tokens_per_second": {"prompt": step.throughput.prompt, "generation": step.throughput.generation},
         "serving": {"address": step.throughput.address, "state": step.throughput.state},
+        "suggestions": [{"text": one.text, "command": one.command} for one in step.suggestions],
         "forecast": {
             "fits": step.forecast.fits,
             "needed_bytes": step.forecast.needed,

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from modeltop.core.names import LIMIT_WORDS, SOURCE_WORDS
+from modeltop.core.names import LIMIT_WORDS, LIVE_OUTCOMES, SOURCE_WORDS
 from modeltop.core.snapshot import Load, Scores, Snapshot, StepSnapshot, Verdict
 from modeltop.core.tensor_map import DeviceShare, TensorMap
 from modeltop.core.text import file_name, without_escapes
@@ -90,8 +90,7 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
         yield "gpu", _joined(gpu.name, capacity, gpu.peak and f"this run's peak {size(gpu.peak)}")
     if used := _usage(step.usage):
         yield "usage", used
-    if step.forecast.text and not load.finished:
-        yield "forecast", f"{step.forecast.text} (not counting context buffers)"
+    yield from _forecast(step)
     if progress.done is not None:
         done = share_of(progress.done, progress.total, progress.unit, " of about " if progress.is_estimate else " of ")
         yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
@@ -105,6 +104,16 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     alerts = [alert for alert in step.alerts if alert.text not in step.verdict.cautions]
     for alert in alerts[-_MOST_ALERTS:]:
         yield "alert", alert.text + (f" (at {clock(alert.seconds)})" if alert.seconds is not None else "")
+
+
+def _forecast(step: StepSnapshot) -> Iterator[tuple[str, str]]:
+    """The verdict of a job that has ended says this itself."""
+    forecast = step.forecast
+    if forecast.text and step.verdict.outcome in (*LIVE_OUTCOMES, "incomplete", "interrupted"):
+        text = forecast.refusal if forecast.fits is False else f"{forecast.title or forecast.pool}: {forecast.text}"
+        yield "forecast", text + " (not counting the context)" * (not forecast.includes_context)
+    if step.verdict.outcome in LIVE_OUTCOMES:
+        yield from (("try", one.advice) for one in step.suggestions)
 
 
 def _source(load: Load) -> str:

@@ -132,5 +132,13 @@ def _forecaster_from_1(forecaster: Plain) -> Plain:
     return forecaster | {"result": result}
 
 
+def _from_2(state: Plain) -> Plain:
+    """Version 2 kept only what was free before a load, and not the whole reading."""
+    for step in state["step_list"]["kept"]:
+        if step.get("forecaster", {}).pop("first_free", None):
+            step["forecaster"]["has_looked"] = True
+    return state
+
+
 # By the version that each starts from.
-UPGRADES: dict[int, Callable[[Plain], Plain]] = {1: _from_1}
+UPGRADES: dict[int, Callable[[Plain], Plain]] = {1: _from_1, 2: _from_2}

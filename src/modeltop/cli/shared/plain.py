@@ -10,6 +10,7 @@ from types import FrameType
 from modeltop.cli.shared import terminal
 from modeltop.cli.shared.waiting import LEFT_RUNNING, exit_status
 from modeltop.core.errors import UserError, reason
+from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.reports.as_text import verdict_text
 from modeltop.store import record
 from modeltop.store.record_source import RecordSource
@@ -54,6 +55,8 @@ class _Passage:
         step = self._source.snapshot().step
         news: dict[object, str] = {text: f"warning: {text}" for text in step.warnings}
         news |= {(alert.seconds, alert.kind): f"{alert.kind}: {alert.text}" for alert in step.alerts}
+        if step.verdict.outcome in LIVE_OUTCOMES:  # or else the verdict has them
+            news |= {("try", number): f"try {one.advice}" for number, one in enumerate(step.suggestions)}
         for key in [key for key in news if key not in self._told]:
             self.tell(news[key])
         self._told |= news.keys()
