@@ -9,6 +9,7 @@ from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.gauges import Gpu, Host, Spent, Usage
+from modeltop.core.shape import LayerCache, Shape
 from modeltop.core.tensors import TensorInfo, pack
 from modeltop.core.units import GIB
 from modeltop.store import record
@@ -196,3 +197,28 @@ class Offloading(Simulation):
                 self.add(f.ImatrixRead(PID, "imatrix.gguf", chunk, chunk, 512))
             self.tick(cores=1.0 if self.cards else 15.8, busy=96 // max(self.cards, 1))
         return self
+
+
+def llama_shape(layers, width=4096):
+    """That of `tensors_of`: each layer keeps 4 KiB for a token, at the usual width."""
+    cache = LayerCache(width // 4, width // 4)
+    return Shape((cache,) * layers, trained_context=131072, vocabulary=32000, width=width, hidden=width * 7 // 2, heads=32, head_size=128)  # fmt: skip
+
+
+class Planned(Simulation):
+    """A job whose header has been read, with a model of about so many GiB, before it has printed or loaded anything."""
+
+    def __init__(self, command, model, gpus, ram=(64, 60), environment=None, swap=0):
+        super().__init__(tuple(command.split()), total=ram[0], available=ram[1], swap=swap, is_job=False)
+        layers = round((model - 0.49) / 0.40625)
+        tensors, self.gpus = tensors_of(layers), tuple(gpus)
+        self.size = sum(tensor.size for tensor in tensors)
+        self.add(f.ProcessStarted(PID, 1.0, 0.0, self.run.command, environment=environment or {}))
+        self.memory(own=0, gpus=self.gpus, seconds=0.1)
+        self.add(f.HeaderRead(PID, "m.gguf", self.size, "A Model", self.size // 2))
+        self.add(f.TensorsRead(PID, pack(tensors)))
+        self.add(f.ShapeRead(PID, llama_shape(layers)))
+        self.memory(own=0, gpus=self.gpus, seconds=0.5)
+
+    def reads(self, share, source="mapped pages", finished=False):
+        self.add(f.LoadRead(PID, int(self.size * share), self.size, source, finished))
