@@ -85,7 +85,7 @@ class Forecaster(State):
     def _planned(self, pool: Pool, plan: Plan, reading: MemoryRead, load: Load) -> Forecast:
         """The load's own cost only says something of a pool that takes all its bytes."""
         room, need = pool
-        is_guess = bool(need.less or need.more)
+        is_guess = need.is_guess
         takes_all = need.weights - need.mapped >= plan.need.weights * 0.9
         if takes_all and load.total and (projected := self._track_of(room).project(load.total, 0)):
             need = _with_measured_weights(need, projected, room.runtime if room.gpu is not None else PROGRAM)

@@ -60,7 +60,7 @@ def _with_what_would_fit(step: Step, verdict: Verdict, usual: list[str]) -> tupl
         verdict = verdict._replace(evidence=(*verdict.evidence[:1], shortage.evidence_of(short), *verdict.evidence[1:]))
     suggestions, smaller_quant = shortage.what_would_fit(step, verdict.cause)
     commands = [one.advice for one in suggestions]
-    return verdict, [*commands, *filter(None, [smaller_quant]), *(usual[1:] if commands else usual)]
+    return verdict, [*commands, *filter(None, [smaller_quant]), *usual]
 
 
 def _cautions(step: Step, verdict: Verdict) -> tuple[str, ...]:

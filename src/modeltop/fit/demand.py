@@ -17,7 +17,7 @@ from modeltop.fit.need import Need
 from modeltop.fit.placement import NOTHING_LOGGED, ON_HOST, Logged, Placement, by_layers
 from modeltop.tasks import task_named
 
-PROGRAM = 60 * MIB  # its code, vocabulary and text
+PROGRAM = 40 * MIB  # its vocabulary, text and threads
 _PROJECTORS_COMPUTE = 512 * MIB  # it depends on the largest image
 # With no GPU, llama.cpp copies tensors of these types into a layout that suits the processor, where it has one.
 _REPACKED = {"Q2_K", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "IQ4_NL", "MXFP4"}

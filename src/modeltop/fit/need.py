@@ -20,6 +20,11 @@ class Need(NamedTuple):
         return self.weights + self.context + self.compute
 
     @property
+    def is_guess(self) -> bool:
+        """Whether the range is wide enough to be worth telling."""
+        return self.less + self.more > self.total / 50
+
+    @property
     def firm(self) -> int:
         """What of that cannot be dropped."""
         return self.total - self.mapped

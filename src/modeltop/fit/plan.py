@@ -44,7 +44,7 @@ class Pool(NamedTuple):
     def refusal(self) -> str:
         """What to say where it does not fit."""
         need, room = self.need, self.room
-        amount = f"{'at least' if need.less or need.more else 'about'} {size(need.firm - need.less)}"
+        amount = f"{'at least' if need.is_guess else 'about'} {size(need.firm - need.less)}"
         beside = " beside its mapped weights" if need.mapped > need.firm / 20 else ""
         figures = f"it needs {amount}{beside}, and {size(room.available)} is available"
         return f"it will not fit in {room.title}, which is short by {size(self.short_by)}: {figures}"
@@ -68,7 +68,7 @@ class Pool(NamedTuple):
 def amount_of(need: Need) -> str:
     """Such as "about 6.00 GiB", or a range where it rests on a guess."""
     low, high = size(need.total - need.less), size(need.total + need.more)
-    return f"about {low}" if low == high else f"{low} to {high}"
+    return f"{low} to {high}" if need.is_guess else f"about {size(need.total)}"
 
 
 class Plan(NamedTuple):
