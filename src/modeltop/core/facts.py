@@ -43,6 +43,7 @@ class MemoryRead(Fact, frozen=True, tag="memory"):
     usage: Usage | None = None
     gpus: tuple[Gpu, ...] = ()
     spent: Spent | None = None
+    peaks: tuple[tuple[int, int], ...] = ()  # where several model processes run: each one's pid and its own peak
 
     @property
     def held_on_gpus(self) -> int:
@@ -112,6 +113,7 @@ class ProcessStarted(ProcessFact, frozen=True, tag="process"):
     streams: tuple[int, ...] = (MAIN_STREAM,)  # those that its output goes to
     cores: int | None = None  # that it may run on
     spent: Spent | None = None  # by the run, when this process was found
+    program: str | None = None  # the file that it runs
 
 
 class ProcessExited(ProcessFact, frozen=True, tag="exit"):
@@ -134,6 +136,9 @@ class HeaderRead(ProcessFact, frozen=True, tag="header"):
     name: str | None = None
     parameters: int | None = None
     repackable: int = 0
+    file_size: int | None = None  # of all its shards
+    file_type: str | None = None  # such as Q4_K_M
+    stamp: str | None = None  # see `core/stamps.py`
 
 
 class TensorsRead(ProcessFact, frozen=True, tag="tensors"):
@@ -158,6 +163,7 @@ class InputsRead(ProcessFact, frozen=True, tag="inputs"):
     text_id: str | None = None
     inherited_chunks: float | None = 0.0
     expected_chunks: int | None = None  # as estimated from the text's size
+    text_checksum: str | None = None  # of all of it
 
 
 class LoadRead(ProcessFact, frozen=True, tag="load"):
@@ -197,6 +203,7 @@ class ImatrixRead(ProcessFact, frozen=True, tag="imatrix"):
     experts_seen: float | None = None
     thinnest: tuple[tuple[str, float], ...] = ()
     experts_by_layer: tuple[float | None, ...] = ()
+    stamp: str | None = None
 
 
 class DiskRead(ProcessFact, frozen=True, tag="disk"):
@@ -217,6 +224,7 @@ class OutputChecked(ProcessFact, frozen=True, tag="output"):
     problem: str | None = None
     size: int | None = None
     cause: Cause = "output_failed"
+    stamp: str | None = None
 
 
 class ServerAnswered(ProcessFact, frozen=True, tag="server"):
@@ -290,6 +298,27 @@ class Trouble(Fact, frozen=True, tag="trouble"):
     gap: bool = False
 
 
+class Resumed(Fact, frozen=True, tag="resumed"):
+    """This run goes on with the imatrix of an earlier `run`, which got through so many `chunks`.
+
+    `scores` has the number and the running PPL of each. Once it is whole, the matrix is to stand at `final_path`.
+    """
+
+    run: str
+    chunks: int
+    final_path: str
+    scores: tuple[tuple[int, float], ...] = ()
+    text_id: str | None = None
+
+
+class OutputMoved(Fact, frozen=True, tag="moved"):
+    """Unless there was a `problem`, a resumed job's file is at its final `path`. What stood there is `kept_as`."""
+
+    path: str
+    kept_as: str | None = None
+    problem: str | None = None
+
+
 class LogSkipped(Fact, frozen=True, tag="skip"):
     """The log was not read from where the last sample left it up to this sample's length."""
 
@@ -316,7 +345,8 @@ class Ended(Fact, frozen=True, tag="end"):
 FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, TensorsRead, InputsRead, LoadRead,
     EvictionsRead, ImatrixRead, OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked,
-    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, DiskRead, ShapeRead, Ended,
+    Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, DiskRead, ShapeRead, Resumed, OutputMoved,
+    Ended,
 )  # fmt: skip
 
 

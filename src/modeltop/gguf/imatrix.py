@@ -2,10 +2,13 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from modeltop.core.tensors import layer_of
+from modeltop.core.text import one_line
+from modeltop.core.units import percent
 from modeltop.gguf.binary import DamagedFile, Fields
 from modeltop.gguf.header import MOST_ENTRIES, Tensor, read_header
 
@@ -13,6 +16,7 @@ _MOST_EXPERTS = 2**16
 _MOST_COUNTS = 1_000_000
 _THINNEST = 5
 _F32 = 0
+_ENOUGH_OF_ALL, _ENOUGH_OF_ONE = 0.95, 0.75  # of the experts: of the whole model, and of each tensor
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,17 @@ class ImatrixFile:
             for name, counts in self._experts.items()
         )
         return tuple((name, share) for share, _, name in ranked[:_THINNEST])
+
+
+def thinness(experts_seen: float | None, thinnest: Sequence[tuple[str, float]]) -> str | None:
+    """What to say of an imatrix that has seen too few experts. The others are quantized as if there were none."""
+    if experts_seen is None or not thinnest:
+        return None
+    name, least = thinnest[0]
+    if experts_seen >= _ENOUGH_OF_ALL and least >= _ENOUGH_OF_ONE:
+        return None
+    seen = f"its text reached {percent(experts_seen)} of the experts, and {percent(least)} of those in {one_line(name)}"
+    return f"{seen}. Use a longer or more varied text"
 
 
 def read_imatrix(file: BinaryIO) -> ImatrixFile:

@@ -1,6 +1,7 @@
 """A GGUF model as a whole, with all its shards."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -10,6 +11,13 @@ from modeltop.gguf.header import MOST_ENTRIES, Header, Tensor, read_header
 from modeltop.gguf.non_finite import require_finite
 
 _SHARD = re.compile(r"(?s)(.*[-_])(\d{5})(-of-)(\d{5,6})(\.gguf|\.safetensors)")
+# By the number in a header, which llama-quantize also takes in place of the name.
+FILE_TYPES = {
+    0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M",
+    13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K", 19: "IQ2_XXS", 20: "IQ2_XS",
+    21: "Q2_K_S", 22: "IQ3_XS", 23: "IQ3_XXS", 24: "IQ1_S", 25: "IQ4_NL", 26: "IQ3_S", 27: "IQ3_M", 28: "IQ2_S",
+    29: "IQ2_M", 30: "IQ4_XS", 31: "IQ1_M", 32: "BF16", 36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE",
+}  # fmt: skip
 _REPACKED_BY_DS4 = (10, 16)  # Q2_K and IQ2_XXS
 
 
@@ -19,6 +27,7 @@ class Model:
 
     headers: tuple[Header, ...]
     tensors: tuple[Tensor, ...]
+    files: tuple[os.stat_result, ...] = ()
 
     @property
     def header(self) -> Header:
@@ -30,6 +39,12 @@ class Model:
         """What the model calls itself."""
         name = self.header.metadata.get("general.name")
         return name if isinstance(name, str) and name else None
+
+    @property
+    def file_type(self) -> str | None:
+        """Such as Q4_K_M."""
+        number = self.header.number("general.file_type")
+        return None if number is None else FILE_TYPES.get(number)
 
     @property
     def is_imatrix(self) -> bool:
@@ -57,6 +72,13 @@ class Model:
         return sum(t.size for t in self.tensors if "_exps." in t.name and t.kind in _REPACKED_BY_DS4)
 
 
+def type_named(word: str) -> str:
+    """The full name of a file type that was given by its number, or by a short name such as Q4_K."""
+    if word.isdecimal():
+        return FILE_TYPES.get(int(word), word)
+    return f"{word}_M" if f"{word}_M" in FILE_TYPES.values() and word.endswith("_K") else word
+
+
 def shards(path: str) -> list[str]:
     """Every file of the model that this file belongs to, whether it exists or not."""
     if not (parts := _SHARD.fullmatch(path)) or not int(parts[4]):
@@ -67,11 +89,12 @@ def shards(path: str) -> list[str]:
 
 def read_model(path: str) -> Model:
     """Reads the header of each shard. Raises OSError or DamagedFile, whose `filename` is the shard at fault."""
-    headers, tensors = list[Header](), list[Tensor]()
+    headers, tensors, files = list[Header](), list[Tensor](), list[os.stat_result]()
     for shard in shards(path):
         try:
             with open_regular(shard) as file:
                 header = read_header(file)
+                files.append(os.fstat(file.fileno()))
             header.require_whole()
             headers.append(header)
             tensors += header.tensors
@@ -80,7 +103,7 @@ def read_model(path: str) -> Model:
         except DamagedFile as error:
             error.filename = shard
             raise
-    return Model(tuple(headers), tuple(tensors))
+    return Model(tuple(headers), tuple(tensors), tuple(files))
 
 
 def check_model_file(file: BinaryIO) -> None:

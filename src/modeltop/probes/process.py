@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
@@ -113,6 +114,11 @@ def folder(pid: int) -> str | None:
     return read_link(f"/proc/{pid}/cwd") if LINUX else _ask_psutil(pid, lambda process: process.cwd())
 
 
+def program(pid: int) -> str | None:
+    """The file that it runs."""
+    return read_link(f"/proc/{pid}/exe") if LINUX else _ask_psutil(pid, lambda process: str(process.exe()))
+
+
 def environment(pid: int) -> dict[str, str]:
     """The variables that it started with."""
     if not LINUX:
@@ -158,6 +164,13 @@ def open_files(pid: int) -> dict[int, str]:
         return _ask_psutil(pid, lambda process: {file.fd: file.path for file in process.open_files()}) or {}
     targets = ((name, read_link(f"/proc/{pid}/fd/{name}")) for name in list_folder(f"/proc/{pid}/fd")[:4096])
     return {int(name): target for name, target in targets if target}
+
+
+def writes_to(pid: int, path: str) -> bool:
+    """Whether it has this file open for writing, as far as we may see."""
+    numbers = (number for number, opened in open_files(pid).items() if opened == path)
+    flags = (re.search(r"(?m)^flags:\s*([0-7]+)", read_text(f"/proc/{pid}/fdinfo/{number}")) for number in numbers)
+    return any(found and int(found[1], 8) & os.O_ACCMODE != os.O_RDONLY for found in flags)
 
 
 def usage(pid: int, known: Stat) -> Usage | None:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from modeltop.core import facts as f
 from modeltop.core.invocation import Invocation
+from modeltop.core.stamps import stamp_of
 from modeltop.gguf.binary import DamagedFile
 from modeltop.gguf.non_finite import NonFiniteFile
 from modeltop.tasks import task_named
@@ -108,14 +109,15 @@ class OutputFile:
             yield f.OutputChecked(self._pid, self._name, problem)
 
     def _check_content(self, file: BinaryIO) -> f.OutputChecked:
-        size = os.fstat(file.fileno()).st_size
+        found = os.fstat(file.fileno())
+        size = found.st_size
         try:
             self._task.check_output(file)
         except NonFiniteFile as error:
             return f.OutputChecked(self._pid, self._name, str(error), size, "non_finite")
         except DamagedFile as error:
             return f.OutputChecked(self._pid, self._name, str(error), size)
-        return f.OutputChecked(self._pid, self._name, None, size)
+        return f.OutputChecked(self._pid, self._name, None, size, stamp=stamp_of([found]))
 
     def _why_absent(self, path: str) -> str | None:
         if os.path.realpath(path) == "/dev/full":

@@ -11,6 +11,7 @@ from functools import partial
 from modeltop.analysis.step import Step
 from modeltop.core import facts as f
 from modeltop.core.invocation import Invocation
+from modeltop.core.stamps import stamp_of
 from modeltop.core.tensors import pack
 from modeltop.core.text import mask_secrets
 from modeltop.engines import engine_named, identify, kept_variables
@@ -113,12 +114,22 @@ class StepWatch:
             yield from self._describe(models.path, models.main, load_number=0)
             yield self._shape(models.main)
         findings = tuple(f.Finding(mask_secrets(finding.text), finding.cause) for finding in checked.findings)
-        yield f.InputsRead(self.pid, findings, checked.text_id, checked.inherited_chunks, checked.expected_chunks)
+        yield f.InputsRead(
+            self.pid,
+            findings,
+            checked.text_id,
+            checked.inherited_chunks,
+            checked.expected_chunks,
+            checked.text_checksum,
+        )
 
     def _describe(self, path: str, model: Model, load_number: int) -> Iterable[f.Fact]:
         layout = FileLayout.of_gguf(model)
         self._spans = {load_number: layout.spans}
-        yield f.HeaderRead(self.pid, path, model.size, model.name, model.parameters, model.repackable)
+        yield f.HeaderRead(
+            self.pid, path, model.size, model.name, model.parameters, model.repackable,
+            sum(file.st_size for file in model.files), model.file_type, stamp_of(model.files),
+        )  # fmt: skip
         yield f.TensorsRead(self.pid, pack(layout.tensors))
 
     def _shape(self, model: Model) -> f.ShapeRead:

@@ -25,6 +25,7 @@ class Inspection:
         self.model: Model | None = None
         self.text_size: int | None = None
         self.text_id: str | None = None
+        self.text_checksum: str | None = None
         self.inherited_chunks: float | None = 0.0
 
     @property
