@@ -154,6 +154,7 @@ def _model_named(step: Step, event: e.ModelNamed, found: e.Found, now: float | N
         name=from_header.name or (one_line(event.name, 200) if event.name else model.name),
         size=from_header.size or event.size or model.size,
         parameters=model.parameters or event.parameters,
+        file_type=model.file_type or event.file_type,
     )
 
 

@@ -1,7 +1,7 @@
 """What a line of a log can say. An engine's patterns turn its own words into these."""
 
 from modeltop.core.codec import Value
-from modeltop.core.names import BackendName, BufferKind, Cause, ClueKind, TaskName, Unit
+from modeltop.core.names import BackendName, BufferKind, Cause, ClueKind, Statistic, TaskName, Unit
 
 
 class Event(Value, frozen=True):
@@ -56,6 +56,7 @@ class ModelNamed(Event, frozen=True):
     name: str | None = None
     size: int | None = None
     parameters: int | None = None
+    file_type: str | None = None
 
 
 class ModelCounted(Event, frozen=True):
@@ -173,6 +174,14 @@ class Result(Event, frozen=True):
     error: float | None = None
     kld: float | None = None
     same_top: float | None = None
+
+
+class Figure(Event, frozen=True):
+    """One of the statistics that follow a result."""
+
+    name: Statistic
+    value: float
+    error: float | None = None
 
 
 class Saved(Event, frozen=True):

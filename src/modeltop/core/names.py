@@ -34,6 +34,7 @@ AlertKind = Literal[
     "implausible",
     "cpu_fallback",
     "throttled",
+    "thin_imatrix",
 ]
 Limit = Literal["disk", "swap", "cpu", "gpu", "heat"]
 # Why a GPU runs below its clock. At its `power` cap it only works as hard as it may.
@@ -42,6 +43,8 @@ LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter
 # A mapped model is read whole, and only then copied to its GPUs.
 LoadStage = Literal["reading", "uploading"]
 Unit = Literal["chunks", "tensors", "tokens", "layers", "bytes"]
+# What a KLD run ends with, beside its mean.
+Statistic = Literal["kld", "kld_99", "kld_999", "rms_dp", "same_top", "base_ppl", "ppl_difference"]
 BufferKind = Literal["weights", "KV", "compute"]
 ServingState = Literal["loading", "idle", "busy", "sleeping", "failed"]
 BackendName = Literal["cuda", "rocm", "metal"]
@@ -70,7 +73,7 @@ CAUSES: tuple[Cause, ...] = get_args(Cause)
 ALERT_KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
 LIVE_OUTCOMES: tuple[Outcome, ...] = ("running", "ready")
 # A job can end well with one of these standing, and its verdict then says so.
-CAUTIONS: tuple[AlertKind, ...] = ("implausible",)
+CAUTIONS: tuple[AlertKind, ...] = ("implausible", "thin_imatrix")
 # These only explain a failure that follows at once.
 PASSING_CLUES: tuple[ClueKind, ...] = (
     "cache_refused",

@@ -11,7 +11,7 @@ class Kld(Scoring, tag="kld"):
 
     name = "kld"
     panel = "divergence"
-    only_prints_result = True
+    measures_quality = only_prints_result = True
     scored_share = 0.5
 
     def success(self, step: StepAccess, seconds: float | None) -> str:

@@ -14,7 +14,7 @@ class Perplexity(Scoring, tag="perplexity"):
     """Its only output file, where it has one, is a KLD base."""
 
     name = "perplexity"
-    only_prints_result = True
+    measures_quality = only_prints_result = True
     scored_share = 0.5
 
     def gives_way_to(self, name: TaskName) -> bool:

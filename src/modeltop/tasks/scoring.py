@@ -5,7 +5,7 @@ from typing import ClassVar
 from msgspec import field
 
 from modeltop.core import events as e
-from modeltop.core.names import PanelKind
+from modeltop.core.names import PanelKind, Statistic
 from modeltop.core.snapshot import Scores, StepSnapshot
 from modeltop.core.units import count_of
 from modeltop.tasks.base import StepAccess, Task, took
@@ -24,6 +24,7 @@ class Scoring(Task):
     curve: Curve = field(default_factory=Curve)
     result: e.Result = field(default_factory=e.Result)
     chunk_size: int | None = None
+    statistics: dict[Statistic, tuple[float, float | None]] = field(default_factory=dict)
 
     def inherit(self, earlier: Task) -> None:
         super().inherit(earlier)
@@ -31,7 +32,7 @@ class Scoring(Task):
             self.curve, self.result, self.chunk_size = earlier.curve, earlier.result, earlier.chunk_size
 
     def forget_output(self) -> None:
-        self.curve, self.result = Curve(), e.Result()
+        self.curve, self.result, self.statistics = Curve(), e.Result(), {}
 
     def has_scores(self) -> bool:
         return bool(self.curve.points)
@@ -49,6 +50,8 @@ class Scoring(Task):
                     known.kld if kld is None else kld,
                     same_top if known.same_top is None else known.same_top,  # it follows the closing line, once
                 )
+            case e.Figure(name, value, error):
+                self.statistics.setdefault(name, (value, error))  # a later one is a script's summary of its logs
             case _:
                 super().take_event(step, found, now)
 
@@ -83,9 +86,18 @@ class Scoring(Task):
             same_top=last.same_top if last and result.same_top is None else result.same_top,
             chunk_size=self.chunk_size,
             text_id=step.inputs.text_id if step.inputs else None,
+            statistics=dict(self.statistics),
             plan=None if step.progress.begun else _plan(step),
         )
         return super().add_figures(shown, step, now)._replace(ppl=scores)
+
+    def figure(self) -> str:
+        last = self.curve.points[-1] if self.curve.points else None
+        if (kld := last.kld if last and self.result.kld is None else self.result.kld) is not None:
+            return f"KLD {kld:.6f}"
+        if (ppl := self.result.ppl or (last.running if last else None)) is not None:
+            return f"PPL {ppl:.4f}"
+        return "PPL NaN" if last else ""
 
     def truncation(self) -> str | None:
         return (

@@ -4,12 +4,13 @@ import math
 import re
 
 from modeltop.core import events as e
-from modeltop.core.names import TaskName
+from modeltop.core.names import Statistic, TaskName
 from modeltop.core.units import in_bytes
 from modeltop.logs.pattern import COUNT, END, NUMBER, PLUS_MINUS, VALUE, Events, Pattern, finite
 
 _TASKS: dict[str, TaskName] = {"compute_imatrix": "imatrix", "perplexity": "perplexity", "kl_divergence": "kld"}
 _WITH_ERROR = rf"({VALUE}) ?{PLUS_MINUS} ?{VALUE}"
+_AND_ERROR = rf"({VALUE}) ?{PLUS_MINUS} ?({VALUE})"
 _RATE = rf"\(.{{1,40}}?, ?({NUMBER}) tokens per second"
 
 
@@ -38,6 +39,15 @@ def _estimate(found: re.Match[str]) -> Events:
     if (ppl := finite(found[1])) is None:
         return e.Failure("non_finite", "the final PPL is not a number", lasting=True)
     return [e.Result(ppl, finite(found[2])), e.FINISHED]
+
+
+def _figure(name: Statistic, value: str, error: str | None = None) -> list[e.Event]:
+    return [] if (number := finite(value)) is None else [e.Figure(name, number, finite(error or "nan"))]
+
+
+def _file_type(found: re.Match[str]) -> Events:
+    """The log spells Q4_K_M as "Q4_K - Medium"."""
+    return e.ModelNamed(file_type=found[1] + (f"_{found[2][0]}" if found[2] else ""))
 
 
 def _bench_row(found: re.Match[str]) -> Events:
@@ -91,6 +101,8 @@ _LOAD = (
     Pattern("model size =|file size =", lambda m: e.ModelNamed(size=in_bytes(m[1], m[2])),
             "print_info: file size   = 256.63 MiB (16.00 BPW)",
             rf"(?:meta|info|impl|internal): (?:model|file) size = ({NUMBER}) ([MG])i?B"),
+    Pattern("file type =|model ftype =", _file_type, "print_info: file type   = Q4_K - Medium",
+            r"(?:file type|model ftype) = (?:all |mostly )?([A-Z]{1,4}\d\w{0,8})(?: - (Small|Medium|Large))?"),
     Pattern("model params =", lambda m: e.ModelNamed(parameters=round(float(m[1]) * 1000 ** ("KMBT".index(m[2]) + 1))),
             "print_info: model params          = 134.52 M", rf"model params = ({NUMBER}) ([KMBT])\b"),
     Pattern("layers to GPU", lambda m: e.Layers(int(m[1]), int(m[2])), "load_tensors: offloaded 24/33 layers to GPU",
@@ -127,10 +139,17 @@ _WORK = (
             rf"Final estimate: PPL(?: over \d+ chunks for n_ctx=\d+)? = ({VALUE}) \+/- (\d{{1,310}}\.\d{{5}}|-?nan|inf)"),
     Pattern("Mean PPL(Q) :", lambda m: e.Result(finite(m[1]), finite(m[2])), "Mean PPL(Q)   :  15.692111 ±   3.034157",
             rf"Mean PPL\(Q\) ?: ({VALUE}) {PLUS_MINUS} ({VALUE})", "kld"),
-    Pattern("Mean KLD:", lambda m: [e.Result(kld=finite(m[1])), e.FINISHED], "Mean    KLD:   0.039114 ±   0.003168",
-            rf"Mean KLD: {_WITH_ERROR}", "kld"),
-    Pattern("Same top p:", lambda m: e.Result(same_top=finite(m[1])), "Same top p: 88.889 ± 2.292 %",
-            rf"Same top p: {_WITH_ERROR}", "kld"),
+    Pattern("Mean KLD:", lambda m: [e.Result(kld=finite(m[1])), *_figure("kld", m[1], m[2]), e.FINISHED], "Mean    KLD:   0.039114 ±   0.003168",
+            rf"Mean KLD: {_AND_ERROR}", "kld"),
+    Pattern("Mean PPL(base)", lambda m: _figure("base_ppl", m[1], m[2]), "Mean PPL(base)                :  14.907719 ±   2.849561",
+            rf"Mean PPL\(base\) ?: {_AND_ERROR}", "kld"),
+    Pattern("Mean PPL(Q)-PPL(base)", lambda m: _figure("ppl_difference", m[1], m[2]), "Mean PPL(Q)-PPL(base)         :   0.784392 ±   0.360116",
+            rf"Mean PPL\(Q\)-PPL\(base\) ?: {_AND_ERROR}", "kld"),
+    Pattern(".% KLD:", lambda m: _figure("kld_99" if m[1] == "0" else "kld_999", m[2]), "99.9%   KLD:   0.329695",
+            rf"99\.([09])% KLD: ({VALUE})", "kld"),
+    Pattern("RMS ", lambda m: _figure("rms_dp", m[1], m[2]), "RMS Δp    :  4.889 ± 0.489 %", rf"RMS \S{{1,6}}p ?: {_AND_ERROR} ?%", "kld"),
+    Pattern("Same top p:", lambda m: [e.Result(same_top=finite(m[1])), *_figure("same_top", m[1], m[2])], "Same top p: 88.889 ± 2.292 %",
+            rf"Same top p: {_AND_ERROR}", "kld"),
     Pattern("Final Winogrande score|Final result:", e.FINISHED, "Final Winogrande score(1267 tasks): 70.1 +/- 1.2",
             r"Final (?:Winogrande score\(\d+ tasks\)|result): \d+\.\d+ \+/- "),
     Pattern("stored collected data", lambda m: e.Saved(int(m[1]), m[2]),
