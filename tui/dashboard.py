@@ -1,20 +1,24 @@
-"""Draws a run's screen: the header, the banner, the three panels, the vitals and the log's tail.
+"""Draws a run's screen: the header, the banner, the board of steps, the three panels, the vitals and the log's tail.
 
 It is redrawn every second, so it is drawn with a pen: Textual's own widgets cost several times the CPU.
 """
 
+from collections.abc import Sequence
+
+from modeltop.core.board import StepRow
 from modeltop.core.snapshot import Snapshot
+from modeltop.store.log_excerpt import ShownLog
 from modeltop.store.source import Source
 from modeltop.tui import tensor_cursor
 from modeltop.tui.log_rows import LogRows
 from modeltop.tui.page import Page
-from modeltop.widgets import layout
+from modeltop.widgets import board, layout
 from modeltop.widgets.banner import draw_banner
 from modeltop.widgets.drawing.pen import Line
 from modeltop.widgets.header import draw_header
-from modeltop.widgets.layout import Part, Place
+from modeltop.widgets.layout import Part, Place, Zoom
 from modeltop.widgets.log_tail import draw_log_tail
-from modeltop.widgets.panels import SLOTS, Slot, panels_of
+from modeltop.widgets.panels import SLOTS, panels_of
 from modeltop.widgets.vitals import draw_vitals, has_vitals
 
 # Older llama.cpp builds print this for every tensor of every pass, at the level that gives load details.
@@ -24,13 +28,15 @@ _FLOOD = b"collect_imatrix["
 class Dashboard(Page[None]):
     """Shows `snapshot`. One panel may be `zoomed`, and the user may point at a chunk and at a tensor."""
 
-    PARTS = ("header", "banner", *SLOTS, "vitals", "log")
+    PARTS = ("header", "banner", "steps", *SLOTS, "vitals", "log")
 
     def __init__(self, source: Source) -> None:
         super().__init__()
         self.source = source
-        self.snapshot: Snapshot = source.snapshot()
-        self.zoomed: Slot | None = None
+        self.snapshot: Snapshot = source.snapshot(at_fault=True)
+        self.zoomed: Zoom | None = None
+        self.step_rows: Sequence[StepRow] = ()  # in the order of the board
+        self.step_at_row: dict[int, int] = {}  # by the row of the board that each is drawn in
         self.cursor: int | None = None
         self.tensor_cursor: int | None = None
         self._last_drawn: dict[Part, object] = {}
@@ -52,8 +58,8 @@ class Dashboard(Page[None]):
     @property
     def evidence(self) -> list[int]:
         """Where the verdict's evidence lies in the log."""
-        offsets = (one.offset for one in self.snapshot.step.verdict.evidence)
-        return [self.source.log.shown_offset(offset) for offset in offsets if offset is not None]
+        offsets, log = (one.offset for one in self.snapshot.step.verdict.evidence), self.source.shown_log()[0]
+        return [log.shown_offset(offset) for offset in offsets if offset is not None]
 
     def draw(self, width: int, height: int) -> None:
         pen, snapshot = self.pen, self.snapshot
@@ -62,6 +68,7 @@ class Dashboard(Page[None]):
         banner = draw_banner(pen, snapshot, width, banner_room, self.can_arm)
         self.put("banner", banner, width, y=1)
         top = 1 + len(banner)
+        top += self._draw_board(width, top, height - top)
         places = layout.arrange(
             width, top, max(height - top, 0), self.zoomed, layout.shares_of(snapshot.step), has_vitals(snapshot.step)
         )
@@ -72,9 +79,23 @@ class Dashboard(Page[None]):
         if place := self._place_to_draw("vitals", places.get("vitals"), vitals):
             self.put("vitals", [vitals], width, y=place.y)
         evidence = self.evidence if snapshot.step.verdict.outcome == "failed" else []
-        tail = (self.source.log_end, evidence, snapshot.why_missing("log"))
-        if place := self._place_to_draw("log", places.get("log"), tail):
-            self.put("log", self._log_tail(place, *tail), place.width, place.x, place.y)
+        (log, end), why_empty = self.source.shown_log(), snapshot.why_missing("log")
+        if place := self._place_to_draw("log", places.get("log"), (self.source.step_number, end, evidence, why_empty)):
+            self.put("log", self._log_tail(place, log, end, evidence, why_empty), place.width, place.x, place.y)
+
+    def _draw_board(self, width: int, top: int, rows: int) -> int:
+        """For a run of several steps. Returns the rows that it takes."""
+        snapshot, has_board = self.snapshot, self.snapshot.step_count > 1 and self.zoomed in (None, "steps")
+        self.step_rows = board.in_order(self.source.board(), snapshot.live) if snapshot.step_count > 1 else ()
+        height = min(board.height_wanted(snapshot.step_count), layout.board_room(width, rows)) * has_board
+        height = rows if self.zoomed == "steps" else height
+        shown = board.rows_shown(self.step_rows, snapshot.step_number, self.source.step_number is not None, height)
+        self.step_at_row = {y: row.number for y, row in enumerate(shown, board.first_row_at(height))}
+        place = Place(0, top, width, height) if height > 0 else None
+        if self._place_to_draw("steps", place, (shown, snapshot.step_count, snapshot.step_number)):
+            lines = board.draw_board(self.pen, shown, snapshot.step_count, snapshot.step_number, width, height)
+            self.put("steps", lines, width, y=top)
+        return max(height, 0)
 
     def _place_to_draw(self, part: Part, place: Place | None, content: object) -> Place | None:
         """The part's place, unless it already shows this there. A part that has no place is hidden."""
@@ -86,7 +107,9 @@ class Dashboard(Page[None]):
             self.put(part, [], 0)
         return place
 
-    def _log_tail(self, place: Place, end: int, evidence: list[int], why_empty: str | None) -> list[Line]:
-        rows = LogRows(self.source.log, end, place.width - 4, self.pen, _FLOOD).before(end, 0, place.height)
+    def _log_tail(
+        self, place: Place, log: ShownLog, end: int, evidence: list[int], why_empty: str | None
+    ) -> list[Line]:
+        rows = LogRows(log, end, place.width - 4, self.pen, _FLOOD).before(end, 0, place.height)
         tail = [(row.text, row.holds_any(evidence)) for row in rows]
         return draw_log_tail(self.pen, tail, place.width, place.height, why_empty)

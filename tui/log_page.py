@@ -69,17 +69,21 @@ class LogPage(Page[None]):
         return is_typing if action == "close_search" else not is_typing
 
     def _rows(self) -> LogRows:
-        source = self._source()
-        return LogRows(source.log, source.log_end, self.app.size.width - 2, self.pen)
+        return LogRows(*self._source().shown_log(), self.app.size.width - 2, self.pen)
 
     def draw(self, width: int, height: int) -> None:
-        rows, end, count = self._rows(), self._source().log_end, height - 1
+        rows, end, count = self._rows(), self._source().shown_log()[1], height - 1
         self._shown = rows.after(*self._top, count) if self._top else []
         if len(self._shown) < count:
             self._shown = rows.before(end, 0, count)
         where = percent(self._shown[-1].end / end) if self._shown and end else ""
         extent = f"{size(end)} · {where if self._top else 'following'} "
-        heading = self.pen.spread([(" Log ", RUN.badge), (f" {self._message}", WARN)], [(extent, DIM)], width)
+        step = self._source().step_number
+        heading = self.pen.spread(
+            [(f" Log of step {step} " if step else " Log ", RUN.badge), (f" {self._message}", WARN)],
+            [(extent, DIM)],
+            width,
+        )
         self.put("log", [heading, *(self.pen.fit(self._line(row), width) for row in self._shown)], width)
 
     def _line(self, row: Row) -> Line:
@@ -154,14 +158,14 @@ class LogPage(Page[None]):
 
     async def _search(self, needle: str, backwards: bool) -> None:
         """Searches a block at a time, so that the keys still answer."""
-        end = self._source().log_end
+        log, end = self._source().shown_log()
         if self._found is None:
             start = self._top[0] if self._top else end
         else:
             start = self._found if backwards else self._found + 1
         self._message = "searching…"
         for low, high in _blocks_round_from(start, end, backwards):
-            if (found := search_block(self._source().log, needle, low, high, backwards)) is not None:
+            if (found := search_block(log, needle, low, high, backwards)) is not None:
                 self._go_to(found, "")
                 return
             await asyncio.sleep(0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from modeltop.core.text import without_escapes
 from modeltop.logs.cutting import message_starts
-from modeltop.store.logfile import LogFile
+from modeltop.store.log_excerpt import ShownLog
 from modeltop.widgets.drawing.pen import Pen, wrapped
 
 # A longer line is taken in parts that end at multiples of this, so that they are the same from either direction.
@@ -33,7 +33,7 @@ class Row(NamedTuple):
 class LogRows:
     """The log up to `end`, wrapped to `width`. With `hide`, lines that hold it are left out, and blank ones too."""
 
-    def __init__(self, log: LogFile, end: int, width: int, pen: Pen, hide: bytes | None = None) -> None:
+    def __init__(self, log: ShownLog, end: int, width: int, pen: Pen, hide: bytes | None = None) -> None:
         self._log, self._end, self._width, self._pen, self._hide = log, end, width, pen, hide
 
     def _lines_near(self, offset: int) -> list[tuple[int, bytes]]:
@@ -106,7 +106,7 @@ def _messages(line: bytes) -> list[bytes]:
     return [line[start:end] for start, end in pairwise((0, *starts, len(line)))]
 
 
-def search_block(log: LogFile, needle: str, start: int, end: int, backwards: bool) -> int | None:
+def search_block(log: ShownLog, needle: str, start: int, end: int, backwards: bool) -> int | None:
     """The offset of a match that starts between two offsets. Lower-case text matches either case."""
     pattern = needle.encode(errors="replace")
     data = log.read_shown(start, end - start + len(pattern) - 1)

@@ -8,6 +8,7 @@ RUN_KEYS = (
     Key("q", "leave_running", "q", "leave running",
         "Leave. The job and its recording continue. To come back, run `modeltop view last`."),
     Key("q", "leave", "q", "quit"),
+    Key("r", "resume", "r", "resume", "Go on with an imatrix that was cut short, as `modeltop resume` does."),
     Key("g", "arm", "g", "guard", "At a memory alert: turn on the guard, which stops the job at about 3% memory left."),
     Key("s", "stop", "s", "stop job",
         "Stop the job, after asking. For an imatrix it says what would be lost, and can wait for the next save."),
@@ -22,6 +23,16 @@ RUN_KEYS = (
     Key("down", "move_on_map(0, 1)"),
     Key("shift+left", "move_on_map(-8, 0)"),
     Key("shift+right", "move_on_map(8, 0)"),
+
+    Key("up", "step(-1)", "↑ ↓", "step",
+        "If a script ran several jobs: choose one, for its panels and its own part of the log. Esc goes back to the "
+        "whole run. [ and ] do the same, and shift goes ten at a time."),
+    Key("down", "step(1)"),
+    Key("shift+up", "step(-10)"),
+    Key("shift+down", "step(10)"),
+    Key("4", "zoom_steps", "4", help="Zoom the board of steps."),
+    Key("tab,n", "next_run", "n", "next run", "Go to the next live run. Tab does the same."),
+    Key("b", "board", "b", "all runs", "Go to the board of all runs."),
 
     Key("left", "scrub(-1)", "← →", "scrub",
         "Move through a past run by 1 second, or by 5% with shift. Home and end jump to the start and end."),
@@ -50,8 +61,7 @@ RUN_KEYS = (
     Key("v", "verdict", "v", "verdict", "The whole verdict, with its evidence, advice and every alert."),
     Key("c", "cursor", "c", "cursor", "The chunk cursor. ← and → move it by one chunk, or by ten with shift."),
     Key("slash", "search", "/", "search", "Search the log.", priority=True),
-    Key("left_square_bracket", "step(-1)", "[ ]", "steps",
-        "Show the previous or next job, if a script ran several."),
+    Key("left_square_bracket", "step(-1)"),
     Key("right_square_bracket", "step(1)"),
     Key("question_mark,f1,h", "help", "?", "help"),
 )  # fmt: skip

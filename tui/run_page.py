@@ -2,7 +2,7 @@
 
 import time
 from asyncio import TimerHandle
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from textual import events
 
@@ -22,7 +22,8 @@ from modeltop.tui.run_keys import RUN_KEYS
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.ink import ACCENT, BAD, TEXT
 from modeltop.widgets.drawing.pen import Line
-from modeltop.widgets.panels import SLOTS, Slot
+from modeltop.widgets.layout import Zoom
+from modeltop.widgets.panels import SLOTS
 
 if TYPE_CHECKING:
     from modeltop.tui.log_page import LogPage
@@ -35,7 +36,7 @@ class Leaving(NamedTuple):
     """How the user left the screen."""
 
     interrupted: bool = False
-    to_picker: bool = False
+    to: Literal["shell", "board", "next_run", "resume"] = "shell"
 
 
 class RunPage(Dashboard):
@@ -97,11 +98,11 @@ class RunPage(Dashboard):
         self._next_poll = self.app.call_in(seconds, self._poll)
 
     def _update(self) -> None:
-        self.snapshot = self.source.snapshot()
+        self.snapshot = self.source.snapshot(at_fault=True)
         self.redraw()
 
     def _announce(self) -> None:
-        name = self.snapshot.run.name if self.snapshot.run else self.source.title
+        name = self.snapshot.run.title if self.snapshot.run else self.source.title
         tells_the_end = self._was_live and self.source.step_number is None
         self._announcer.look_at(self.app, self.snapshot, name, tells_the_end)
 
@@ -110,6 +111,12 @@ class RunPage(Dashboard):
         """The record's folder, where its job can be asked things."""
         source = self.source
         return source.folder if isinstance(source, RecordSource) and source.ours and self.snapshot.live else None
+
+    @property
+    def _is_a_stored_run(self) -> bool:
+        """Whether it is one of this machine's runs, and not a log, a demo or a copy."""
+        source = self.source.original if isinstance(self.source, Replay) else self.source
+        return isinstance(source, RecordSource) and source.ours
 
     @property
     def can_arm(self) -> bool:
@@ -137,8 +144,12 @@ class RunPage(Dashboard):
                 return self.snapshot.step.ppl.length > 0
             case "move_on_map":
                 return self.pointed_tensor is not None
-            case "step":
+            case "step" | "zoom_steps":
                 return self.snapshot.step_count > 1
+            case "resume":
+                return self._is_a_stored_run and self.snapshot.step.verdict.resume is not None
+            case "board" | "next_run":
+                return self._is_a_stored_run
         return True
 
     def is_hinted(self, action: str) -> bool:
@@ -150,6 +161,10 @@ class RunPage(Dashboard):
             case "play" if not isinstance(self.source, Replay):
                 return False
             case "scrub" if self.snapshot.live and not isinstance(self.source, Replay):
+                return False
+            case "board" | "next_run":
+                return self._from_picker
+            case "step" if self.pointed_tensor is not None:
                 return False
             case "move_cursor" | "outlier":
                 return self.cursor is not None
@@ -180,8 +195,19 @@ class RunPage(Dashboard):
         if self.zoomed or self.cursor is not None:
             self.zoomed = self.cursor = None
             self.redraw()
+        elif self.source.step_number is not None and self.snapshot.step_count > 1:
+            self._choose_step(None)
         elif self._from_picker:
-            self.app.exit(Leaving(to_picker=True))
+            self.action_board()
+
+    def action_board(self) -> None:
+        self.app.exit(Leaving(to="board"))
+
+    def action_next_run(self) -> None:
+        self.app.exit(Leaving(to="next_run"))
+
+    def action_resume(self) -> None:
+        self.app.exit(Leaving(to="resume"))
 
     def action_interrupt(self) -> None:
         if self._owns and self._folder:
@@ -249,12 +275,15 @@ class RunPage(Dashboard):
 
         self.app.push_screen(TextPage("Verdict", whole_verdict(self.snapshot.step)))
 
-    def action_zoom(self, slot: Slot) -> None:
-        self.zoomed = None if slot == self.zoomed else slot
+    def action_zoom(self, part: Zoom) -> None:
+        self.zoomed = None if part == self.zoomed else part
         self.redraw()
 
+    def action_zoom_steps(self) -> None:
+        self.action_zoom("steps")
+
     def action_zoom_next(self) -> None:
-        order = [None, *SLOTS, None]
+        order: list[Zoom | None] = [None, *SLOTS, None, "steps", None]
         self.zoomed = order[order.index(self.zoomed) + 1]
         self.redraw()
 
@@ -262,6 +291,8 @@ class RunPage(Dashboard):
         name = event.widget.name if event.widget else None
         if name in SLOTS:
             self.action_zoom(name)
+        elif name == "steps" and event.y in self.step_at_row:
+            self._choose_step(self.step_at_row[event.y])
         elif name == "log":
             self.action_log()
         elif name == "banner":
@@ -337,9 +368,14 @@ class RunPage(Dashboard):
             self.redraw()
 
     def action_step(self, by: int) -> None:
-        number = max(self.snapshot.step_number + by, 1)
+        """Goes up or down the board. Past the last row, the whole run is shown again."""
+        numbers = [row.number for row in self.step_rows]
+        place = numbers.index(self.snapshot.step_number) + by if self.snapshot.step_number in numbers else 0
+        is_past_the_end = place >= len(numbers) and abs(by) == 1
+        self._choose_step(None if is_past_the_end else numbers[min(max(place, 0), len(numbers) - 1)])
+
+    def _choose_step(self, number: int | None) -> None:
         if isinstance(self.source, Replay):
             self.source = self.source.leave()
-        self.source.step_number = number if number < self.source.snapshot().step_count else None
-        self.cursor = None
+        self.source.step_number, self.cursor = number, None
         self._update()

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from modeltop.core.board import cause_in_words
 from modeltop.core.names import LIVE_OUTCOMES, AlertKind
 from modeltop.core.snapshot import Snapshot, Verdict
 from modeltop.core.text import one_line
@@ -61,11 +62,17 @@ def _verdict(pen: Pen, verdict: Verdict, width: int, most: int) -> list[Line]:
         title, ink = "▲ succeeded, with a caution", WARN.bold
     if verdict.cause:
         hedge = "probably " if verdict.certainty == "likely" else ""
-        title += f": {hedge}{verdict.cause.replace('_', ' ').replace('gpu', 'GPU')}"
+        title += f": {hedge}{cause_in_words(verdict.cause)}"
     if most < _LEAST_FOR_A_FRAME:
         return [pen.fit([(f" {title} ", ink.badge), (f" {verdict.summary}", TEXT)], width)]
     stack = Stack()
     stack.add(0, *pen.wrap(verdict.summary, FIGURE, width - 4, min(most - 2, 4)))
+    if verdict.overall:
+        stack.add(1, *pen.wrap(verdict.overall, TEXT, width - 4, 1))
+    if verdict.resume:
+        stack.add(
+            0, *_bulleted(pen, ("→ ", ink), (f"Press r, or run `{verdict.resume}`, to go on.", TEXT), width, most=1)
+        )
     # Where rows are short, advice and evidence take turns, and advice goes first.
     if verdict.outcome != "succeeded":
         for number, evidence in enumerate(verdict.evidence):

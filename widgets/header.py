@@ -58,12 +58,18 @@ def _names(snapshot: Snapshot, title: str) -> list[Span]:
     label = run.label if run else None
     program = step.program or " ".join(filter(None, (step.engine, step.task))) or (run.name if run else None)
     has_several_steps = run is not None and snapshot.step_count > 1
+    # A script may yet start more, so there is no total until it has ended.
+    place = f"step {snapshot.step_number}" + f" of {snapshot.step_count}" * (not snapshot.live)
+    # Every quant of a model has the model's name, so only its file tells which one this is.
+    by_its_file = has_several_steps or step.traits.measures_quality
+    model = (by_its_file and step.subject) or step.model.name or file_name(step.model.path or "")
     names = [
         (label, WARN.bold),
-        (program, FIGURE),
+        (run.title if run and (run.script or has_several_steps) else None, FIGURE),
+        (place if has_several_steps else None, TEXT),
+        (None if run and program == run.name and run.script else program, FIGURE),
         (f"reading {run.log_origin}" if run and run.log_origin and snapshot.live else None, WARN),
-        (step.model.name or file_name(step.model.path or ""), TEXT),
-        (f"step {snapshot.step_number} of {snapshot.step_count}" if has_several_steps else None, TEXT),
+        (model, TEXT),
         (f"pid {step.pid}" if step.pid and not label else title, DIM),
     ]
     return [(text, ink) for text, ink in names if text]

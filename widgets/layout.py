@@ -6,7 +6,8 @@ from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.widgets.drawing.pen import Line, Pen
 from modeltop.widgets.panels import SLOTS, Slot, panels_of
 
-Part = Slot | Literal["vitals", "log"]
+Zoom = Slot | Literal["steps"]
+Part = Zoom | Literal["vitals", "log"]
 SIDE_BY_SIDE_FROM = 80
 _TALLEST = 30
 
@@ -34,6 +35,14 @@ def banner_room(width: int, height: int) -> int:
     return 3 if height >= 14 and width >= 60 else 1
 
 
+def board_room(width: int, rows: int) -> int:
+    """The most of these rows that the board of steps may take from the panels and the log."""
+    spare = rows - (15 if width >= SIDE_BY_SIDE_FROM else 11)
+    if spare >= 4:
+        return min(spare, max(rows * 2 // 5, 7))
+    return min(max(rows - 4, 0), 2) if rows < 13 else 5
+
+
 def shares_of(step: StepSnapshot) -> Shares:
     """The panel with the action gets the width."""
     if not step.traits.loads_model or (step.traits.serves and step.load.finished):
@@ -44,7 +53,7 @@ def shares_of(step: StepSnapshot) -> Shares:
 
 
 def arrange(
-    width: int, top: int, rows: int, zoomed: Slot | None = None, shares: Shares = _WORKING, vitals: bool = False
+    width: int, top: int, rows: int, zoomed: Zoom | None = None, shares: Shares = _WORKING, vitals: bool = False
 ) -> dict[Part, Place]:
     """Places the panels, the `vitals` if asked, and the log in `rows` rows from `top`. What has no room is left out."""
     if zoomed:

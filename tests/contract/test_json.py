@@ -6,7 +6,7 @@ import pytest
 
 from support import LOGS, RECORDS, until
 
-RUN = {"id", "name", "command", "pid", "recorder_pid", "started"}
+RUN = {"id", "name", "title", "command", "pid", "recorder_pid", "started"}
 STEP = {
     "seconds", "engine", "task", "phase", "warnings",
     "model.name", "model.path", "model.bytes", "model.layers_offloaded", "model.layers_total",
@@ -27,7 +27,7 @@ STEP = {
     "verdict.outcome", "verdict.cause", "verdict.certainty", "verdict.summary", "verdict.evidence", "verdict.advice",
     "verdict.exit_code", "verdict.signal", "verdict.stopped_by",
 }  # fmt: skip
-REPORT = {"schema", "steps", "gaps", "unmeasured", *STEP}
+REPORT = {"schema", "peak_bytes", "steps", "gaps", "unmeasured", *STEP}
 
 
 def keys_of(value, lead=""):

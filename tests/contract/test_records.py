@@ -34,7 +34,11 @@ def released_part(now, then):
 @pytest.mark.parametrize("folder", KEPT, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
 def test_a_kept_record_gives_the_same_figures_and_verdicts(modeltop, copy_of, folder):
     then = json.loads(folder.with_suffix(".json").read_text())
-    assert without_wording(released_part(modeltop.report(copy_of(folder)), then)) == without_wording(then)
+    now = released_part(modeltop.report(copy_of(folder)), then)
+    if len(then["steps"]) > 1 and ending(then)[0] == "succeeded":  # it used to be the last step's sentence
+        assert now["verdict"].pop("summary").startswith(f"All {len(then['steps'])} steps succeeded")
+        del then["verdict"]["summary"]
+    assert without_wording(now) == without_wording(then)
 
 
 def test_a_failure_that_only_the_stored_state_knows_of_is_still_a_failure(modeltop, copy_of):

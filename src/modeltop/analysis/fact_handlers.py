@@ -58,6 +58,7 @@ def apply(step: Step, fact: f.ProcessFact, now: float, attached: bool) -> None:
             step.output = fact
             if fact.problem and step.alive:
                 step.alerts.add(now, "save_failed", f"a save failed: {one_line(fact.path)} {fact.problem}")
+            step.task.take_fact(step, fact, now)
         case _:
             step.task.take_fact(step, fact, now)
 
@@ -71,6 +72,9 @@ def _header_read(step: Step, fact: f.HeaderRead) -> None:
         name=one_line(fact.name or "", 200) or known.name,
         size=fact.size,
         parameters=fact.parameters,
+        file_size=fact.file_size,
+        file_type=fact.file_type or known.file_type,
+        stamp=fact.stamp,
     )
     step.loading.repackable, step.tensors, step.shape = fact.repackable, b"", None
 

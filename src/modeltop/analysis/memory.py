@@ -18,6 +18,7 @@ class MemoryUse(State):
     reading: MemoryRead | None = None
     last_full: tuple[float, MemoryRead] | None = None  # a reading and its time, from before any dying began
     peak: int | None = None
+    own_peak: int | None = None  # `peak` is the whole run's, and so takes in any job that ran beside this one
     gpu_peaks: dict[int, int] = field(default_factory=dict)
     min_available: int | None = None
     recent: list[tuple[float, int]] = field(default_factory=list)
@@ -59,6 +60,11 @@ class MemoryUse(State):
         self.headroom.add(t, available, min)
         if reading.host.swapped is not None:
             self.swapping.add(t, reading.host.swapped, keep=4)
+
+    def note_own_peak(self, reading: MemoryRead, pid: int | None) -> None:
+        """Takes in what the process with this pid has held by itself."""
+        held = dict(reading.peaks).get(pid or 0) if reading.peaks else reading.knows_share and reading.most_ram_held
+        self.own_peak = max(self.own_peak or 0, held or 0) or None
 
     def add_device(self, device: Device) -> None:
         """Takes in a line about a GPU. There may be several for one, and a card may be listed by two backends."""

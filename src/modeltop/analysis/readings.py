@@ -47,6 +47,7 @@ def observe(step: Step, t: float, reading: MemoryRead, attached: bool) -> None:
 def measure(step: Step, t: float, reading: MemoryRead) -> None:
     """Takes in a reading's figures, and draws no conclusion."""
     step.memory.add(t, reading)
+    step.memory.note_own_peak(reading, step.process.pid if step.process else None)
     step.activity.meter.add(t, reading, step.offloads)
 
 

@@ -43,6 +43,9 @@ class Analysis(State):
     gaps: list[str] = field(default_factory=list)
     log_origin: str | None = None
     met_zeros: bool = False
+    resumed: f.Resumed | None = None
+    peak: int = 0  # of the RAM that all its processes have held at once
+    gpu_peak: int = 0
     prints_zeros: bool = False  # the recorder met them too, so they are the job's own
 
     @property
@@ -163,6 +166,12 @@ class Analysis(State):
                 self._trouble(fact)
             case f.FeedOpened(origin):
                 self.log_origin = origin
+            case f.Resumed():
+                self.resumed = fact
+                self.current.change_task("imatrix")
+                self.current.task.take_fact(self.current, fact, now)
+            case f.OutputMoved():
+                self.current.task.take_fact(self.current, fact, now)
             case f.ZerosPrinted():
                 self.prints_zeros = True
             case f.HelperKilled(line):
@@ -186,6 +195,8 @@ class Analysis(State):
     def _memory_read(self, reading: f.MemoryRead, now: float) -> None:
         """A reading is the whole run's. Every live step shows it, and the current one alone forecasts and alerts."""
         current = self.current
+        self.peak = max(self.peak, reading.most_ram_held if reading.knows_share else 0)
+        self.gpu_peak = max(self.gpu_peak, sum(gpu.run or 0 for gpu in reading.gpus if not gpu.unified))
         if current.exit is None:
             readings.observe(current, now, reading, self.attached)
         for step in self.steps[-_RECENT:]:

@@ -1,16 +1,20 @@
 """Says how a whole run ended, from the verdicts of its steps and the end of the command around them."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Sequence
 
 from modeltop.analysis import sharing
 from modeltop.analysis.exits import shell_status
 from modeltop.analysis.step import Step
 from modeltop.core.facts import Ended
-from modeltop.core.names import VAGUE_CAUSES, Stopper
+from modeltop.core.names import VAGUE_CAUSES, Outcome, Stopper
 from modeltop.core.snapshot import Evidence, Verdict
+from modeltop.core.units import size
+from modeltop.tasks.base import took
 
 _MOST_FORGIVEN_SHOWN = 5
+_GRAVEST_FIRST: tuple[Outcome, ...] = ("failed", "interrupted", "incomplete", "unknown", "ready", "succeeded")
 _STATUSES_OF_A_STOPPED_SERVER = (130, 143)
 
 
@@ -30,7 +34,7 @@ def judge_run(
             forgiven.append(Evidence(f"step {number} was repeated successfully. First try: {verdict.summary}"))
         else:
             lead = f"Step {number} of {len(steps)}: " if len(steps) > 1 else ""
-            standing.append(verdict._replace(summary=lead + verdict.summary))
+            standing.append(verdict._replace(summary=lead + verdict.summary, step=number))
 
     failed = [verdict for verdict in standing if verdict.outcome == "failed"]
     has_named_cause = any(verdict.cause not in VAGUE_CAUSES for verdict in failed)
@@ -44,6 +48,23 @@ def judge_run(
         verdict = _with_work_left(verdict, has_had_a_job=any(step.is_job for step in steps))
     evidence = (*verdict.evidence, *forgiven[-_MOST_FORGIVEN_SHOWN:])
     return verdict._replace(exit_code=shell_status(ended), evidence=evidence, cautions=_cautions(verdicts))
+
+
+def with_overall(
+    verdict: Verdict, verdicts: Sequence[Verdict], seconds: float | None, peaks: tuple[int, int]
+) -> Verdict:
+    """For a run of several steps: how they ended, its whole time, and the most that it held of RAM and of its GPUs."""
+    held = [f"{size(peak)} of {pool}" for peak, pool in zip(peaks, ("RAM", "GPU memory"), strict=True) if peak]
+    at_most = f" At its peak it held {' and '.join(held)}." if held else ""
+    counts = Counter(one.outcome for one in verdicts)
+    if counts.keys() == {"succeeded"}:
+        overall = f"All {len(verdicts)} steps succeeded{took(seconds)}.{at_most}"
+    else:
+        endings = (f"{counts[outcome]} {outcome}" for outcome in _GRAVEST_FIRST if counts[outcome])
+        overall = f"{len(verdicts)} steps{took(seconds)}: {', '.join(endings)}.{at_most}"
+    if verdict.outcome == "succeeded" and verdict.exit_code is not None:
+        return verdict._replace(summary=overall)
+    return verdict._replace(overall=overall)
 
 
 def _cautions(verdicts: Sequence[Verdict]) -> tuple[str, ...]:

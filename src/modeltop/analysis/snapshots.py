@@ -2,10 +2,11 @@
 
 from modeltop.analysis import shortage, tensor_map
 from modeltop.analysis.alerts import MOST_ALERTS
+from modeltop.analysis.naming import default_name, script_name
 from modeltop.analysis.placing import placing_of
 from modeltop.analysis.pools import memory_view
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.run_verdict import judge_run
+from modeltop.analysis.run_verdict import judge_run, with_overall
 from modeltop.analysis.setting import Setting
 from modeltop.analysis.sharing import explained_causes
 from modeltop.analysis.step import Step
@@ -13,17 +14,17 @@ from modeltop.analysis.verdict import judge
 from modeltop.analysis.vitals import Meter
 from modeltop.core.facts import Ended, Run, StopAsked
 from modeltop.core.names import LIVE_OUTCOMES
-from modeltop.core.snapshot import Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
-from modeltop.core.text import file_name, one_line
+from modeltop.core.snapshot import Files, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
+from modeltop.core.text import one_line
 from modeltop.core.units import duration
 from modeltop.core.vitals import Totals, Vitals
-from modeltop.core.wrappers import is_wrapper, timeout_of, unwrap
-from modeltop.engines import identify
+from modeltop.core.wrappers import is_wrapper, timeout_of
 
 _SHARED = "jobs ran at the same time and wrote to the same place: give each a log of its own, as in `>NAME.log 2>&1`"
 _RECORDER_GONE = "modeltop's recorder has stopped: `modeltop view` or `modeltop wait` restarts it"
 _ZEROED = "part of the log is zero bytes, as can happen after a power cut: those lines are lost"
 _TIMEOUT_SLACK = 0.3
+_TIME_TO_SETTLE = 5.0  # a step's last lines, and the check of its file, come after its end
 
 
 class NoSuchStep(Exception):
@@ -49,12 +50,16 @@ class SnapshotBuilder:
         self._explained = explained_causes(analysis.steps)
         self._jobs = [step for step in analysis.steps if step.is_job]
 
-    def snapshot(self, step_number: int | None = None) -> Snapshot:
-        """Of the whole run, or of one of its steps, counted from 1. Raises NoSuchStep."""
+    def snapshot(self, step_number: int | None = None, at_fault: bool = False) -> Snapshot:
+        """Of the whole run, or of one of its steps, counted from 1. Raises NoSuchStep.
+
+        The whole run has the figures of its current step or, with `at_fault`, of the one that went wrong.
+        """
         analysis, truncations = self._analysis, self._truncations()
         if step_number is None:
-            step = analysis.current
-            shown = self._as_whole_run(self._step_snapshot(step), truncations)
+            verdict = self._run_verdict(self._ended) if self._ended and analysis.recorded else None
+            step = analysis.steps[verdict.step - 1] if at_fault and verdict and verdict.step else analysis.current
+            shown = self._as_whole_run(self._step_snapshot(step), verdict, truncations)
         elif 1 <= step_number <= len(self._jobs):
             step = self._jobs[step_number - 1]
             shown = self._step_snapshot(step)
@@ -69,6 +74,8 @@ class SnapshotBuilder:
             run=self._run_info(),
             step_number=next((number for number, one in enumerate(self._jobs, 1) if one is step), 1),
             step_count=len(self._jobs),
+            is_of_one_step=step_number is not None,
+            peak=self._peaks[0] or None,
             live=self._live,
             time_is_estimate=self._imagined_time is not None,
             stopping=None if stop is None else "now" if stop.signal else "after_save",
@@ -81,6 +88,30 @@ class SnapshotBuilder:
     def steps(self) -> list[StepSnapshot]:
         """Each model job of the run."""
         return [self._step_snapshot(step) for step in self._jobs]
+
+    def step(self, number: int) -> StepSnapshot:
+        """One of those, counted from 1."""
+        return self._step_snapshot(self._jobs[number - 1])
+
+    def settled_steps(self) -> list[object | None]:
+        """For each of those: None while its snapshot may change, and then a value that stays as long as that does."""
+        long_ago = (self._analysis.now or 0) - _TIME_TO_SETTLE
+        return [
+            (step.number, step.timing.ended_at, step.output, self._live, self._explained)
+            if self._ended or (step.timing.ended_at or long_ago) < long_ago
+            else None
+            for step in self._jobs
+        ]
+
+    def log_part(self, number: int) -> list[tuple[int, int]]:
+        """Where the stretches of the log start and end that one of those has printed."""
+        return self._jobs[number - 1].transcript.part.spans if number <= len(self._jobs) else []
+
+    @property
+    def _peaks(self) -> tuple[int, int]:
+        """Of RAM and of the GPUs. An earlier release's checkpoint only has each step's."""
+        analysis = self._analysis
+        return analysis.peak or max(step.memory.peak or 0 for step in analysis.steps), analysis.gpu_peak
 
     def _gaps(self) -> tuple[str, ...]:
         analysis, gaps = self._analysis, list(self._analysis.gaps)
@@ -104,10 +135,10 @@ class SnapshotBuilder:
     def _run_info(self) -> RunInfo | None:
         if (run := self._run) is None:
             return None
-        analysis = self._analysis
+        analysis, first = self._analysis, self._jobs[0] if self._jobs else None
         return RunInfo(
             id=run.id,
-            name=run.name or default_name(run.command, self._jobs[0] if self._jobs else None),
+            name=run.name or default_name(run.command, first),
             command=run.command,
             started=run.started,
             recorder_pid=None if self._recorder_gone or self._is_lost else analysis.recorder_pid,
@@ -116,14 +147,17 @@ class SnapshotBuilder:
             recorder_gone=self._recorder_gone,
             log_origin=analysis.log_origin,
             was_taken_over=analysis.took_over_at is not None,
+            script=None if run.name else script_name(run.command, first),
+            resumes=analysis.resumed.run if analysis.resumed else None,
         )
 
-    def _as_whole_run(self, current: StepSnapshot, truncations: tuple[str, ...]) -> StepSnapshot:
+    def _as_whole_run(
+        self, current: StepSnapshot, verdict: Verdict | None, truncations: tuple[str, ...]
+    ) -> StepSnapshot:
         analysis = self._analysis
         if not analysis.recorded:
             return current
-        if self._ended:
-            verdict = self._run_verdict(self._ended)
+        if verdict:
             verdict = verdict._replace(gaps=(*self._gaps(), *truncations))
         elif current.verdict.outcome in LIVE_OUTCOMES:
             verdict = current.verdict._replace(exit_code=None)
@@ -147,7 +181,12 @@ class SnapshotBuilder:
         else:
             wrapped = self._run is None or is_wrapper(self._run.command)
         verdicts = [judge(step, self._setting(step)) for step in steps]
-        return judge_run(steps, verdicts, ended, wrapped, stop.by if stop and stop.signal else None)
+        verdict = judge_run(steps, verdicts, ended, wrapped, stop.by if stop and stop.signal else None)
+        if verdict.step:
+            verdict = verdict._replace(resume=self._step_snapshot(steps[verdict.step - 1]).verdict.resume)
+        of_jobs = [one for step, one in zip(steps, verdicts, strict=True) if step.is_job]
+        is_whole = len(of_jobs) > 1 and not self._analysis.step_list.dropped
+        return with_overall(verdict, of_jobs, self._now, self._peaks) if is_whole else verdict
 
     def _step_snapshot(self, step: Step) -> StepSnapshot:
         setting, invocation, guard = self._setting(step), step.invocation, self._analysis.guard
@@ -183,8 +222,23 @@ class SnapshotBuilder:
             smaller_quant=would_fit.advice,
             alerts=tuple(step.alerts.kept),
             warnings=tuple(one_line(warning) for warning in warnings),
+            process=step.process,
+            files=_files(step, self._run),
+            subject=one_line(step.task.subject(step), 120),
+            result=step.task.figure(),
+            own_peak=step.memory.own_peak or step.memory.peak,
         )
         shown = step.task.add_figures(shown, step, now)
+        # A try that has saved nothing yet can be made again.
+        is_a_failed_try = (
+            self._analysis.resumed and verdict.outcome != "succeeded" and not shown.imatrix.why_not_resumable
+        )
+        if (
+            self._run
+            and not self._live
+            and (shown.imatrix.onward or (is_a_failed_try and verdict.cause != "non_finite"))
+        ):
+            shown = shown._replace(verdict=verdict._replace(resume=f"modeltop resume {self._run.id}"))
         if not step.task.loads_model:
             layers, conversions = step.model.layers or 0, shown.quantize.conversions
             shown = shown._replace(tensors=tensor_map.of_conversions(tensors, conversions, layers, step.model.tensors))
@@ -257,18 +311,6 @@ class SnapshotBuilder:
         return (self._seconds(step) or 0) >= limit - _TIMEOUT_SLACK
 
 
-def default_name(command: tuple[str, ...], step: Step | None = None) -> str:
-    """A name for a run, such as imatrix-smol-f16. A script's comes from its first step."""
-    command = unwrap(command)
-    invocation = identify(command)
-    task, model = invocation.task, None if is_wrapper(command) else invocation.model
-    if step:
-        task, model = task or step.task.name, model or step.model.path
-    stem = file_name(model).removesuffix(".gguf").removesuffix(".safetensors") if model else ""
-    parts = (task or invocation.line.program, stem)
-    return one_line("-".join(part for part in parts if part), 80).replace(" ", "-") or "run"
-
-
 def _traits(step: Step) -> Traits:
     task, invocation = step.task, step.invocation
     return Traits(
@@ -278,7 +320,23 @@ def _traits(step: Step) -> Traits:
         serves=task.serves,
         scores_silently=task.scores_chunks and not step.engine.prints_running_ppl,
         can_stop_after_save=invocation is not None and invocation.resumed is not None,
+        measures_quality=task.measures_quality,
     )
+
+
+def _files(step: Step, run: Run | None) -> Files:
+    """A job that was too brief to be seen most likely ran in its script's folder."""
+    invocation, output = step.invocation, step.output
+    files = Files(step.process.folder if step.process else run.folder if run else None)
+    if invocation:
+        imatrix = invocation.imatrices[-1] if invocation.imatrices else None
+        named = invocation.outputs[0] if len(invocation.outputs) == 1 else None
+        files = files._replace(text=invocation.text, imatrix=imatrix, kld_base=invocation.kld_base, output=named)
+    if step.inputs:
+        files = files._replace(text_checksum=step.inputs.text_checksum)
+    if output and not output.problem:
+        files = files._replace(output=output.path, output_size=output.size, output_stamp=output.stamp)
+    return files
 
 
 def _vitals(step: Step, meter: Meter, running: bool) -> Vitals:

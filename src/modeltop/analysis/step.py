@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from modeltop.analysis.alerts import Alerts
 from modeltop.analysis.forecast import Forecaster
 from modeltop.analysis.loading import Loading
+from modeltop.analysis.log_part import LogPart
 from modeltop.analysis.memory import MemoryUse
 from modeltop.analysis.signs import SeenFailure, Signs, evidence_of, has_room_for
 from modeltop.analysis.tail import Tail
@@ -53,6 +54,7 @@ class Transcript(State):
     tee_has_all: bool = False
     tee_scanner: Scanner = field(default_factory=Scanner)
     tail: Tail = field(default_factory=Tail)
+    part: LogPart = field(default_factory=LogPart)
 
     def writes_to(self, stream: int) -> bool:
         """Whether its output goes there, alone or not."""

@@ -85,10 +85,14 @@ class StepList(State):
     def keep_tails(self, stretch: Stretch) -> None:
         """Shares out these bytes, whose events have been taken, among the steps that they were read for."""
         data = stretch.data
+        for step in self._numbered(self.crowds[stretch.stream]) if stretch.stream in self.crowds else ():
+            step.transcript.part.add(stretch.start, stretch.start + len(data))
         for step in reversed(self.kept):
             transcript = step.transcript
             if data and stretch.stream in transcript.streams:
                 skipped = max(transcript.start - stretch.start, 0)
+                if skipped < len(data):
+                    transcript.part.add(stretch.start + skipped, stretch.start + len(data))
                 if skipped < len(data) and (step is self.kept[-1] or not _went_well(step)):
                     transcript.tail.add(data[skipped:], stretch.start + skipped)
                 if not (data := data[:skipped]):
@@ -154,6 +158,8 @@ class StepList(State):
         step = Step(before.number + 1, transcript=Transcript(start=offset or 0, streams=streams), timing=timing)
         if not before.alive:
             before.timing.ended_at = before.timing.ended_at or moment.now
+        if offset is not None and streams == before.transcript.streams:
+            step.transcript.part = before.transcript.part.split_off(offset)
         if _went_well(before):
             before.transcript.tail = Tail()
         elif offset is not None and streams == before.transcript.streams:

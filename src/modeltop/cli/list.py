@@ -16,7 +16,7 @@ from modeltop.core.units import clock, count_of, size
 from modeltop.reports.table import aligned
 from modeltop.store import listing
 
-_PUBLIC = ("id", "name", "command", "pid", "recorder_pid", "started", "outcome", "cause", "seconds")
+_PUBLIC = ("id", "name", "title", "command", "pid", "recorder_pid", "started", "outcome", "cause", "seconds")
 
 
 @click.command("list")
@@ -69,7 +69,7 @@ def _table(runs: list[dict[str, Any]], with_host: bool) -> list[str]:
         cells = [
             run.get("host", ""),
             run["id"],
-            one_line(run["name"], 48),
+            one_line(run.get("title") or run["name"], 48),
             started,
             took,
             size(run.get("disk_bytes")),

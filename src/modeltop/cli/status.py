@@ -23,12 +23,20 @@ def command(run: str | None, hosts: tuple[str, ...]) -> int:
     """
     if hosts:
         return _status_of_hosts(run, hosts)
-    lines = [summary["status"] for summary in listing.live_summaries()] if run is None else [_status_of(run)]
-    if len(lines) > _MOST_SHOWN:
-        lines = [*lines[:_MOST_SHOWN], f"+{len(lines) - _MOST_SHOWN} more"]
-    if lines:
-        say(" | ".join(lines))
+    if parts := _status_of_all() if run is None else [_status_of(run)]:
+        say(" | ".join(parts))
     return 0
+
+
+def _status_of_all() -> list[str]:
+    """Memory is the machine's, so beside several runs it is given once, at the end."""
+    live = listing.live_summaries()
+    if len(live) < 2:
+        return [summary["status"] for summary in live]
+    parts = [summary["status_parts"][0] for summary in live[:_MOST_SHOWN]]
+    parts += [f"+{len(live) - _MOST_SHOWN} more"] * (len(live) > _MOST_SHOWN)
+    pools = {part.split()[0]: part for summary in reversed(live) for part in summary["status_parts"][1]}
+    return [*parts, " ".join(pools.values())] if pools else parts
 
 
 def _status_of(run: str) -> str:

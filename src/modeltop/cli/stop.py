@@ -42,4 +42,4 @@ def command(run: str, force: bool, after_save: bool) -> None:
     after = source.snapshot()
     if after.live and after.refused_stop:
         raise UserError(after.refused_stop.text)
-    say(verdict_text(after.step.verdict))
+    say(verdict_text(after.step.verdict, source.board()))

@@ -46,7 +46,7 @@ def command(run: str, until: str, timeout: float | None) -> int:
     source.step_number = target.step
     snapshot = source.snapshot()
     verdict = snapshot.step.verdict
-    say(verdict_text(verdict), to_stderr=True)
+    say(verdict_text(verdict, source.board() if source.step_number is None else ()), to_stderr=True)
     if until_ready and verdict.outcome == "ready":
         return 0
     if until_ready and verdict.outcome == "succeeded" and snapshot.step.traits.serves:

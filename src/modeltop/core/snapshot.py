@@ -1,10 +1,12 @@
 """A run at one moment: all that a screen or a report may show. None means unknown."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from modeltop.core.codec import Value
+from modeltop.core.facts import ProcessStarted
+from modeltop.core.invocation import Continuation
 from modeltop.core.names import (
     AlertKind,
     Cause,
@@ -17,6 +19,7 @@ from modeltop.core.names import (
     Phase,
     RunEnding,
     ServingState,
+    Statistic,
     Stopper,
     TaskName,
     Unit,
@@ -119,6 +122,9 @@ class ModelInfo(Value, frozen=True):
     layers_total: int | None = None
     layers: int | None = None
     tensors: int | None = None
+    file_size: int | None = None
+    file_type: str | None = None
+    stamp: str | None = None
 
 
 class Pace(NamedTuple):
@@ -166,6 +172,7 @@ class Scores(NamedTuple):
     same_top: float | None = None
     chunk_size: int | None = None
     text_id: str | None = None
+    statistics: Mapping[Statistic, tuple[float, float | None]] = {}  # each with its error
     plan: str | None = None  # before the work: what its command says that it is going to be
 
     @property
@@ -192,6 +199,11 @@ class Saves(NamedTuple):
     complete: float | None = None
     unsaved: int | None = None  # chunks of this run that a stop now would lose
     resume_command: str | None = None
+    onward: Continuation | None = None  # the same, in parts
+    why_not_resumable: str | None = None
+    final_path: str | None = None  # where the first of the job's runs was to leave it
+    stamp: str | None = None
+    whole_chunks: int = 0  # that it would go on after
     experts_seen: tuple[float, ...] = ()  # at each save
     thinnest: tuple[tuple[str, float], ...] = ()
     experts_by_layer: tuple[float | None, ...] = ()  # the share seen
@@ -224,6 +236,7 @@ class Quant(NamedTuple):
     bits_per_weight: float | None = None
     fallbacks: int | None = None
     conversions: tuple[Conversion, ...] = ()
+    type_name: str | None = None  # `target` in full, as a header names it
 
 
 class Throughput(NamedTuple):
@@ -315,6 +328,9 @@ class Verdict(NamedTuple):
     stopped_by: Stopper | None = None
     cautions: tuple[str, ...] = ()  # what is amiss, though it is no failure
     gaps: tuple[str, ...] = ()  # what it was reached without
+    step: int | None = None  # in a run of several, the number of the one that went wrong
+    overall: str | None = None  # a sentence on all of them, unless `summary` is that
+    resume: str | None = None  # the command of ours that goes on with it
 
 
 class Traits(NamedTuple):
@@ -326,6 +342,20 @@ class Traits(NamedTuple):
     serves: bool = False
     scores_silently: bool = False  # it scores chunks, but prints no running PPL
     can_stop_after_save: bool = False
+    measures_quality: bool = False  # its scores are its purpose, and not a by-product
+
+
+class Files(NamedTuple):
+    """Those that a step's command or log names, beside its model. Paths start in `folder`, where that is known."""
+
+    folder: str | None = None
+    text: str | None = None
+    text_checksum: str | None = None
+    imatrix: str | None = None
+    kld_base: str | None = None
+    output: str | None = None
+    output_size: int | None = None  # once it has been found whole
+    output_stamp: str | None = None
 
 
 class StepSnapshot(NamedTuple):
@@ -355,6 +385,11 @@ class StepSnapshot(NamedTuple):
     smaller_quant: str | None = None  # a sentence on the largest that would fit
     alerts: tuple[Alert, ...] = ()
     warnings: tuple[str, ...] = ()
+    process: ProcessStarted | None = None
+    files: Files = Files()
+    subject: str = ""  # what it works on, in a few words
+    result: str = ""  # its figure, or the one so far
+    own_peak: int | None = None  # of RAM, without the jobs that ran beside it
 
 
 class RunInfo(NamedTuple):
@@ -370,6 +405,13 @@ class RunInfo(NamedTuple):
     recorder_gone: bool = False  # while the job runs on
     was_taken_over: bool = False
     log_origin: str | None = None  # continues "read from ..."
+    script: str | None = None  # the file name of the one that it runs, unless the user has named the run
+    resumes: str | None = None  # the id of the run that it goes on from
+
+    @property
+    def title(self) -> str:
+        """What to call it."""
+        return self.script or self.name
 
 
 class Snapshot(NamedTuple):
@@ -379,6 +421,8 @@ class Snapshot(NamedTuple):
     run: RunInfo | None = None
     step_number: int = 1
     step_count: int = 0
+    is_of_one_step: bool = False  # which was asked for
+    peak: int | None = None  # the most RAM that the whole run has held at once
     live: bool = False
     time_is_estimate: bool = False  # a bare log is being played, and its lines have no times
     stopping: Literal["now", "after_save"] | None = None

@@ -1,7 +1,8 @@
 """Makes text from a job harmless to show, and keeps secrets out of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 MASK = "***"
 
@@ -63,3 +64,10 @@ def mask_command(command: Sequence[str]) -> tuple[str, ...]:
 def file_name(path: str) -> str:
     """The last part of a path from any platform."""
     return path.rpartition("/")[2].rpartition("\\")[2]
+
+
+def numbered_names(path: str, word: str) -> Iterator[str]:
+    """Such as i.resume1.gguf, i.resume2.gguf and so on for i.gguf. They go on from the number that it has."""
+    parts = re.fullmatch(rf"(?s)(.*?)(?:\.{word}(\d{{1,6}}))?(\.gguf|\.dat|)", path)
+    assert parts
+    return (f"{parts[1]}.{word}{number}{parts[3]}" for number in count(int(parts[2] or 0) + 1))

@@ -101,6 +101,22 @@ def is_wrapper(command: Sequence[str]) -> bool:
     )
 
 
+def script_of(command: Sequence[str]) -> str | None:
+    """The file name of the script that a shell is given, or that is run by itself. None for a line after -c."""
+    name = file_name(command[0]) if command else ""
+    if name not in _SHELLS or name in ("make", "busybox"):
+        return name if name.endswith((".sh", ".bash")) else None
+    words = iter(command[1:])
+    for word in words:
+        if not word.startswith(("-", "+")):
+            return file_name(word)
+        if not word.startswith("--") and "c" in word:
+            return None
+        if not word.startswith("--") and word.endswith(("o", "O")):
+            next(words, None)  # as in `-euo pipefail`
+    return None
+
+
 def timeout_of(command: Sequence[str]) -> float | None:
     """The limit, where this is coreutils' `timeout`."""
     if not command or file_name(command[0]) not in ("timeout", "gtimeout"):

@@ -41,9 +41,9 @@ class Sampler:
         """Whether memory is so short that every reading counts."""
         return self.latest.host.available < 3 * low_mark(self.latest.host.total)
 
-    def read(self, lead: int | None, hurried: bool) -> bool:
-        """Takes a reading if one is due, and says whether it did. `lead` is the model process, where one is known."""
-        now, tree = time.monotonic(), self._tree
+    def read(self, jobs: list[int], hurried: bool) -> bool:
+        """Takes a reading if one is due, and says whether it did. `jobs` are the model processes, the newest last."""
+        now, tree, lead = time.monotonic(), self._tree, jobs[-1] if jobs else None
         if not (
             hurried
             or self.urgent
@@ -62,7 +62,7 @@ class Sampler:
         self.share_problem = "the job runs in a container, and its process was not clearly identified" if hidden else ""
         self._gpus = self._gpu_probe.read(() if hidden else frozenset(tree.members), host.total)
         usage, spent = (None, None) if hidden else (tree.usage(lead), tree.spent())
-        self.latest = MemoryRead(host, usage, self._gpus.cards, spent)
+        self.latest = MemoryRead(host, usage, self._gpus.cards, spent, tree.peaks(jobs) if len(jobs) > 1 else ())
         return True
 
     def worth_keeping(self, busy: bool) -> bool:

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from modeltop.core.gauges import Spent, Usage
@@ -137,6 +137,11 @@ class Tree:
             round(sum(usage.cpu for usage in every), 2),
             parts[lead].peak if lead in parts else 0,
         )
+
+    def peaks(self, pids: Iterable[int]) -> tuple[tuple[int, int], ...]:
+        """Each of these that is still there, with the most RAM that it has held by itself."""
+        usages = ((pid, process.usage(pid, self.members[pid].stat)) for pid in pids if pid in self.members)
+        return tuple((pid, max(usage.peak, usage.own + usage.mapped)) for pid, usage in usages if usage)
 
     def spent(self) -> Spent | None:
         """What they and those before them have used so far."""

@@ -17,6 +17,7 @@ def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> Json:
         "schema": SCHEMA,
         "run": run_object(snapshot),
         **job_object(snapshot.step),
+        "peak_bytes": snapshot.peak,
         "steps": [job_object(step) for step in steps],
         "gaps": [*snapshot.gaps, *snapshot.truncations],
         "unmeasured": dict(snapshot.unmeasured),
@@ -42,6 +43,7 @@ def run_object(snapshot: Snapshot) -> Json | None:
     return {
         "id": run.id,
         "name": run.name,
+        "title": run.title,
         "command": list(run.command),
         "pid": snapshot.step.pid,
         "recorder_pid": run.recorder_pid,

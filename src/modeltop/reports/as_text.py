@@ -3,45 +3,51 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from modeltop.core.board import StepRow, failures_first
 from modeltop.core.names import LIMIT_WORDS, LIVE_OUTCOMES, SOURCE_WORDS
 from modeltop.core.snapshot import Load, Scores, Snapshot, StepSnapshot, Verdict
 from modeltop.core.tensor_map import DeviceShare, TensorMap
 from modeltop.core.text import file_name, without_escapes
 from modeltop.core.units import clock, count_of, duration, energy, exact_size, percent, share_of, size
 from modeltop.core.vitals import Totals
+from modeltop.reports.table import aligned
 
 _MOST_ALERTS = 5
-_MOST_STEPS = 20
+_MOST_STEPS = 60
 
 
-def report(snapshot: Snapshot, steps: Sequence[StepSnapshot]) -> str:
-    """The verdict, the figures, and a row for each step."""
+def report(snapshot: Snapshot, steps: Sequence[StepRow]) -> str:
+    """The verdict with its steps, and the figures."""
     rows = [*_about(snapshot), *_figures(snapshot.step)]
     rows += [("missing", why) for figure, why in snapshot.unmeasured if why and figure != "gpu"]
     rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations) if gap not in snapshot.step.verdict.gaps]
-    if len(steps) > 1 and snapshot.run:
-        numbered = list(enumerate(steps, 1))[-_MOST_STEPS:]
-        rows += [(f"step {number}", _step_line(step)) for number, step in numbered]
-    return "\n".join([verdict_text(snapshot.step.verdict), "", *(_row(*row) for row in rows)]).rstrip()
+    return "\n".join([verdict_text(snapshot.step.verdict, steps), "", *(_row(*row) for row in rows)]).rstrip()
 
 
-def verdict_text(verdict: Verdict) -> str:
-    """The verdict, with its evidence, gaps and advice."""
+def verdict_text(verdict: Verdict, steps: Sequence[StepRow] = ()) -> str:
+    """The verdict, with its evidence, gaps and advice, and a table of its steps where it has several."""
     head = verdict.outcome.upper()
     if verdict.cause:
         head += f" ({verdict.cause}, {verdict.certainty})"
     lines = [f"{head}: {verdict.summary}"]
+    lines += [_row("in all", verdict.overall)] if verdict.overall else []
     if verdict.outcome != "succeeded" or len(verdict.evidence) > 1:
         lines += [_row("evidence", evidence.text) for evidence in verdict.evidence]
     lines += [_row("caution", caution) for caution in verdict.cautions]
     lines += [_row("gap", gap) for gap in verdict.gaps]
+    lines += [_row("resume", verdict.resume)] if verdict.resume else []
     lines += [_row("try", advice) for advice in verdict.advice]
-    return "\n".join(lines)
+    return "\n".join([*lines, "", *_steps_table(steps)] if len(steps) > 1 else lines)
 
 
-def _step_line(step: StepSnapshot) -> str:
-    model = f" of {file_name(step.model.path)}" if step.model.path else ""
-    return f"{step.task or step.program}{model}: {step.verdict.outcome}. {step.verdict.summary}"
+def _steps_table(steps: Sequence[StepRow]) -> list[str]:
+    table = [["step", "task", "file", "state", "done", "time", "peak RAM", "peak GPU", "result"]]
+    for number, task, subject, standing, seconds, *peaks in failures_first(steps)[:_MOST_STEPS]:
+        time, held = "" if seconds is None else clock(seconds), (size(peak) if peak else "" for peak in peaks)
+        table.append([str(number), task, subject, standing.state, standing.done, time, *held, standing.result])
+    used = [column for column in zip(*table, strict=True) if any(column[1:])]
+    more = [f"and {len(steps) - _MOST_STEPS} more: `modeltop report --json` has them all"] * (len(steps) > _MOST_STEPS)
+    return [f"  {line}" for line in (*aligned(list(zip(*used, strict=True))), *more)]
 
 
 def _row(label: str, text: str) -> str:
@@ -55,7 +61,7 @@ def _joined(*parts: object) -> str:
 def _about(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     step, run = snapshot.step, snapshot.run
     if run:
-        yield "run", f"{run.name} ({run.id})" + (f", {run.label}" if run.label else "")
+        yield "run", f"{run.title} ({run.id})" + (f", {run.label}" if run.label else "")
         yield "command", shlex.join(run.command)
         if run.log_origin:
             yield "output", f"read from {run.log_origin}"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from modeltop.core.board import Standing, standing_of
 from modeltop.core.snapshot import Pool, Snapshot, StepSnapshot
 from modeltop.core.units import clock, percent
 from modeltop.reports.as_json import run_object
@@ -22,6 +23,9 @@ def summarize(snapshot: Snapshot) -> Summary:
         "live": snapshot.live,
         "task": step.task,
         "status": status_line(snapshot),
+        "status_parts": [status_line(snapshot, with_memory=False), _memory_parts(step) if snapshot.live else []],
+        "resumes": snapshot.run and snapshot.run.resumes,
+        "standing": list(_standing(snapshot)),
         "figures": {
             "pools": [_pool(key, pool) for key, pool in _pools(step)],
             "load": [step.load.done, step.load.total, step.load.fraction, step.load.eta],
@@ -38,7 +42,32 @@ def summarize(snapshot: Snapshot) -> Summary:
     }
     if snapshot.run and snapshot.run.recorder_gone:  # its figures are stale
         summary |= {"status": f"{step.task or 'job'} running, recorder gone", "figures": None}
+        summary["status_parts"] = [summary["status"], []]
     return summary
+
+
+def _standing(snapshot: Snapshot) -> Standing:
+    """For a run of several steps, the result is which one it is at, or how many it had."""
+    standing, step = standing_of(snapshot.step), snapshot.step
+    if snapshot.step_count < 2:
+        return standing
+    if snapshot.live:
+        return standing._replace(
+            result=" ".join(filter(None, (f"step {snapshot.step_number}:", step.task, step.result)))
+        )
+    at_fault = f"step {step.verdict.step}" if step.verdict.step else ""
+    result = (
+        ": ".join(filter(None, (at_fault, step.verdict.cause and standing.result))) or f"{snapshot.step_count} steps"
+    )
+    return standing._replace(fraction=None, done="", result=result)
+
+
+def _memory_parts(step: StepSnapshot) -> list[str]:
+    return [
+        f"{'RAM' if key == 'host' else key.upper()} {percent(1 - pool.available / pool.total)}"
+        for key, pool in _pools(step)
+        if pool.total and pool.available is not None and (key == "host" or pool.run)
+    ]
 
 
 def _pools(step: StepSnapshot) -> list[tuple[str, Pool]]:
@@ -50,7 +79,7 @@ def _pool(key: str, pool: Pool) -> list[object]:
     return [key, pool.total, pool.available, pool.run, pool.peak]
 
 
-def status_line(snapshot: Snapshot) -> str:
+def status_line(snapshot: Snapshot, with_memory: bool = True) -> str:
     """Such as `imatrix 144/209 PPL 9.86 ETA 0:58 RAM 71%`. Only figures and fixed words: nothing from the log."""
     step, verdict = snapshot.step, snapshot.step.verdict
     parts: list[str] = [step.task or "job"]
@@ -65,8 +94,8 @@ def status_line(snapshot: Snapshot) -> str:
     elif step.progress.done is not None:
         of_total = f"/{'~' * step.progress.is_estimate}{step.progress.total}" if step.progress.total else ""
         parts.append(f"{step.progress.done}{of_total}")
-    if snapshot.step_count > 1 and verdict.outcome == "failed":
-        return " ".join(parts)  # the figures may be those of a step that went well
+    if snapshot.step_count > 1 and not (snapshot.live or snapshot.is_of_one_step):
+        return " ".join([f"{snapshot.step_count} steps", *parts[1:]])  # the figures would only be the last one's
     if step.ppl.kld is not None:
         parts.append(f"KLD {step.ppl.kld:.4f}")
     elif last:
@@ -76,8 +105,6 @@ def status_line(snapshot: Snapshot) -> str:
     if snapshot.live:
         if (eta := step.load.eta if loading else step.progress.eta) is not None:
             parts.append(f"ETA {clock(eta)}")
-        for key, pool in _pools(step):
-            if pool.total and pool.available is not None and (key == "host" or pool.run):
-                parts.append(f"{'RAM' if key == 'host' else key.upper()} {percent(1 - pool.available / pool.total)}")
+        parts += _memory_parts(step) if with_memory else []
         parts += [f"!{kind}" for kind in dict.fromkeys(alert.kind for alert in step.alerts if alert.active)]
     return " ".join(parts)

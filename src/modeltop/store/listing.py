@@ -26,9 +26,10 @@ def summary_of(folder: str) -> Summary:
 
 def _unreadable(folder: str, why: str) -> Summary:
     name = os.path.basename(folder)
-    unknown = dict.fromkeys(("pid", "recorder_pid", "started", "cause", "seconds", "task", "figures"))
-    known = {"id": name, "name": name, "command": [], "outcome": "unknown", "status": "unreadable"}
-    return unknown | known | {"live": home.has_recorder(folder), "error": why}
+    unknown = dict.fromkeys(("pid", "recorder_pid", "started", "cause", "seconds", "task", "figures", "resumes"))
+    known = {"id": name, "name": name, "title": name, "command": [], "outcome": "unknown", "status": "unreadable"}
+    in_brief = {"status_parts": ["unreadable", []], "standing": ["unknown", "unreadable"]}
+    return unknown | known | in_brief | {"live": home.has_recorder(folder), "error": why}
 
 
 def is_starting(folder: str) -> bool:

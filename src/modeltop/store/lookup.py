@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from modeltop.core.errors import UserError
 from modeltop.store import home, listing
+from modeltop.store.summary_cache import Summary
+
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
 
 
 class Target(NamedTuple):
@@ -16,7 +19,10 @@ class Target(NamedTuple):
 
 
 def find(word: str, files_too: bool = False) -> Target:
-    """What a word such as `last:2` names. An id or `last` wins, then an existing path, then a name."""
+    """What a word such as `last:2` names. An id or `last` wins, then an existing path, then a name.
+
+    A script is no log, so its path means its newest run.
+    """
     stem, colon, number = word.rpartition(":")
     readings: list[tuple[str, int | None]] = [(word, None)]
     if colon and number.isdecimal() and len(number) < 9:
@@ -35,7 +41,16 @@ def _find(word: str, files_too: bool) -> Target | None:
     folders = (folder for folder in home.run_folders() if word in ("last", os.path.basename(folder)))
     if folder := next((folder for folder in folders if not listing.is_starting(folder)), None):
         return Target(folder)
-    if files_too and os.path.exists(word):
-        return Target(os.path.abspath(word), os.path.isdir(word))
-    named = (folder for folder in home.run_folders() if listing.summary_of(folder)["name"] == word)
-    return Target(folder) if (folder := next(named, None)) else None
+    file = Target(os.path.abspath(word), os.path.isdir(word)) if files_too and os.path.exists(word) else None
+    if file and not word.endswith(_SCRIPT_SUFFIXES) and (file.is_record or not os.access(word, os.X_OK)):
+        return file
+    named = (folder for folder in home.run_folders() if _answers_to(listing.summary_of(folder), word, bool(file)))
+    return Target(folder) if (folder := next(named, None)) else file
+
+
+def _answers_to(summary: Summary, word: str, is_a_file: bool) -> bool:
+    """A script's run is also found by the script's name, with or without its suffix or its folder."""
+    script = summary["title"] if summary["title"] != summary["name"] else None
+    if script and os.path.basename(word) in (script, os.path.splitext(script)[0]):
+        return True
+    return summary["name"] == word and not is_a_file

@@ -128,10 +128,10 @@ class Replay(Source):
             if self._record:
                 self._record.resume_from(self.analysis)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, at_fault: bool = False) -> Snapshot:
         builder = self.builder()
         try:
-            return builder.snapshot(self.step_number)
+            return builder.snapshot(self.step_number, at_fault)
         except NoSuchStep:  # its first line is yet to come
             return builder.snapshot()
 

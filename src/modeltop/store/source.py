@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import NoSuchStep, SnapshotBuilder
+from modeltop.core.board import StepRow, row_of
 from modeltop.core.errors import UserError
 from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.core.units import count_of
+from modeltop.store.log_excerpt import LogExcerpt, ShownLog
 from modeltop.store.logfile import LogFile
 
 
@@ -18,6 +20,7 @@ class Source(ABC):
     log: LogFile
     step_number: int | None = None
     title: str = ""
+    _rows: dict[tuple[int, object], StepRow] | None = None
 
     @abstractmethod
     def poll(self, budget: float | None = None) -> bool:
@@ -31,11 +34,11 @@ class Source(ABC):
     def close(self) -> None:
         """Lets go of its files."""
 
-    def snapshot(self) -> Snapshot:
-        """The run as it stands."""
+    def snapshot(self, at_fault: bool = False) -> Snapshot:
+        """The run as it stands. With `at_fault`, one that has gone wrong has the figures of the step that did."""
         builder = self.builder()
         try:
-            return builder.snapshot(self.step_number)
+            return builder.snapshot(self.step_number, at_fault)
         except NoSuchStep:
             steps = count_of(len(builder.steps()), "step")
             raise UserError(f"there is no step {self.step_number}: the run has {steps}") from None
@@ -43,6 +46,23 @@ class Source(ABC):
     def steps(self) -> list[StepSnapshot]:
         """Each of its model jobs."""
         return self.builder().steps()
+
+    def board(self) -> list[StepRow]:
+        """A row for each of those. The row of one that is over is worked out only once."""
+        builder, before, self._rows = self.builder(), self._rows or {}, {}
+        rows = []
+        for number, settled in enumerate(builder.settled_steps(), 1):
+            rows.append(before.get((number, settled)) or row_of(number, builder.step(number)))
+            if settled:
+                self._rows[number, settled] = rows[-1]
+        return rows
+
+    def shown_log(self) -> tuple[ShownLog, int]:
+        """The log, or the chosen step's part of it, and how much of that belongs to the moment shown."""
+        if self.step_number is None or not (spans := self.builder().log_part(self.step_number)):
+            return self.log, self.log_end
+        excerpt = LogExcerpt(self.log, spans)
+        return excerpt, excerpt.shown_offset()
 
     @property
     def revision(self) -> object:

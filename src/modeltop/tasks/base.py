@@ -10,6 +10,7 @@ from modeltop.core.codec import State
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import AlertKind, Cause, PanelKind, TaskName, Unit
 from modeltop.core.snapshot import ModelInfo, StepSnapshot, Throughput
+from modeltop.core.text import file_name
 from modeltop.core.units import duration
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
@@ -23,6 +24,7 @@ class StepAccess(Protocol):
     model: ModelInfo
     progress: Progress
     process: f.ProcessStarted | None
+    exit: f.ProcessExited | None
     inputs: f.InputsRead | None
     output: f.OutputChecked | None
 
@@ -78,6 +80,7 @@ class Task(State, tag_field="task"):
     converses: ClassVar[bool] = False  # it may finish one reply, wait, and begin another
     scores_chunks: ClassVar[bool] = False
     scored_share: ClassVar[float] = 0.0  # of a chunk's tokens, those whose logits are kept
+    measures_quality: ClassVar[bool] = False  # so its scores are its purpose
     only_prints_result: ClassVar[bool] = False  # so an exit status of 0 proves nothing by itself
     saves_as_it_goes: ClassVar[bool] = False  # so a whole output file does not show that it got to the end
     has_steady_pace: ClassVar[bool] = True
@@ -135,8 +138,8 @@ class Task(State, tag_field="task"):
         if work.total and progress.done is None and reports_progress:
             progress.done = 0
 
-    def take_fact(self, step: StepAccess, fact: f.ProcessFact, now: float) -> None:
-        """Takes in what the recorder found in the job's output file."""
+    def take_fact(self, step: StepAccess, fact: f.Fact, now: float) -> None:
+        """Takes in what the recorder knows of the job's output file."""
 
     def is_finished_by_timings(self, progress: Progress) -> bool:
         """Whether a closing summary of times, with no error before it, means that the work is done."""
@@ -151,6 +154,14 @@ class Task(State, tag_field="task"):
             progress=step.progress.pace(now),
             throughput=Throughput(None, speeds.prompt, speeds.generation, tuple(speeds.history)),
         )
+
+    def subject(self, step: StepAccess) -> str:
+        """What it works on, for its row on a board."""
+        return file_name(step.model.path or "") or step.model.name or ""
+
+    def figure(self) -> str:
+        """Its result so far, for that row."""
+        return f"{self.speeds.generation:.1f} t/s" if self.speeds.generation else ""
 
     def truncation(self) -> str | None:
         """What it has left out to stay within a limit, if anything."""

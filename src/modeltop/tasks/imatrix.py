@@ -1,6 +1,6 @@
 """Collecting an importance matrix. It is saved every few chunks, so an interrupted job can be resumed."""
 
-import re
+import os
 from typing import BinaryIO, NamedTuple
 
 from msgspec import field
@@ -11,10 +11,12 @@ from modeltop.core import facts as f
 from modeltop.core.invocation import Continuation, Invocation
 from modeltop.core.names import Cause
 from modeltop.core.snapshot import Saves, StepSnapshot
-from modeltop.core.text import MASK, file_name, one_line
+from modeltop.core.stamps import stamp_of
+from modeltop.core.text import MASK, file_name, numbered_names, one_line
 from modeltop.core.wrappers import Launch
-from modeltop.gguf.imatrix import read_imatrix
+from modeltop.gguf.imatrix import read_imatrix, thinness
 from modeltop.gguf.non_finite import require_finite
+from modeltop.tasks import carrying_on
 from modeltop.tasks.base import StepAccess
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
@@ -32,6 +34,8 @@ class Resume(NamedTuple):
 
     command: str | None = None
     advice: tuple[str, ...] = ()
+    onward: Continuation | None = None
+    chunks: int = 0
 
 
 class Imatrix(Scoring, tag="imatrix"):
@@ -45,7 +49,14 @@ class Imatrix(Scoring, tag="imatrix"):
     claimed_chunks: int | None = None
     saved: f.ImatrixRead | None = None
     experts_seen: list[float] = field(default_factory=list)
-    saved_at: list[int] = field(default_factory=list)  # by this job's own count of chunks
+    saved_at: list[int] = field(default_factory=list)  # by the job's count of chunks
+    resumed: f.Resumed | None = None
+    moved: f.OutputMoved | None = None
+
+    @property
+    def _carried_over(self) -> int:
+        """The chunks of the runs before, with which a resumed job's count begins."""
+        return self.resumed.chunks if self.resumed else 0
 
     def take_command(self, invocation: Invocation) -> None:
         if len(invocation.outputs) == 1:
@@ -59,12 +70,36 @@ class Imatrix(Scoring, tag="imatrix"):
                 is_extra_copy = ".at_" in file_name(path)
                 if not self.path and not is_extra_copy:
                     self.path = one_line(path, 1024)
+            case e.Chunk() as chunk if self.resumed:
+                self.score(step, carrying_on.whole_chunk(chunk, self.resumed), found, now)
+            case e.Result() as result if self.resumed:
+                own_chunks = (step.progress.total or step.progress.done or 0) - self._carried_over
+                super().take_event(
+                    step, replace(found, event=carrying_on.whole_result(result, own_chunks, self.resumed)), now
+                )
             case _:
                 super().take_event(step, found, now)
 
-    def take_fact(self, step: StepAccess, fact: f.ProcessFact, now: float) -> None:
-        if not isinstance(fact, f.ImatrixRead):
-            return
+    def announce(self, step: StepAccess, work: e.WorkBegan, now: float | None) -> None:
+        super().announce(step, replace(work, total=work.total and work.total + self._carried_over), now)
+        if self.resumed:
+            step.progress.done = self.resumed.chunks
+            for number, ppl in self.resumed.scores:
+                self.curve.add(e.Chunk(number, ppl))
+
+    def take_fact(self, step: StepAccess, fact: f.Fact, now: float) -> None:
+        match fact:
+            case f.ImatrixRead():
+                self._save_read(step, fact, now)
+            case f.Resumed():
+                self.resumed = fact
+            case f.OutputMoved():
+                self.moved, self.path = fact, self.path if fact.problem else fact.path
+            case f.OutputChecked(problem=None) if self.saved and step.exit and not (step.exit.signal or step.exit.code):
+                thin = thinness(self.saved.experts_seen, self.saved.thinnest)
+                step.set_alert("thin_imatrix", thin and f"the imatrix is thin: {thin}", now)
+
+    def _save_read(self, step: StepAccess, fact: f.ImatrixRead, now: float) -> None:
         self.saved = replace(fact, complete=fact.complete * self._chunks_a_count(step))
         if self.claimed_chunks is None:  # its log does not tell of its saves
             self._note_save(int(self.saved.complete - self._inherited_chunks(step)))
@@ -72,7 +107,7 @@ class Imatrix(Scoring, tag="imatrix"):
         self.path = self.path or one_line(fact.path, 1024)
         if fact.experts_seen is not None:
             self.experts_seen = [*self.experts_seen[1 - _MOST_SAVES :], fact.experts_seen]
-        if not self.curve.points:
+        if not self.curve.points or self.curve.points[-1].chunk <= self._carried_over:
             self._count_by_saves(step, int(self.saved.complete - self._inherited_chunks(step)), now)
 
     def _note_save(self, chunk: int) -> None:
@@ -87,6 +122,7 @@ class Imatrix(Scoring, tag="imatrix"):
             limit = step.invocation.chunk_limit if step.invocation else None
             is_surely_the_limit = bool(limit and expected and limit * _ROUGHNESS <= expected)
             total = min(filter(None, (limit, expected)), default=None)
+            total = total and total + self._carried_over
             step.count("chunks", None, now)
             progress.is_estimate = not is_surely_the_limit
             progress.total = None if total is None or chunks > total else total
@@ -103,7 +139,10 @@ class Imatrix(Scoring, tag="imatrix"):
         return 1
 
     def _inherited_chunks(self, step: StepAccess) -> float:
-        return (step.inputs.inherited_chunks or 0) * self._chunks_a_count(step) if step.inputs else 0
+        """What its file holds that is not in the job's count."""
+        if step.inputs is None:
+            return 0
+        return max((step.inputs.inherited_chunks or 0) * self._chunks_a_count(step) - self._carried_over, 0)
 
     def _held_chunks(self, step: StepAccess) -> float | None:
         """The chunks of this job's text that its file holds in full."""
@@ -114,20 +153,39 @@ class Imatrix(Scoring, tag="imatrix"):
     def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
         held, done, verdict = self._held_chunks(step), step.progress.done, shown.verdict
         saved = None if held is None else self.saved
-        safe_chunks = held if step.process else self.claimed_chunks
-        resumable = verdict.outcome not in ("running", "succeeded") and verdict.cause not in _NOT_WORTH_RESUMING
+        safe_chunks = max(held or 0, self._carried_over) if step.process else self.claimed_chunks
+        resume = self._resume(step) if verdict.outcome not in ("running", "succeeded") else Resume()
         saves = Saves(
             path=self.path,
             saved=saved.claimed if saved else self.claimed_chunks,
             complete=saved.complete if saved else None,
             unsaved=None if done is None else max(done - int(safe_chunks or 0), 0),
-            resume_command=self._resume(step).command if resumable else None,
+            resume_command=None if verdict.cause in _NOT_WORTH_RESUMING else resume.command,
+            onward=None if verdict.cause in _NOT_WORTH_RESUMING else resume.onward,
+            why_not_resumable=None if resume.onward else next(iter(resume.advice), None),
+            final_path=self.resumed.final_path if self.resumed else self.saved.path if self.saved else None,
+            stamp=saved.stamp if saved else None,
+            whole_chunks=resume.chunks,
             experts_seen=tuple(self.experts_seen),
             thinnest=tuple((one_line(name, 100), share) for name, share in saved.thinnest) if saved else (),
             experts_by_layer=saved.experts_by_layer if saved else (),
             chunks=tuple(self.saved_at),
         )
-        return super().add_figures(shown, step, now)._replace(imatrix=saves)
+        shown = super().add_figures(shown, step, now)._replace(imatrix=saves)
+        return shown._replace(ppl=shown.ppl._replace(text_id=self.resumed.text_id)) if self.resumed else shown
+
+    def success(self, step: StepAccess, seconds: float | None) -> str:
+        sentences = [super().success(step, seconds)]
+        if self.resumed:
+            sentences += filter(
+                None, [f"It went on from chunk {self._carried_over}.", carrying_on.caveat(self.resumed)]
+            )
+        if (moved := self.moved) and moved.problem:
+            sentences.append(f"The whole imatrix is {self.path}, and could not be named {moved.path}: {moved.problem}.")
+        elif moved:
+            kept = f", and the partial one is kept as {moved.kept_as}" if moved.kept_as else ""
+            sentences.append(f"The whole imatrix is {moved.path}{kept}.")
+        return one_line(" ".join(sentences), 2000)
 
     def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         if cause == "output_failed":
@@ -153,7 +211,8 @@ class Imatrix(Scoring, tag="imatrix"):
             return Resume(None, (f"{self.saved.path} holds {whole} of {total} chunks: too few are left to resume.",))
 
         path = self.saved.path
-        onward = Continuation(path, invocation.first_chunk + whole, limit - whole if limit else None, _next_name(path))
+        own, output = whole - self._carried_over, next(numbered_names(path, "resume"))
+        onward = Continuation(path, invocation.first_chunk + own, limit - own if limit else None, output)
         command = Launch(
             tuple(invocation.resumed(process.command, onward)), process.environment, process.folder or ""
         ).for_a_shell
@@ -162,7 +221,7 @@ class Imatrix(Scoring, tag="imatrix"):
             advice.append("The imatrix was saved mid-batch, so after resuming some sums will be 1 to 3% off.")
         if MASK in command:
             advice.append(f"Replace {MASK} with the real value, which modeltop did not store.")
-        return Resume(command, tuple(advice))
+        return Resume(command, tuple(advice), onward, whole)
 
     @classmethod
     def check_inputs(cls, inspection: Inspection) -> None:
@@ -193,6 +252,7 @@ class Imatrix(Scoring, tag="imatrix"):
             held.experts_seen,
             held.thinnest,
             held.experts_by_layer,
+            stamp_of([os.fstat(file.fileno())]),
         )
 
 
@@ -201,10 +261,3 @@ def _is_in_mid_pass(chunk: int, per_pass: int, invocation: Invocation) -> bool:
         return False
     takes_several_micro_batches = (buffers.context or _USUAL_CONTEXT) * per_pass > buffers.micro_batch
     return takes_several_micro_batches and chunk % per_pass != 0
-
-
-def _next_name(path: str) -> str:
-    """Such as i.resume1.gguf for i.gguf, and i.resume2.gguf for that."""
-    parts = re.fullmatch(r"(?s)(.*?)(?:\.resume(\d{1,6}))?(\.gguf|\.dat|)", path)
-    assert parts
-    return f"{parts[1]}.resume{int(parts[2] or 0) + 1}{parts[3]}"

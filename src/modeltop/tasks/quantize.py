@@ -10,21 +10,17 @@ from modeltop.core import events as e
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import Cause
 from modeltop.core.snapshot import Conversion, Pace, Quant, StepSnapshot
-from modeltop.core.text import one_line
+from modeltop.core.text import file_name, one_line
 from modeltop.core.units import count_of, size
-from modeltop.gguf.imatrix import read_imatrix
-from modeltop.gguf.model import check_model_file
+from modeltop.gguf.imatrix import read_imatrix, thinness
+from modeltop.gguf.model import check_model_file, type_named
 from modeltop.tasks.base import StepAccess, Task, took
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
 
-# By the number that may be typed in place of each.
-_NEEDS_IMATRIX = {
-    "19": "IQ2_XXS", "20": "IQ2_XS", "21": "Q2_K_S", "23": "IQ3_XXS", "24": "IQ1_S", "28": "IQ2_S", "29": "IQ2_M",
-    "22": "IQ3_XS", "31": "IQ1_M",
-}  # fmt: skip
+_NEEDS_IMATRIX = ("IQ2_XXS", "IQ2_XS", "Q2_K_S", "IQ3_XXS", "IQ1_S", "IQ2_S", "IQ2_M", "IQ3_XS", "IQ1_M")
 _TYPES = (
-    *_NEEDS_IMATRIX.values(), "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L",
+    *_NEEDS_IMATRIX, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L",
     "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "IQ3_S", "IQ3_M", "IQ4_NL", "IQ4_XS",
 )  # fmt: skip
 _QUANTIZED_WEIGHTS = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ffn_(up|down|gate)(_exps|_shexp)?)\.weight")
@@ -115,9 +111,28 @@ class Quantize(Task, tag="quantize"):
 
     def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
         quant = Quant(
-            self.target, self.read, self._size, self._bits_per_weight, self.fallbacks, tuple(self.conversions)
+            self.target,
+            self.read,
+            self._size,
+            self._bits_per_weight,
+            self.fallbacks,
+            tuple(self.conversions),
+            self._type,
         )
-        return super().add_figures(shown, step, now)._replace(quantize=quant, progress=self._pace(step, now))
+        files = shown.files._replace(output=shown.files.output or self.output)
+        return (
+            super().add_figures(shown, step, now)._replace(quantize=quant, progress=self._pace(step, now), files=files)
+        )
+
+    def subject(self, step: StepAccess) -> str:
+        return " ".join(filter(None, (self._type, file_name(self.output or "")))) or super().subject(step)
+
+    def figure(self) -> str:
+        return f"{size(self._size)}, {self._bits_per_weight:.2f} BPW" if self._bits_per_weight else ""
+
+    @property
+    def _type(self) -> str | None:
+        return type_named(self.target) if self.target else None
 
     def _pace(self, step: StepAccess, now: float | None) -> Pace:
         """By bytes, since tensors differ a thousandfold in size. Without the model's size there is no ETA."""
@@ -139,15 +154,23 @@ class Quantize(Task, tag="quantize"):
         if cause == "out_of_memory":
             return ["Close other programs, or use fewer threads: the whole largest tensor is kept in RAM as F32."]
         if cause == "output_failed" and self.written and not step.progress.counted_out:
-            make_room = f"The disk probably filled up after {size(self.written)} was written: free some space."
-            output = step.output
-            was_seen_written = output is not None and output.problem is not None and output.size is not None
-            if output and was_seen_written:
-                return [f"{make_room} You can delete the unfinished file {one_line(output.path)}."]
-            return [make_room]
+            return [f"The disk probably filled up after {size(self.written)} was written: free some space."]
         if cause == "non_finite":
             return []  # the usual advice is on how to run the model
         return usual
+
+    def resume_advice(self, step: StepAccess, cause: Cause | None) -> list[str]:
+        """It writes under the final name from the start, so what it leaves looks like a quant."""
+        if (output := step.output) and output.problem and output.size is not None:
+            kind = "broken" if output.cause == "non_finite" else "partial"
+            return [
+                f"It left a {kind} file under the final name: delete {one_line(output.path)}, and do not publish it."
+            ]
+        if output is None and self.output and self.conversions and not step.progress.counted_out:
+            return [
+                f"It has probably left a partial file under the final name: do not publish {one_line(self.output)}."
+            ]
+        return []
 
     def repeats(self, earlier: Task) -> bool:
         """Another type into another file is another quant, not a second try."""
@@ -189,8 +212,8 @@ def _check_arguments(inspection: Inspection) -> None:
 
 def _check_imatrix(inspection: Inspection) -> None:
     invocation, model = inspection.invocation, inspection.model
-    kind = _NEEDS_IMATRIX.get(invocation.quant_type or "", invocation.quant_type)
-    needed = kind in _NEEDS_IMATRIX.values() and not invocation.is_dry_run
+    kind = type_named(invocation.quant_type or "")
+    needed = kind in _NEEDS_IMATRIX and not invocation.is_dry_run
     if not invocation.imatrices:
         if needed:
             inspection.fail("missing_imatrix", f"{kind} needs an imatrix: pass one with --imatrix")
@@ -202,6 +225,8 @@ def _check_imatrix(inspection: Inspection) -> None:
         if tensor.shape and imatrix.widths.get(tensor.name, tensor.shape[0]) != tensor.shape[0]:
             inspection.fail("bad_input_file", f"the imatrix {path} is for another model: {tensor.name} differs")
             return
+    if thin := thinness(imatrix.experts_seen, imatrix.thinnest):
+        inspection.warn(f"the imatrix {path} is thin: {thin}")
     names = [tensor.name for tensor in model.tensors if _QUANTIZED_WEIGHTS.fullmatch(tensor.name)]
     if lacking := [name for name in names if name not in imatrix.counts]:
         text = f"the imatrix {path} lacks {count_of(len(lacking), 'tensor')}, such as {lacking[0]}"

@@ -44,7 +44,7 @@ class Serve(Task, tag="serve"):
             case _:
                 super().take_event(step, found, now)
 
-    def take_fact(self, step: StepAccess, fact: f.ProcessFact, now: float) -> None:
+    def take_fact(self, step: StepAccess, fact: f.Fact, now: float) -> None:
         if isinstance(fact, f.ServerAnswered):
             self.address, self.is_asleep = self.address or fact.address, fact.is_asleep
             if not step.was_ready:

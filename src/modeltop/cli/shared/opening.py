@@ -21,8 +21,11 @@ def read(target: lookup.Target, revive: bool = False) -> Source:
 
 def print_report(source: Source, in_json: bool = False) -> None:
     """Prints the figures and the verdict."""
+    is_whole = source.step_number is None
+    if not in_json:
+        say(as_text.report(source.snapshot(at_fault=True), source.board() if is_whole else ()))
+        return
     snapshot = source.snapshot()
-    steps = source.steps() if source.step_number is None else [snapshot.step]
-    for part in as_json.indented(as_json.report(snapshot, steps)) if in_json else [as_text.report(snapshot, steps)]:
+    for part in as_json.indented(as_json.report(snapshot, source.steps() if is_whole else [snapshot.step])):
         say(part, end="")
     say("")

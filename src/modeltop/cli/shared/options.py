@@ -73,7 +73,8 @@ def complete_run(context: click.Context, parameter: click.Parameter, start: str)
 
     runs = listing.summaries()
     # The shell puts a completion on the command line as it is, so only names that need no quoting are offered.
-    names = [run["name"] for run in runs if all(c.isalnum() or c in "._-+=@" for c in run["name"])]
+    every = (run[key] for run in runs for key in ("title", "name"))
+    names = [name for name in every if all(c.isalnum() or c in "._-+=@" for c in name)]
     words = dict.fromkeys(["last", *names, *(run["id"] for run in runs if start)])
     return [CompletionItem(word) for word in words if word.startswith(start)]
 

@@ -84,7 +84,7 @@ def follow(folder: str, owns: bool) -> int:
         source.poll()
         return exit_status(source) if not source.snapshot().live else LEFT_RUNNING
     passage.end_line()
-    terminal.say(verdict_text(source.snapshot().step.verdict), to_stderr=True)
+    terminal.say(verdict_text(source.snapshot().step.verdict, source.board()), to_stderr=True)
     record.wait_for_recorder_to_leave(folder)
     if signal.SIGINT in interrupts:
         terminal.die_by(signal.SIGINT)

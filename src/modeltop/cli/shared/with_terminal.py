@@ -40,7 +40,7 @@ def run(orders: starter.Orders) -> int:
     with _monitor_beside(source.run.id):
         relay.run(is_over=lambda: source.poll() and not source.snapshot().live)
     wait_for(source, lambda _: False)
-    terminal.say("\n" + verdict_text(source.snapshot().step.verdict), to_stderr=True)
+    terminal.say("\n" + verdict_text(source.snapshot().step.verdict, source.board()), to_stderr=True)
     return exit_status(source)
 
 

@@ -1,0 +1,68 @@
+"""A step as one row of a board, on a screen or in a report."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from modeltop.core.names import LIVE_OUTCOMES, Outcome
+from modeltop.core.snapshot import StepSnapshot
+from modeltop.core.units import percent
+
+
+class Standing(NamedTuple):
+    """How a step or a run stands. `state` is its phase while it is running, and `done` is such as "12/40"."""
+
+    outcome: Outcome
+    state: str
+    fraction: float | None = None
+    done: str = ""
+    eta: float | None = None
+    result: str = ""
+    has_alert: bool = False
+
+
+class StepRow(NamedTuple):
+    """`peak` is of RAM."""
+
+    number: int
+    task: str
+    subject: str
+    standing: Standing
+    seconds: float | None = None
+    peak: int | None = None
+    gpu_peak: int | None = None
+
+
+def standing_of(step: StepSnapshot) -> Standing:
+    """A failure's result is its cause."""
+    verdict, progress = step.verdict, step.progress
+    is_live = verdict.outcome in LIVE_OUTCOMES
+    standing = Standing(
+        verdict.outcome,
+        step.phase if verdict.outcome == "running" else verdict.outcome,
+        result=cause_in_words(verdict.cause) if verdict.cause else step.result,
+        has_alert=any(alert.active for alert in step.alerts) if is_live else bool(verdict.cautions),
+    )
+    if step.phase == "loading" and not step.load.finished and step.load.fraction is not None:
+        return standing._replace(fraction=step.load.fraction, done=percent(step.load.fraction), eta=step.load.eta)
+    if progress.done is None:
+        return standing
+    of_total = f"/{'~' * progress.is_estimate}{progress.total}" if progress.total else ""
+    count = percent(progress.fraction or 0) if progress.unit == "bytes" else f"{progress.done}{of_total}"
+    return standing._replace(fraction=progress.fraction, done=count, eta=progress.eta)
+
+
+def cause_in_words(cause: str) -> str:
+    """Such as "GPU out of memory"."""
+    return cause.replace("non_finite", "NaN").replace("_", " ").replace("gpu", "GPU")
+
+
+def row_of(number: int, step: StepSnapshot) -> StepRow:
+    """The row of this step."""
+    gpu_peak = sum(gpu.peak or 0 for gpu in step.memory.gpus if not gpu.unified) or None
+    task = step.task or step.program or "job"
+    return StepRow(number, task, step.subject, standing_of(step), step.seconds, step.own_peak, gpu_peak)
+
+
+def failures_first(rows: Sequence[StepRow]) -> list[StepRow]:
+    """Then come the others that did not succeed, and then the rest, each in their order."""
+    return sorted(rows, key=lambda row: (row.standing.outcome != "failed", row.standing.outcome == "succeeded"))

@@ -1,0 +1,34 @@
+"""Turns the figures of a resumed job, which counts from 1 again, into those of the whole job."""
+
+import math
+
+from modeltop.core import events as e
+from modeltop.core.facts import Resumed
+
+
+def whole_chunk(chunk: e.Chunk, resumed: Resumed) -> e.Chunk:
+    """With its number in the whole text, and the running PPL from the text's start."""
+    number = chunk.number + resumed.chunks
+    return e.Chunk(number, _whole_ppl(chunk.ppl, chunk.number, resumed), chunk.total and chunk.total + resumed.chunks)
+
+
+def whole_result(result: e.Result, own_chunks: int, resumed: Resumed) -> e.Result:
+    """The earlier chunks are taken to have spread as the new ones do, since their own error was never printed."""
+    if not (result.ppl and own_chunks and resumed.scores and (ppl := _whole_ppl(result.ppl, own_chunks, resumed))):
+        return result
+    narrowing = math.sqrt(own_chunks / (own_chunks + resumed.chunks))
+    return e.Result(ppl, result.error and round(result.error * ppl / result.ppl * narrowing, 5))
+
+
+def _whole_ppl(own: float | None, own_chunks: int, resumed: Resumed) -> float | None:
+    """A PPL is the geometric mean of its chunks'. Earlier ones never printed count as the mean of the rest."""
+    if not (own and own > 0 and resumed.scores):
+        return own
+    losses = resumed.chunks * math.log(resumed.scores[-1][1]) + own_chunks * math.log(own)
+    return round(math.exp(losses / (resumed.chunks + own_chunks)), 4)
+
+
+def caveat(resumed: Resumed) -> str | None:
+    """What to say where the PPL is not that of every chunk."""
+    missing = resumed.chunks - (resumed.scores[-1][0] if resumed.scores else 0)
+    return f"Its PPL leaves out {missing} of the earlier chunks, whose own was never printed." if missing else None

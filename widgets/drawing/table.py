@@ -1,0 +1,65 @@
+"""A table that gives up columns, in a set order, before it cuts a cell."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from modeltop.widgets.drawing.ink import DIM, TEXT
+from modeltop.widgets.drawing.pen import Line, Pen, width_of
+
+_GAP = 2
+Cells = Mapping[str, Line]
+
+
+class Column(NamedTuple):
+    """Where room is short, those with the highest `rank` go first, and one of rank 0 never does.
+
+    One with a `least` width is cut down to that when its turn comes, and only goes if that is not enough.
+    """
+
+    name: str
+    rank: int = 0
+    least: int | None = None
+    is_figure: bool = False  # so it is set to the right
+    has_heading: bool = True
+
+
+def widths_within(columns: Sequence[Column], rows: Sequence[Cells], width: int) -> dict[Column, int]:
+    """The columns to show, and the width of each. One that is empty throughout is left out."""
+    widths = {}
+    for column in columns:
+        if widest := max((width_of(row.get(column.name, ())) for row in rows), default=0):
+            widths[column] = max(widest, len(column.name) * column.has_heading)
+
+    def excess() -> int:
+        return sum(widths.values()) + _GAP * (len(widths) - 1) - width
+
+    def shrink(column: Column) -> None:
+        if column.least is not None and excess() > 0:
+            widths[column] = max(widths[column] - excess(), min(column.least, widths[column]))
+
+    for column in sorted(widths, key=lambda one: -one.rank):
+        shrink(column)
+        if column.rank and excess() > 0:
+            del widths[column]
+    return widths
+
+
+def draw_row(pen: Pen, widths: Mapping[Column, int], cells: Cells) -> Line:
+    """One row, in these columns."""
+    line: Line = []
+    for column, width in widths.items():
+        cell = cells.get(column.name, [])
+        padding = " " * max(width - width_of(cell), 0) * column.is_figure
+        line += [(" " * _GAP * bool(line), TEXT), *pen.fit([(padding, TEXT), *cell], width)]
+    return line
+
+
+def draw_headings(pen: Pen, widths: Mapping[Column, int]) -> Line:
+    """The row above the others."""
+    return draw_row(pen, widths, {column.name: [(column.name * column.has_heading, DIM)] for column in widths})
+
+
+def window_round(place: int, count: int, room: int) -> range:
+    """Which of so many rows to show, so that this one is in the middle of those that there is room for."""
+    first = max(min(place - room // 2, count - room), 0)
+    return range(first, min(first + room, count))
