@@ -85,7 +85,7 @@ def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     born = process.stat(job.pid)
     run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=destination)
     journal = Journal(folder, lock, run, Analysis(recorded=True))
-    return Recorder(journal, lookout, children=(job, tee), launched=orders.command)
+    return Recorder(journal, lookout, children=(job, tee), launched=orders.command, resumed=orders.resumed)
 
 
 def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":

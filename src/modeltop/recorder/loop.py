@@ -18,7 +18,7 @@ from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, process, programs
 from modeltop.probes.exits import ExitWatch
-from modeltop.recorder import debug, leftovers
+from modeltop.recorder import debug, final_file, leftovers
 from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.endings import Endings
 from modeltop.recorder.finder import Finder
@@ -46,6 +46,7 @@ class Recorder:
         children: Sequence["subprocess.Popen[bytes]"] = (),
         launched: tuple[str, ...] = (),
         took_over: bool = False,
+        resumed: f.Resumed | None = None,
     ) -> None:
         run, analysis = journal.run, journal.analysis
         assert run.pid is not None and run.birth is not None
@@ -72,6 +73,8 @@ class Recorder:
         self._direct = not is_wrapper(run.command) or is_container_client(run.command)
         self._sampler.host.follow(run.pid)
         journal.add(f.RecorderStarted(os.getpid(), took_over))
+        if resumed:
+            journal.add(resumed)
         if took_over:
             self._resume()
         else:
@@ -202,7 +205,7 @@ class Recorder:
             if free_space := job.look_at_disk():
                 journal.add(free_space)
         lead = next(reversed(self._jobs), None)
-        if not sampler.read(lead, hurried=analysis.is_loading or time.monotonic() - self._job_began < 3):
+        if not sampler.read(list(self._jobs), hurried=analysis.is_loading or time.monotonic() - self._job_began < 3):
             return
         busy = moved or job_is_new or analysis.is_loading
         if (self._tree.members or analysis.awaits_a_reading) and sampler.worth_keeping(busy):
@@ -255,6 +258,7 @@ class Recorder:
             f.ProcessStarted(
                 member.pid, member.stat.birth, began, mask_command(member.command), job.folder, environment, wrappers,
                 limit, output.streams if output else (f.MAIN_STREAM,), process.cores(member.pid), self._tree.spent(),
+                process.program(member.pid),
             )
         )  # fmt: skip
         job.begin()
@@ -355,6 +359,8 @@ class Recorder:
         if self._detaching:
             ended = f.Ended("detached")
         else:
+            if moved := final_file.put_in_place(journal):
+                journal.add(moved)
             left = leftovers.still_running(self._tree, journal.run.pid)
             may_kill = programs.may_kill(journal.run.command, journal.run.folder or "")
             code, killed_by = self._endings.root_code, self._endings.root_signal

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 
 from modeltop.core import codec
 from modeltop.core.errors import UserError, reason
+from modeltop.core.facts import Resumed
 from modeltop.store import home, record
 
 
@@ -34,6 +35,7 @@ class Orders(Struct, frozen=True):
     min_free: str | None = None
     on_event: str | None = None
     max_log: int = 2**30
+    resumed: Resumed | None = None
     viewer_output: tuple[int, ...] = ()  # device and inode: following this file would copy our own output for ever
 
     @property
