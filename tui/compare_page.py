@@ -21,7 +21,7 @@ class ComparePage(Page[None]):
     """`table` has its headings first, and then a row for each of the `curves`."""
 
     KEYS = (
-        Key("d", "show_difference", "d", "difference from the first"),
+        Key("d", "show_difference", "d", "difference from the base"),
         Key("d", "show_running", "d", "running PPL"),
         Key("q,escape,ctrl+c", "app.quit", "q", "quit"),
     )
@@ -34,10 +34,10 @@ class ComparePage(Page[None]):
     }
     """
 
-    def __init__(self, table: list[list[str]], curves: Sequence[Scores]) -> None:
+    def __init__(self, table: list[list[str]], curves: Sequence[Scores], base: Scores | None) -> None:
         super().__init__()
         self._columns = {heading: cells for heading, *cells in zip(*table, strict=True)}
-        self._curves, self._relative = curves, False
+        self._curves, self._base, self._relative = curves, base, False
         self._table: DataTable[Text] = DataTable(cursor_type="none", classes="frame")
         self._table.border_title = "Runs"
 
@@ -47,7 +47,9 @@ class ComparePage(Page[None]):
 
     def draw(self, width: int, height: int) -> None:
         table_height = min(len(self._curves) + 3, max(height // 2, 6), height)  # a longer table scrolls
-        curves = draw_curves(self.pen, self._curves, width, height - table_height, self._relative)
+        curves = draw_curves(
+            self.pen, self._curves, width, height - table_height, self._base if self._relative else None
+        )
         self.put("curves", curves, width)
         self._table.styles.offset, self._table.styles.height = (0, len(curves)), table_height
         self._fill_table(self._columns_within(width - _AROUND_THE_COLUMNS))

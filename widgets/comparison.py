@@ -18,19 +18,18 @@ def mark_of(number: int) -> Span:
     return _MARKS[number % len(_MARKS)], _INKS[number % len(_INKS)]
 
 
-def draw_curves(pen: Pen, curves: Sequence[Scores], width: int, height: int, relative: bool) -> list[Line]:
-    """Each curve's running PPL or, where it is `relative`, how far that lies above the first curve's."""
+def draw_curves(pen: Pen, curves: Sequence[Scores], width: int, height: int, base: Scores | None) -> list[Line]:
+    """Each curve's running PPL or, given a `base`, how far that lies above the base's."""
     if height < _LEAST_HEIGHT:
         return []
     end = max((curve.last.chunk for curve in curves if curve.last), default=1)
-    body = chart(pen, _series(curves, relative), end, width - 4, height - 2, log=not relative)
+    body = chart(pen, _series(curves, base), end, width - 4, height - 2, log=base is None)
     body = body or [[("None of these has a PPL stream.", DIM)]]
-    title = "PPL above the first run's, in percent" if relative else "Running PPL"
+    title = "PPL above the base's, in percent" if base else "Running PPL"
     return pen.box([(title, WORK.bold)], body, width, height, WORK.shaded(0), note="by chunk")
 
 
-def _series(curves: Sequence[Scores], relative: bool) -> tuple[Series, ...]:
-    base = next((curve for curve in curves if curve.length), None) if relative else None
+def _series(curves: Sequence[Scores], base: Scores | None) -> tuple[Series, ...]:
     lines, labels = [], []
     for number, curve in enumerate(curves):
         points, (mark, ink) = _points(curve, base), mark_of(number)

@@ -30,11 +30,12 @@ class ComparedStep(NamedTuple):
     ppl: float | None
     difference: Difference | None = None
     note: str | None = None
+    is_base: bool = False
 
 
 def compare(runs: Sequence[tuple[str, StepSnapshot]]) -> list[ComparedStep]:
-    """Sets each named step beside the base. The first that has a PPL stream is the base."""
-    base = next((step for _, step in runs if step.ppl.length), None)
+    """Sets each named step beside the base."""
+    base = base_among([step for _, step in runs])
     rows = []
     for name, step in runs:
         size: int | None
@@ -46,9 +47,9 @@ def compare(runs: Sequence[tuple[str, StepSnapshot]]) -> list[ComparedStep]:
         last = step.ppl.last
         row = ComparedStep(name, step, size, bits, step.ppl.final or (last.running if last else None))
         if step is base:
-            row = row._replace(note="base")
+            row = row._replace(note="base", is_base=True)
         elif base and step.ppl.length:
-            paired = _pair(base, step)
+            paired = pair(base, step)
             row = (
                 row._replace(note=f"not comparable: {paired}")
                 if isinstance(paired, str)
@@ -62,13 +63,20 @@ def compare(runs: Sequence[tuple[str, StepSnapshot]]) -> list[ComparedStep]:
     return rows
 
 
+def base_among(steps: Sequence[StepSnapshot]) -> StepSnapshot | None:
+    """The one that saved the logits for a KLD, or else the first with a PPL stream. An imatrix is the last resort."""
+    scored = [step for step in steps if step.ppl.length]
+    ranks = [(not step.traits.measures_quality, not (step.files.kld_base and step.files.output)) for step in scored]
+    return scored[ranks.index(min(ranks))] if scored else None
+
+
 def _chunk_losses(step: StepSnapshot) -> dict[int, float]:
     """Each chunk's mean NLL. Rounding errors cancel between neighbours, so their mean stays exact."""
     totals = {0: 0.0} | {p.chunk: p.chunk * math.log(p.running) for p in step.ppl.points if p.running and p.running > 0}
     return {chunk: total - totals[chunk - 1] for chunk, total in totals.items() if chunk - 1 in totals}
 
 
-def _pair(base: StepSnapshot, other: StepSnapshot) -> Difference | str:
+def pair(base: StepSnapshot, other: StepSnapshot) -> Difference | str:
     """The difference, or why there is none."""
     sizes, texts = (base.ppl.chunk_size, other.ppl.chunk_size), (base.ppl.text_id, other.ppl.text_id)
     if None not in sizes and sizes[0] != sizes[1]:

@@ -1,10 +1,11 @@
 """`modeltop compare`."""
 
 import contextlib
+from collections.abc import Sequence
 
 import click
 
-from modeltop.analysis.compare import compare
+from modeltop.analysis.compare import ComparedStep, compare
 from modeltop.cli.shared import opening, screens
 from modeltop.cli.shared.options import ascii_option, complete_run_or_file
 from modeltop.cli.shared.terminal import is_interactive, say
@@ -21,29 +22,40 @@ from modeltop.store import lookup
 def command(targets: tuple[str, ...], form: str | None) -> None:
     """Show the curves and figures of several runs together.
 
-    Each run is compared with the first, chunk by chunk. A run with several jobs gets one row per job.
+    Each run is compared with the base, chunk by chunk: the one that saved logits for a KLD, or else the first.
+    A run with several jobs gets one row per job.
 
     \b
     Examples:
       modeltop compare f16 q8 q4
       modeltop compare --markdown logs/*.log
     """
-    rows = compare([named for target in targets for named in _named_steps(target)])
+    rows = compared(targets)
     if form:
         say(comparison.markdown(rows) if form == "markdown" else comparison.as_csv(rows))
         return
-    cells = comparison.cells(rows)
     if is_interactive():
-        from modeltop.tui.compare_page import ComparePage
+        show_comparison(rows)
+    say("\n".join(table.aligned(comparison.cells(rows))))
 
-        screens.show(lambda: ComparePage(cells, [row.step.ppl for row in rows]))
-    say("\n".join(table.aligned(cells)))
+
+def compared(targets: Sequence[str]) -> list[ComparedStep]:
+    """A row for each job of these runs or logs."""
+    return compare([named for target in targets for named in _named_steps(target)])
+
+
+def show_comparison(rows: Sequence[ComparedStep]) -> None:
+    """Opens the screen with their curves."""
+    from modeltop.tui.compare_page import ComparePage
+
+    base = next((row.step.ppl for row in rows if row.is_base), None)
+    screens.show(lambda: ComparePage(comparison.cells(rows), [row.step.ppl for row in rows], base))
 
 
 def _named_steps(word: str) -> list[tuple[str, StepSnapshot]]:
     with contextlib.closing(opening.read(lookup.find(word, files_too=True))) as source:
         snapshot, steps = source.snapshot(), source.steps()
-    name = snapshot.run.name if snapshot.run else source.title
+    name = snapshot.run.title if snapshot.run else source.title
     if source.step_number is not None:
         return [(f"{name}:{source.step_number}", snapshot.step)]
     if len(steps) > 1 and snapshot.run:

@@ -2,19 +2,20 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 
 from modeltop.analysis.compare import ComparedStep
 from modeltop.core.text import one_line
 from modeltop.core.units import duration, size
+from modeltop.reports.escaping import for_a_spreadsheet, for_markdown
 
-_HEADINGS = ("run", "size", "BPW", "PPL", "paired ΔPPL", "KLD", "same top", "peak memory", "time", "note")
-WORD_COLUMNS = ("run", "note")  # the others hold figures, and are set to the right
-SPARE_COLUMNS = ("time", "peak memory", "same top", "BPW", "size", "note", "KLD", "paired ΔPPL")  # the first goes first
+_HEADINGS = ("run", "job", "size", "BPW", "PPL", "paired ΔPPL", "KLD", "same top", "peak memory", "time", "note")
+WORD_COLUMNS = ("run", "job", "note")  # the others hold figures, and are set to the right
+# In a narrow pane, the first of these goes first.
+SPARE_COLUMNS = ("time", "peak memory", "same top", "BPW", "size", "note", "KLD", "paired ΔPPL")
 _CSV_HEADINGS = (
     "run", "size_bytes", "bits_per_weight", "ppl", "ppl_error", "paired_ppl_difference", "paired_error", "kld",
-    "same_top_percent", "peak_memory_bytes", "seconds", "note",
+    "same_top_percent", "peak_memory_bytes", "seconds", "note", "task", "file",
 )  # fmt: skip
 
 
@@ -31,10 +32,12 @@ def _peak(row: ComparedStep) -> int | None:
 def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
     """The headings and each row, less the columns that are empty throughout."""
     table = [list(_HEADINGS)]
+    has_a_script = any(row.name.rpartition(":")[2].isdecimal() for row in rows)  # whose steps only differ in number
     for row in rows:
         ppl, paired = row.step.ppl, row.difference
         table.append([
             one_line(row.name, 60),
+            f"{row.step.task or ''} {row.step.subject}".strip() if has_a_script else "",
             size(row.size) if row.size else "",
             f"{row.bits_per_weight:.2f}" if row.bits_per_weight else "",
             (f"{row.ppl:.4f}" + (f" ± {ppl.error:.4f}" if ppl.error else "")) if row.ppl else "",
@@ -51,7 +54,7 @@ def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
 
 def markdown(rows: Sequence[ComparedStep]) -> str:
     """The table, for a model card."""
-    heading, *body = [[re.sub(r"([\\`*\[\]<>|&!]|(?<!\w)_|_(?!\w))", r"\\\1", c) for c in row] for row in cells(rows)]
+    heading, *body = [list(map(for_markdown, row)) for row in cells(rows)]
     rule = ["---" if title in WORD_COLUMNS else "---:" for title in heading]
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))
 
@@ -65,11 +68,14 @@ def as_csv(rows: Sequence[ComparedStep]) -> str:
         ppl, paired = row.step.ppl, row.difference
         figures = row.size, row.bits_per_weight, row.ppl, ppl.error, paired and paired.ppl, paired and paired.error
         rest = ppl.kld, ppl.same_top, _peak(row), row.step.seconds
-        writer.writerow([_as_text(row.name), *figures, *rest, _as_text(row.note or "")])
+        writer.writerow(
+            [
+                for_a_spreadsheet(row.name),
+                *figures,
+                *rest,
+                for_a_spreadsheet(row.note or ""),
+                row.step.task,
+                for_a_spreadsheet(row.step.subject),
+            ]
+        )
     return out.getvalue().rstrip("\n")
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    cell = one_line(cell)
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,99 @@
+"""`modeltop card`."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+
+import click
+
+from modeltop.analysis.card import Card, card_of
+from modeltop.cli.shared import opening
+from modeltop.cli.shared.options import ascii_option, complete_run_or_file, json_option
+from modeltop.cli.shared.terminal import ascii_only, note, say
+from modeltop.core.errors import UserError
+from modeltop.core.snapshot import StepSnapshot
+from modeltop.reports import card as tables
+from modeltop.store import lookup
+
+_PLOT_HEIGHT, _NARROWEST_PLOT, _WIDEST_PLOT = 16, 40, 100
+
+
+@click.command("card")
+@click.argument("targets", metavar="RUN|FILE...", nargs=-1, shell_complete=complete_run_or_file)
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print the table for a spreadsheet.")
+@click.option("--plot", metavar="FILE", type=click.Path(), help="Also draw KLD against size, as a .png or .svg file.")
+@ascii_option
+def command(targets: tuple[str, ...], as_json: bool, as_csv: bool, plot: str | None) -> None:
+    """Print the table for a model card, in Markdown.
+
+    It has a row for each quant that these runs made or measured: its size, PPL and KLD.
+
+    \b
+    Examples:
+      modeltop card quants.sh
+      modeltop card monday tuesday --plot kld.png >table.md
+    """
+    if as_json and as_csv:
+        raise click.UsageError("--json and --csv cannot be used together")
+    if plot is not None and _form_of(plot) not in ("png", "svg"):
+        raise click.UsageError(f"--plot writes a .png or a .svg file, and {plot} is neither")
+    card = card_of(_steps_in_order(targets or ("last",)))
+    for step in card.left_out:
+        note(f"left out: {step.task} {step.subject} ({step.verdict.outcome})")
+    if not card.rows:
+        raise UserError("there is no quant to show: these runs finished no quantize, perplexity or KLD")
+    measured = card._replace(rows=tuple(row for row in card.rows if row.kld is not None and row.known_size))
+    if as_json or as_csv:
+        say(tables.as_csv(card) if as_csv else json.dumps(tables.as_json(card), indent=2))
+    else:
+        say(tables.markdown(card))
+        if sys.stdout.isatty() and len(measured.rows) > 1:
+            _print_plot(measured)
+    if plot:
+        _save_plot(measured, plot)
+
+
+def _form_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower().removeprefix(".")
+
+
+def _steps_in_order(words: tuple[str, ...]) -> list[StepSnapshot]:
+    """By when they began. Bare logs have no times, so among them what was made comes before what was measured."""
+    timed: list[tuple[float, StepSnapshot]] = []
+    for target in dict.fromkeys(lookup.find(word, files_too=True) for word in words):
+        with contextlib.closing(opening.read(target)) as source:
+            snapshot, steps = source.snapshot(), source.steps()
+        for number, step in enumerate(steps if target.step is None else [snapshot.step]):
+            if snapshot.run:
+                began = step.process.began if step.process else timed[-1][0] - snapshot.run.started if number else 0
+                timed.append((snapshot.run.started + began, step))
+            else:
+                timed.append((float("inf") if step.traits.measures_quality else 0, step))
+    return [step for _, step in sorted(timed, key=lambda pair: pair[0])]
+
+
+def _print_plot(card: Card) -> None:
+    from modeltop.cli.shared.screens import print_lines
+    from modeltop.widgets.drawing.pen import Pen
+    from modeltop.widgets.scatter import Dot, draw_scatter
+
+    width = min(shutil.get_terminal_size().columns, _WIDEST_PLOT)
+    dots = [Dot(card.label_of(row), row.known_size or 0, row.kld or 0, bool(row.beaten_by)) for row in card.rows]
+    if width >= _NARROWEST_PLOT:
+        say("")
+        print_lines(draw_scatter(Pen(ascii_only()), dots, width, _PLOT_HEIGHT), width)
+
+
+def _save_plot(card: Card, path: str) -> None:
+    if not card.rows:
+        raise UserError("there is nothing to plot: no quant's KLD was measured")
+    try:
+        from modeltop.reports.card_picture import save_plot
+    except ImportError:
+        raise UserError(
+            "--plot needs matplotlib: install modeltop with its `plot` extra, or `pipx inject modeltop matplotlib`"
+        ) from None
+    save_plot(card, path, _form_of(path))
