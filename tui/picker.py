@@ -1,22 +1,20 @@
-"""Bare `modeltop`: live runs, model processes that nothing records yet, and past runs."""
+"""Bare `modeltop`: the board of live runs, model processes that nothing records yet, and past runs."""
 
 import time
 from collections.abc import Callable
-from itertools import groupby
+from dataclasses import dataclass, field
 
-from rich.cells import cell_len
-from rich.text import Text
-from textual.app import ComposeResult
-from textual.widgets import OptionList
-from textual.widgets.option_list import Option
+from textual import events
 
-from modeltop.core.units import clock, roughly
+from modeltop.core.units import clock, count_of, roughly
 from modeltop.store.picker_entries import Entry, Group
 from modeltop.tui.keys import Key, bindings_of
 from modeltop.tui.page import Page
-from modeltop.widgets.drawing.ink import ACCENT, DIM, LOAD, RUN, TEXT, WORK
+from modeltop.widgets.board import standing_cells
+from modeltop.widgets.drawing.ink import ACCENT, DIM, GOOD, LOAD, RUN, TEXT, WORK
 from modeltop.widgets.drawing.pen import Line, Span
-from modeltop.widgets.header import LOGO, outcome_badge
+from modeltop.widgets.drawing.table import Column, draw_row, widths_within, window_round
+from modeltop.widgets.header import LOGO
 
 _HEADINGS: dict[Group, Span] = {
     "live": ("Live runs", RUN.bold),
@@ -30,100 +28,208 @@ _NOTHING: tuple[Span, ...] = (
     ("modeltop view LOG", ACCENT),
     ("modeltop demo", ACCENT),
 )
-_LOOK_AGAIN_AFTER = 3
+_COLUMNS = tuple(
+    column._replace(has_heading=False)
+    for column in (
+        Column("mark"),
+        Column("name", least=12),
+        Column("state", 4),
+        Column("progress", 3),
+        Column("count", 2, is_figure=True),
+        Column("ETA", 1, is_figure=True),
+        Column("result"),
+        Column("time", 5, is_figure=True),
+        Column("ago", 6, is_figure=True),
+        Column("detail", 7, least=20),
+    )
+)
+_LOOK_EVERY = 0.25
+_LONGEST_FILTER = 60
+
+
+@dataclass
+class Selection:
+    """What the user has done on the board. It outlasts a visit to a run. A `filter` of None is not being typed."""
+
+    filter: str | None = None
+    chosen: str | None = None
+    marked: list[str] = field(default_factory=list)
 
 
 class Picker(Page[None]):
-    """Lists what `find` gives, under headings, and closes the app with the entry that is chosen."""
+    """Lists what `find` gives, and closes the app with the entry to open, or the several to compare.
 
-    KEYS = (
-        Key("enter", "open", "enter", "open"),
-        Key("enter", "attach", "enter", "attach"),
-        Key("j", "down", "↑ ↓", "choose"),
-        Key("k", "up"),
-        Key("q,escape,ctrl+c", "app.quit", "q", "quit"),
-    )
-    BINDINGS = bindings_of(KEYS)
-    DEFAULT_CSS = """
-    Picker OptionList { max-height: 100%; text-wrap: nowrap; text-overflow: clip; }
-    Picker OptionList:focus > .option-list--option-highlighted { background: transparent; text-style: none; }
-    Picker OptionList > .option-list--option-hover { background: transparent; }
+    Letters go to the filter, so none of its own keys is one, but for q while the filter is empty.
     """
 
-    def __init__(self, find: Callable[[], list[Entry]], now: Callable[[], float] = time.time) -> None:
-        super().__init__()
-        self._find, self._now = find, now
-        self._list = OptionList(classes="frame")
-        self._entries = {entry.key: entry for entry in find()}
-        self._chosen = next(iter(self._entries), None)
-        self._shown: list[tuple[Text, str | None]] = []
+    KEYS = (
+        Key("enter", "compare", "enter", "compare"),
+        Key("enter", "open", "enter", "open"),
+        Key("enter", "attach", "enter", "attach"),
+        Key("down", "move(1)", "↑ ↓", "choose"),
+        Key("up", "move(-1)"),
+        Key("pagedown", "page(1)"),
+        Key("pageup", "page(-1)"),
+        Key("home", "page(-1000000)"),
+        Key("end", "page(1000000)"),
+        Key("space", "mark", "space", "mark to compare"),
+        Key("tab", "next_live", "tab", "next live run"),
+        Key("slash", "filter", "type", "filter"),
+        Key("backspace", "erase"),
+        Key("escape", "clear", "esc", "clear"),
+        Key("q", "quit_unless_typing", "q", "quit"),
+        Key("escape,ctrl+c", "app.quit"),
+    )
+    BINDINGS = bindings_of(KEYS)
+    PARTS = ("board",)
 
-    def compose(self) -> ComposeResult:
-        yield self._list
-        yield from super().compose()
+    def __init__(
+        self, find: Callable[[], list[Entry]], selection: Selection | None = None, now: Callable[[], float] = time.time
+    ) -> None:
+        super().__init__()
+        self._find, self._now, self._selection = find, now, selection or Selection()
+        self._all: list[Entry] = []
+        self._entries: list[Entry] = []
+        self._at_row: dict[int, Entry] = {}
+        self._take(find())
 
     def on_mount(self) -> None:
-        self.set_interval(_LOOK_AGAIN_AFTER, self._look_again)
+        self.set_interval(_LOOK_EVERY, self._look_again)
 
     def _look_again(self) -> None:
-        self._entries = {entry.key: entry for entry in self._find()}
-        if self._chosen not in self._entries:
-            self._chosen = next(iter(self._entries), None)
-        self.redraw()
+        if (found := self._find()) is not self._all:
+            self._take(found)
+            self.redraw()
+
+    def _take(self, entries: list[Entry]) -> None:
+        self._all, words = entries, (self._selection.filter or "").lower().split()
+        self._entries = [entry for entry in entries if all(word in entry.words for word in words)]
+
+    @property
+    def _place(self) -> int:
+        return next((place for place, entry in enumerate(self._entries) if entry.key == self._selection.chosen), 0)
+
+    @property
+    def _chosen(self) -> Entry | None:
+        return self._entries[self._place] if self._entries else None
 
     def draw(self, width: int, height: int) -> None:
-        self._list.styles.height, self._list.border_title = height, self.text(LOGO)
-        rows = self._rows(width - 6)  # less the frame and a scrollbar
-        if [key for _, key in rows] != [key for _, key in self._shown]:
-            self._list.set_options(Option(text, id=key, disabled=key is None) for text, key in rows)
-            self._list.highlighted = self._list.get_option_index(self._chosen) if self._chosen else None
-        else:
-            for index, ((text, _), (before, _)) in enumerate(zip(rows, self._shown, strict=True)):
-                if text != before:
-                    self._list.replace_option_prompt_at_index(index, text)
-        self._shown = rows
+        pen, typed, marked = self.pen, self._selection.filter, self._selection.marked
+        nothing = _NOTHING if not self._all else (("Nothing matches.", DIM),)
+        body = self._rows(width - 4, height - 2) if self._entries else [pen.line(span) for span in nothing]
+        title = [LOGO] if typed is None else [LOGO, (" filter ", DIM), (typed, ACCENT.bold), ("_", ACCENT)]
+        runs = sum(entry.group != "process" for entry in self._entries)
+        note = f"{len(marked)} marked" if marked else count_of(runs, "run") * (runs > 0)
+        self.put("board", pen.box(title, body, width, max(height, 2), note=note), width)
 
-    def _rows(self, width: int) -> list[tuple[Text, str | None]]:
-        """Each with its entry's key, which a heading does not have."""
-        rows: list[tuple[Text, str | None]] = []
-        longest_name = max((cell_len(self.pen.plain(entry.name)) for entry in self._entries.values()), default=0)
-        name_width = min(longest_name + 3, max(width // 3, 14), 40)
-        for group, entries in groupby(self._entries.values(), key=lambda entry: entry.group):
-            if rows:
-                rows.append((self.text((" ", TEXT)), None))
-            rows.append((self.text(_HEADINGS[group]), None))
-            rows += [(self.text(*self._row(entry, name_width, width)), entry.key) for entry in entries]
-        return rows or [(self.text(span), None) for span in _NOTHING]
+    def _rows(self, width: int, height: int) -> list[Line]:
+        """Only those in sight are drawn. Each group among them has its heading."""
+        groups = len({entry.group for entry in self._entries}) if height > 4 else 0
+        places = window_round(self._place, len(self._entries), max(height - groups, 1))
+        entries, chosen = [self._entries[place] for place in places], self._chosen
+        cells = [self._cells(entry, entry is chosen) for entry in entries]
+        widths, lines, self._at_row = widths_within(_COLUMNS, cells, width), list[Line](), {}
+        for number, (entry, row) in enumerate(zip(entries, cells, strict=True)):
+            if groups and (number == 0 or entry.group != entries[number - 1].group):
+                lines.append(self.pen.line(_HEADINGS[entry.group]))
+            self._at_row[len(lines) + 1] = entry
+            lines.append(draw_row(self.pen, widths, row))
+        return lines
 
-    def _row(self, entry: Entry, name_width: int, width: int) -> Line:
-        pen = self.pen
-        name = (f"▶ {entry.name}", ACCENT.bold) if entry.key == self._chosen else (f"  {entry.name}", TEXT)
-        state = outcome_badge(entry.outcome) if entry.outcome else (f"pid {entry.key}", DIM)
-        took = clock(entry.seconds) if entry.seconds is not None else ""
+    def _cells(self, entry: Entry, is_chosen: bool) -> dict[str, Line]:
+        pen, is_marked = self.pen, entry.key in self._selection.marked
+        cells = standing_cells(pen, entry.standing) if entry.standing else {"result": [(f"pid {entry.key}", DIM)]}
+        lead = pen.line(("▶" if is_chosen else " ", ACCENT.bold), ("+" if is_marked else " ", GOOD.bold))
         ago = f"{roughly(self._now() - entry.started)} ago" if entry.started and entry.group == "past" else ""
-        left = [*pen.fit([name], name_width), (" ", TEXT), *pen.fit([state], 15), (entry.detail, DIM)]
-        return pen.spread(left, [(f"{took:>8}", TEXT), (f"{ago:>13}", DIM)] if width >= 70 else [], width)
+        return cells | {
+            "mark": lead + cells.get("mark", [(" ", TEXT)]),
+            "name": pen.line((entry.name, ACCENT.bold if is_chosen else GOOD if is_marked else TEXT)),
+            "ETA": [("ETA ", DIM), *cells["ETA"]] if cells.get("ETA") else [],
+            "time": pen.line((clock(entry.seconds), TEXT)) if entry.seconds is not None else [],
+            "ago": pen.line((ago, DIM)),
+            "detail": pen.line((entry.detail, DIM)),
+        }
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Enter attaches to a process, and opens a run."""
-        if self._chosen is None:
-            return action not in ("open", "attach", "down")
-        is_a_process = self._entries[self._chosen].group == "process"
-        return {"attach": is_a_process, "open": not is_a_process}.get(action, True)
+        """Enter compares what is marked, or else opens a run or attaches to a process."""
+        chosen, selection = self._chosen, self._selection
+        is_a_run = chosen is not None and chosen.group != "process"
+        return {
+            "compare": len(selection.marked) > 1,
+            "open": is_a_run and len(selection.marked) < 2,
+            "attach": chosen is not None and not is_a_run and len(selection.marked) < 2,
+            "move": chosen is not None,
+            "mark": is_a_run,
+            "next_live": any(entry.group == "live" for entry in self._entries[:1]),
+            "filter": selection.filter is None and bool(self._all),
+            "clear": selection.filter is not None or bool(selection.marked),
+            "quit_unless_typing": selection.filter is None,
+        }.get(action, True)
 
-    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
-        if event.option_id in self._entries:
-            self._chosen = event.option_id
+    def on_key(self, event: events.Key) -> None:
+        has_own_meaning = event.key == "space" or (event.key in ("q", "slash") and self._selection.filter is None)
+        if event.is_printable and event.character and not has_own_meaning:
+            event.stop()
+            event.prevent_default()
+            self._filter_by(((self._selection.filter or "") + event.character)[:_LONGEST_FILTER])
+
+    def _filter_by(self, typed: str | None) -> None:
+        self._selection.filter = typed
+        self._take(self._all)
+        self.redraw()
+
+    def action_filter(self) -> None:
+        self._filter_by("")
+
+    def action_erase(self) -> None:
+        self._filter_by((self._selection.filter or "")[:-1] or None)
+
+    def action_clear(self) -> None:
+        if self._selection.filter is None:
+            self._selection.marked = []
+        self._filter_by(None)
+
+    def action_move(self, rows: int) -> None:
+        if self._entries:
+            self._selection.chosen = self._entries[min(max(self._place + rows, 0), len(self._entries) - 1)].key
             self.redraw()
-            if self._chosen == next(iter(self._entries)):
-                self._list.scroll_home()  # to show its heading too
 
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        if event.option_id in self._entries:
-            self.app.exit(self._entries[event.option_id])
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self.app.size.height - 6, 1))
 
-    def action_down(self) -> None:
-        self._list.action_cursor_down()
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(3)
 
-    def action_up(self) -> None:
-        self._list.action_cursor_up()
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-3)
+
+    def action_next_live(self) -> None:
+        live = sum(entry.group == "live" for entry in self._entries)
+        self.action_move(1 if self._place + 1 < live else -self._place)
+
+    def action_mark(self) -> None:
+        if chosen := self._chosen:
+            marked = self._selection.marked
+            self._selection.marked = (
+                [key for key in marked if key != chosen.key] if chosen.key in marked else [*marked, chosen.key]
+            )
+            self.action_move(1)
+
+    def action_compare(self) -> None:
+        by_key = {entry.key: entry for entry in self._all}
+        self.app.exit([by_key[key] for key in self._selection.marked if key in by_key])
+
+    def action_open(self) -> None:
+        if chosen := self._chosen:
+            self._selection.chosen = chosen.key
+            self.app.exit([chosen])
+
+    action_attach = action_open
+
+    def action_quit_unless_typing(self) -> None:
+        self.app.exit()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget and event.widget.name == "board" and (entry := self._at_row.get(event.y)):
+            self._selection.chosen = entry.key
+            self.action_open()

@@ -9,6 +9,8 @@ RECORDING = {"--name", "--detach", "--plain", "--hold", "--keep-env", "--min-fre
 FLAGS = {
     "run": {"--tty", *RECORDING},
     "attach": {"--log", *RECORDING},
+    "resume": RECORDING,
+    "card": {"--json", "--csv", "--plot", *ASCII},
     "view": {"--speed", *ASCII},
     "demo": {"--speed", *ASCII},
     "report": {"--json", *ASCII},
@@ -24,7 +26,9 @@ FLAGS = {
     "rm": {"--older-than"},
 }
 ARGUMENTS = {
-    "demo": "[imatrix|oom]",
+    "demo": "[imatrix|oom|pipeline]",
+    "resume": "[RUN]",
+    "card": "RUN|FILE...",
     "run": "COMMAND...",
     "attach": "PID|NAME",
     "view": "RUN|FILE|-",

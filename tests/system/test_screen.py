@@ -260,7 +260,7 @@ def test_the_picker_lists_and_opens(modeltop, llama, tmux):
     until(lambda: psutil.Process(job.pid).name() == "llama-imatrix")
     job.send_signal(signal.SIGSTOP)
     tmux.open("modeltop")
-    assert re.search(r"Live runs.*\n.*live-one.*running", screen := tmux.shows("old-one", f"pid {job.pid}"))
+    assert re.search(r"Live runs.*\n.*live-one.*starting", screen := tmux.shows("old-one", f"pid {job.pid}"))
     assert re.search("old-one .*failed .*status 3", screen)
     tmux.press("Enter")
     tmux.shows("stop job")

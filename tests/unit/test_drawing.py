@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from modeltop.analysis.compare import compare
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
+from modeltop.core.board import Standing
 from modeltop.core.units import GIB
 from modeltop.reports import comparison
 from modeltop.store.log_source import LogSource
@@ -185,15 +186,15 @@ def test_a_log_with_no_newlines_is_shown_a_message_to_a_line():
 
 
 ENTRIES = [
-    Entry("live", "a", "one", "chunk 8/42", "running", 61),
-    Entry("process", "77", "two", "llama-server -m [b]two.gguf", seconds=5),
-    Entry("past", "b", "three", "Killed by SIGKILL.", "failed", 394, started=0.5),
-]
+    Entry("live", "a", "one", "llama-imatrix -m a.gguf", Standing("running", "computing", 0.19, "8/42", 260, "PPL 9.8620"), 61, words="one"),
+    Entry("process", "77", "two", "llama-server -m [b]two.gguf", seconds=5, words="two"),
+    Entry("past", "b", "three", "Killed by SIGKILL.", Standing("failed", "failed", result="out of memory"), 394, 0.5, "three"),
+]  # fmt: skip
 
 
 def comparing():
     rows = compare([(name, bare(f"{name}.pipe.log").snapshot().step) for name in ("perplexity", "kld")])
-    return ComparePage(comparison.cells(rows), [row.step.ppl for row in rows])
+    return ComparePage(comparison.cells(rows), [row.step.ppl for row in rows], rows[0].step.ppl)
 
 
 PAGES = {
@@ -214,7 +215,7 @@ def test_page(snap_compare, monkeypatch, page, look):
 
 
 def test_every_key_has_an_action():
-    for page in (RunPage, LogPage, TextPage, ComparePage):
+    for page in (RunPage, LogPage, TextPage, ComparePage, Picker):
         actions = {key.action.split("(")[0] for key in page.KEYS} - {"app.quit"}
         assert [action for action in actions if not hasattr(page, f"action_{action}")] == []
 
@@ -311,7 +312,7 @@ def test_the_will_not_fit_banner_offers_a_key_that_arms_the_guard(monkeypatch):
 
 
 def test_the_picker_gives_the_chosen_process():
-    assert press(ModeltopApp(lambda: Picker(lambda: ENTRIES)), "down", "enter") == ENTRIES[1]
+    assert press(ModeltopApp(lambda: Picker(lambda: ENTRIES)), "down", "enter") == [ENTRIES[1]]
 
 
 @pytest.mark.parametrize("state", STATES)

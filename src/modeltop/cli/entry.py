@@ -10,18 +10,19 @@ import click
 
 from modeltop import __version__
 from modeltop.cli.shared import terminal
+from modeltop.cli.shared.onward import Onward
 from modeltop.cli.shared.options import ascii_option
 from modeltop.core.errors import UserError, reason
 from modeltop.store import home
 
 _OWN_FAILURE = 125
-_EXITS_AS_THE_JOB = ("run", "attach", "wait")
+_EXITS_AS_THE_JOB = ("run", "attach", "resume", "wait")
 
 
 # Each is the `command` in the file of its name, in the order of --help.
 _COMMANDS = (
-    "run", "attach", "view", "demo", "report", "compare", "check", "metrics", "doctor", "list", "status", "wait",
-    "stop", "detach", "rm",
+    "run", "attach", "resume", "view", "demo", "report", "compare", "card", "check", "metrics", "doctor", "list",
+    "status", "wait", "stop", "detach", "rm",
 )  # fmt: skip
 
 
@@ -36,6 +37,12 @@ class _Commands(click.Group):
             return _command_named(cmd_name)
         self.commands = {name: _command_named(name) for name in _COMMANDS}  # for click to suggest one of
         return None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except Onward as onward:
+            return importlib.import_module("modeltop.cli.pick").browse(onward)
 
 
 def _command_named(name: str) -> click.Command:

@@ -1,33 +1,74 @@
-"""`modeltop` with no command."""
+"""`modeltop` with no command: the board of all runs, and the way from screen to screen."""
 
+import contextlib
 import os
 
 import click
 
 from modeltop.cli.attach import attach
+from modeltop.cli.compare import compared, show_comparison
+from modeltop.cli.resume import resume
 from modeltop.cli.shared import recording, screens
+from modeltop.cli.shared.onward import Onward
 from modeltop.core.errors import UserError
-from modeltop.store import home, lookup, picker_entries
-from modeltop.tui.picker import Picker
+from modeltop.store import home, listing
+from modeltop.store.lookup import Target
+from modeltop.store.picker_entries import Catalogue, Entry
+from modeltop.tui.picker import Picker, Selection
 
 
 @click.command()
 def command() -> int:
     """Offer the runs and the model processes, and open the one that is chosen."""
-    while entry := screens.show(lambda: Picker(picker_entries.entries)):
-        if entry.group == "process":
-            return _attach_with_defaults(entry.key)
-        leaving = screens.view(lookup.Target(os.path.join(home.runs_folder(), entry.key)), from_picker=True)
-        if not (leaving and leaving.to_picker):
-            break
+    return browse(Onward("board"))
+
+
+def browse(onward: Onward) -> int:
+    """Goes there, and on from there until the user quits. Returns the exit status."""
+    selection = Selection()
+    while True:
+        selection.chosen = os.path.basename(onward.folder) if onward.folder else selection.chosen
+        try:
+            return _go(onward, selection)
+        except Onward as next_one:
+            onward = next_one
+
+
+def _go(onward: Onward, selection: Selection) -> int:
+    if onward.to == "resume" and onward.folder:
+        return resume(Target(onward.folder, step=onward.step), _usual_options())
+    folder = _next_live_run(onward.folder) if onward.to == "next_run" else None
+    if folder is None:
+        if not (chosen := _choose(selection)):
+            return 0
+        if chosen[0].group == "process":
+            return attach(chosen[0].key, None, _usual_options())
+        if len(chosen) > 1:
+            show_comparison(compared([entry.key for entry in chosen]))
+            raise Onward("board")
+        folder = os.path.join(home.runs_folder(), chosen[0].key)
+    screens.view(Target(folder), from_picker=True)
     return 0
 
 
-def _attach_with_defaults(pid: str) -> int:
+def _choose(selection: Selection) -> list[Entry] | None:
+    with contextlib.closing(Catalogue()) as catalogue:
+        chosen: list[Entry] | None = screens.show(lambda: Picker(lambda: catalogue.entries, selection))
+    return chosen
+
+
+def _next_live_run(after: str | None) -> str | None:
+    """In the order of the board, and round again from its top."""
+    live = [os.path.join(home.runs_folder(), summary["id"]) for summary in listing.live_summaries()]
+    return next((folder for folder in live if after and folder < after), live[0] if live else None)
+
+
+def _usual_options() -> recording.Options:
     options = recording.Options(
         min_free=os.environ.get("MODELTOP_MIN_FREE"), on_event=os.environ.get("MODELTOP_ON_EVENT")
     )
     try:
-        return attach(pid, None, options)
+        options.orders()
     except ValueError as error:
         raise UserError(f"MODELTOP_MIN_FREE: {error}") from None
+    return options

@@ -1,29 +1,38 @@
-"""What the picker offers, and which processes are recorded already."""
+"""What the board of all runs offers, and which processes are recorded already."""
 
+import contextlib
 import os
 import shlex
-from typing import Literal, NamedTuple
+import threading
+import time
+from itertools import count
+from typing import Literal, NamedTuple, get_args
 
-from modeltop.analysis.snapshots import default_name
-from modeltop.core.names import Outcome
+from modeltop.analysis.naming import default_name
+from modeltop.core.board import Standing
+from modeltop.core.errors import UserError
 from modeltop.core.text import mask_command, one_line
 from modeltop.probes import discover, process
 from modeltop.store import home, listing, record
+from modeltop.store.summary_cache import Summary
 
 Group = Literal["live", "process", "past"]
-_MOST_PAST = 200
+_GROUPS: tuple[Group, ...] = get_args(Group)
+_LOOK_EVERY, _LOOKS_TO_A_SCAN = 1.0, 3
+_FIRST_READ, _READ_AT_ONCE = 0.1, 0.25  # seconds
 
 
 class Entry(NamedTuple):
-    """A run or a process. `key` is the run's id, or the pid."""
+    """A run or a process. `key` is the run's id, or the pid, and `words` is all that a filter may match."""
 
     group: Group
     key: str
     name: str
     detail: str
-    outcome: Outcome | None = None
+    standing: Standing | None = None
     seconds: float | None = None
     started: float | None = None
+    words: str = ""
 
 
 def recorded_pids() -> dict[int, str]:
@@ -43,23 +52,66 @@ def folder_recording(pid: int, recorded: dict[int, str]) -> str | None:
     return next((recorded[one] for one in (pid, *above) if one in recorded), None)
 
 
-def entries() -> list[Entry]:
-    """The live runs, the model processes that nothing records, and the past runs."""
-    folders = [folder for folder in home.run_folders() if not listing.is_starting(folder)]
-    shown = [f for n, f in enumerate(folders) if n < _MOST_PAST or os.path.exists(os.path.join(f, home.LOCK))]
-    runs = [
-        Entry(
-            "live" if run["live"] else "past", run["id"], one_line(run["name"], 80),
-            run["status"] if run["live"] else one_line(run.get("summary") or run.get("error") or ""),
-            run["outcome"], run["seconds"], run["started"],
-        )
-        for run in map(listing.summary_of, shown)
-    ]  # fmt: skip
-    recorded = recorded_pids()
-    processes = [
-        Entry("process", str(one.pid), default_name(one.command), one_line(shlex.join(mask_command(one.command))),
-              seconds=process.age(one.birth))
-        for one in discover.model_processes()
-        if folder_recording(one.pid, recorded) is None
-    ]  # fmt: skip
-    return [*(run for run in runs if run.group == "live"), *processes, *(run for run in runs if run.group == "past")]
+class Catalogue:
+    """Keeps `entries` up to date on a thread of its own, since a record with no summary may take seconds to read."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._runs: dict[str, Entry] = {}
+        self._processes = _unrecorded_processes()
+        self._closed = threading.Event()
+        self._look(_FIRST_READ)
+        threading.Thread(target=self._keep_looking, daemon=True).start()
+
+    def close(self) -> None:
+        """Ends its thread."""
+        self._closed.set()
+
+    def _keep_looking(self) -> None:
+        for looks in count(1):
+            with contextlib.suppress(UserError, OSError):  # a record may be removed while it is read
+                while not self._look(_READ_AT_ONCE) and not self._closed.is_set():
+                    pass
+                if looks % _LOOKS_TO_A_SCAN == 0:
+                    self._processes = _unrecorded_processes()
+            if self._closed.wait(_LOOK_EVERY):
+                return
+
+    def _look(self, seconds: float) -> bool:
+        """Reads the live runs again, and new ones for so long. False where some are still to be read."""
+        deadline, runs, is_complete = time.monotonic() + seconds, {}, True
+        for folder in home.run_folders():
+            known = self._runs.get(folder)
+            if known and known.group == "past":
+                runs[folder] = known
+            elif not known and time.monotonic() > deadline:
+                is_complete = False
+            elif not listing.is_starting(folder):
+                runs[folder] = _entry_of(listing.summary_of(folder))
+        self._runs = runs
+        entries = sorted((*runs.values(), *self._processes), key=lambda entry: _GROUPS.index(entry.group))
+        if entries != self.entries:
+            self.entries = entries
+        return is_complete
+
+
+def _entry_of(run: Summary) -> Entry:
+    name, standing = one_line(run["title"], 80), Standing(*run["standing"])
+    command, went_well = one_line(shlex.join(run["command"]), 300), run["live"] or run["outcome"] == "succeeded"
+    detail = command if went_well else one_line(run.get("error") or run["summary"], 300)
+    words = " ".join(
+        [name, run["name"], run["id"], run["task"] or "", run["outcome"], standing.result, command]
+    ).lower()
+    return Entry(
+        "live" if run["live"] else "past", run["id"], name, detail, standing, run["seconds"], run["started"], words
+    )
+
+
+def _unrecorded_processes() -> list[Entry]:
+    recorded, entries = recorded_pids(), []
+    for one in discover.model_processes():
+        if folder_recording(one.pid, recorded) is None:
+            name, command = default_name(one.command), one_line(shlex.join(mask_command(one.command)), 300)
+            words = f"{name} {one.pid} {command}".lower()
+            entries.append(Entry("process", str(one.pid), name, command, None, process.age(one.birth), None, words))
+    return entries

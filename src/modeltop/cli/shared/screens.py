@@ -4,10 +4,11 @@ import contextlib
 import os
 import shutil
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from modeltop.cli.shared import terminal
+from modeltop.cli.shared.onward import Onward
 from modeltop.core.snapshot import Snapshot
 from modeltop.store import lookup, record
 from modeltop.store.record_source import RecordSource
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from textual.screen import Screen
 
     from modeltop.tui.run_page import Leaving
+    from modeltop.widgets.drawing.pen import Line
 
 _FIRST_READ = 0.15
 
@@ -43,23 +45,34 @@ def show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
     return result
 
 
-def _print_panels(snapshot: Snapshot) -> None:
+def print_lines(lines: Sequence["Line"], width: int) -> None:
+    """Prints what a pen has drawn, into the scrollback."""
     from rich.console import Console
     from rich.segment import Segment, Segments
 
     from modeltop.widgets.drawing.ink import TEXT
     from modeltop.widgets.drawing.palette import Palette
-    from modeltop.widgets.drawing.pen import Pen
-    from modeltop.widgets.layout import final_panels
 
-    palette, width = Palette(), min(shutil.get_terminal_size().columns, 160)
-    lines = final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8))
+    palette = Palette()
     segments = [Segment(text, palette[ink]) for line in lines for text, ink in (*line, ("\n", TEXT))]
     Console(width=width).print(Segments(segments), end="", crop=False)
 
 
+def _print_panels(snapshot: Snapshot) -> None:
+    from modeltop.widgets.drawing.pen import Pen
+    from modeltop.widgets.layout import final_panels
+
+    width = min(shutil.get_terminal_size().columns, 160)
+    print_lines(final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8)), width)
+
+
 def _say_how_to_return(source: RecordSource) -> None:
     terminal.say(f"The job is still running. To come back: modeltop view {source.run.id}")
+
+
+def _go_on(leaving: "Leaving", source: RecordSource) -> None:
+    if leaving.to != "shell":
+        raise Onward(leaving.to, source.folder, source.step_number)
 
 
 def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
@@ -76,16 +89,18 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     from modeltop.cli.shared.waiting import exit_status
     from modeltop.reports.as_text import verdict_text
 
+    _go_on(leaving, source)
     source.step_number = None
     source.poll()
-    snapshot = source.snapshot()
+    snapshot = source.snapshot(at_fault=True)
     if snapshot.live:
         _say_how_to_return(source)
         if piped and not owns:
             terminal.say("The command piping in the log is still running too: Ctrl-Z, then `bg`, frees the prompt.")
     else:
-        _print_panels(snapshot)
-        terminal.say(verdict_text(snapshot.step.verdict))
+        if snapshot.step_count < 2 or snapshot.step.verdict.step:  # or else the table says more than its last step's
+            _print_panels(snapshot)
+        terminal.say(verdict_text(snapshot.step.verdict, source.board()))
         record.wait_for_recorder_to_leave(folder)
     if leaving.interrupted:
         # The terminal did not signal the group, as it would have. A command that feeds the job must be spared.
@@ -93,13 +108,13 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     return exit_status(source)
 
 
-def view(target: lookup.Target, speed: float | None = None, from_picker: bool = False) -> "Leaving | None":
+def view(target: lookup.Target, speed: float | None = None, from_picker: bool = False) -> None:
     """Shows a run or a log, from its start where a `speed` is given. With no terminal it prints the report."""
     if not terminal.is_interactive():
         from modeltop.cli.shared import opening
 
         opening.print_report(opening.read(target, revive=True))
-        return None
+        return
     from modeltop.store.log_source import LogSource
     from modeltop.store.replay import Replay
     from modeltop.tui.run_page import Leaving, RunPage
@@ -117,8 +132,9 @@ def view(target: lookup.Target, speed: float | None = None, from_picker: bool = 
         leaving: Leaving = (
             show(lambda: RunPage(Replay(source, speed) if speed else source, from_picker=from_picker)) or Leaving()
         )
-        if isinstance(source, RecordSource) and source.snapshot().live and not leaving.to_picker:
-            _say_how_to_return(source)
+        if isinstance(source, RecordSource):
+            _go_on(leaving, source)
+            if source.snapshot().live:
+                _say_how_to_return(source)
     if leaving.interrupted:
         terminal.die_by(signal.SIGINT)
-    return leaving

@@ -1,0 +1,131 @@
+"""The board of a run's steps, and that of all runs."""
+
+import pytest
+from test_drawing import press, simulated
+
+from modeltop.analysis import snapshots
+from modeltop.core import facts as f
+from modeltop.core.board import Standing
+from modeltop.core.wrappers import script_of
+from modeltop.store.picker_entries import Entry
+from modeltop.tui.app import ModeltopApp
+from modeltop.tui.picker import Picker, Selection
+from modeltop.tui.run_page import RunPage
+from simulation import Simulation
+
+
+def script(steps, failing=(), running=0):
+    """A perplexity for each of so many quants, one after the other. The last few are still `running`."""
+    run = Simulation(("bash", "measure.sh"), is_job=False)
+    for number in range(1, steps + 1):
+        pid, command = 100 + number, ("llama-perplexity", "-m", f"q{number}.gguf", "-f", "t.txt")
+        run.add(f.ProcessStarted(pid, 1.0, run.t, command, wrappers=(4242,)), 0.1)
+        run.say(
+            f"perplexity: calculating perplexity over 2 chunks, n_ctx=512, batch_size=512, n_seq=1\n[1]{number}.5000,"
+        )
+        run.memory(own=number % 7 + 1, seconds=10)
+        if number > steps - running:
+            continue
+        if number not in failing:
+            run.say(f"[2]{number}.2500,\nFinal estimate: PPL = {number}.2500 +/- 0.10000\n")
+        run.add(f.ProcessExited(pid, *((None, "SIGSEGV") if number in failing else (0,))))
+    if not running:
+        run.add(f.Ended("finished", 0))
+    return run
+
+
+def screen_after(page, *keys, size=(120, 36)):
+    async def act(pilot):
+        await pilot.press(*keys)
+        await pilot.pause()
+        parts = sorted((part for part in page._parts.values() if part.lines), key=lambda part: part.region.y)
+        pilot.app.exit("\n".join("".join(text for text, _ in line) for part in parts for line in part.lines))
+
+    return ModeltopApp(lambda: page).run(headless=True, auto_pilot=act, size=size)
+
+
+def test_a_whole_run_has_its_whole_time_and_its_true_peak():
+    verdict = script(10).step.verdict
+    assert verdict.summary == "All 10 steps succeeded in 101 s. At its peak it held 7.00 GiB of RAM."
+
+
+def test_a_run_that_went_wrong_shows_that_step_and_has_it_first():
+    screen = screen_after(RunPage(simulated(script(10, failing=[4]))))
+    assert "measure.sh · step 4 of 10" in screen and "10 steps in 101 s: 1 failed, 9 succeeded." in screen
+    assert screen.index("q4.gguf", screen.index("Steps")) < screen.index("q1.gguf") and "crash" in screen
+
+
+def test_a_live_script_implies_no_total():
+    header = screen_after(RunPage(simulated(script(4, running=1)))).splitlines()[0]
+    assert "step 4" in header and " of " not in header and "q4.gguf" in header
+
+
+def test_a_chosen_step_has_its_own_panels_and_its_own_part_of_the_log():
+    screen = screen_after(RunPage(simulated(script(5))), "up", "up", "up")
+    log = screen[screen.index("Log") :]
+    assert "step 2 of 5" in screen and "Final estimate: PPL = 2.2500" in log
+    assert "1.2500" not in log and "3.5000" not in log
+    assert "All 5 steps" in screen_after(RunPage(simulated(script(5))), "up", "escape")
+
+
+@pytest.mark.parametrize("width", [40, 50, 60, 80])
+def test_a_narrow_board_drops_columns_and_keeps_the_result(width):
+    screen = screen_after(RunPage(simulated(script(3))), "4", size=(width, 12))
+    assert all(f"PPL {number}.2500" in screen and f"q{number}.gguf" in screen for number in (1, 2, 3))
+    board = screen_after(Picker(lambda: runs(3)), size=(width, 12))
+    assert board.count("KLD 0.039729") == 3 and ("ago" in board) == (width == 80)
+
+
+def test_a_key_on_a_board_of_200_steps_works_out_no_row_again(monkeypatch):
+    page, worked_out, real = RunPage(simulated(script(200))), [], snapshots.judge
+    page.source.step_number = 100
+    page.source.board()
+    monkeypatch.setattr(snapshots, "judge", lambda step, setting: worked_out.append(step.number) or real(step, setting))
+    assert "step 103 of 200" in screen_after(page, "down", "down", "down") and set(worked_out) <= {
+        100,
+        101,
+        102,
+        103,
+        200,
+    }
+
+
+def runs(count, live=0):
+    standing = Standing("succeeded", "succeeded", result="KLD 0.039729")
+    return [
+        Entry("live" if n < live else "past", str(n), f"kld-q{n}", "", standing, 61, 1.0, f"kld-q{n}")
+        for n in range(count)
+    ]
+
+
+def chosen(entries, *keys):
+    return [entry.key for entry in press(ModeltopApp(lambda: Picker(lambda: entries)), *keys) or ()]
+
+
+def test_the_board_of_runs_filters_as_it_is_typed():
+    entries = runs(2000)
+    assert chosen(entries, *"kld-q1999", "enter") == ["1999"]
+    assert chosen(entries, "slash", *"q77x", "backspace", "down", "enter") == ["770"]
+    assert chosen(entries, *"1999", "escape", "enter") == ["0"] and chosen(entries, "q") == []
+
+
+def test_marked_runs_are_compared_in_the_order_of_their_marks():
+    assert chosen(runs(9), "end", "space", "home", "space", "space", "up", "space", "enter") == ["8", "0"]
+
+
+def test_one_key_goes_round_the_live_runs():
+    assert [chosen(runs(9, live=3), *["tab"] * times, "enter") for times in (2, 3)] == [["2"], ["0"]]
+
+
+def test_the_board_comes_back_as_it_was_left():
+    entries = runs(50)
+    assert "▶ ✔  kld-q42" in screen_after(Picker(lambda: entries, Selection("q4", "42")))
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("bash day.sh", "day.sh"), ("bash -euo pipefail x/day Q4", "day"), ("./day.sh", "day.sh"), ("sh -ec true", None),
+     ("make quants", None), ("llama-cli -m a.sh", None)],
+)  # fmt: skip
+def test_a_scripts_name(command, name):
+    assert script_of(command.split()) == name
