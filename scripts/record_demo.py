@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 DEMOS, SCREENSHOTS = ROOT / "src/modeltop/demo", ROOT / "screenshots/records"
-ABOUT_THE_MACHINE = ("folder", "machine", "host_name", "boot", "log_source", "environment")
+ABOUT_THE_MACHINE = ("folder", "machine", "host_name", "boot", "log_source", "environment", "program")
 SMALL = "-c 128 -b 128 -t 2"
 KLD = f"{SMALL} --kl-divergence-base base.kld"
 
@@ -42,6 +42,7 @@ RECORDINGS = {
         before="llama-quantize smol-f16.gguf smol-f32.gguf F32",
         in_small_machine=True,
     ),
+    "pipeline": Recording(DEMOS, "bash quants.sh", before=f"cp {ROOT}/scripts/quants.sh ."),
     "f16": Recording(SCREENSHOTS, f"llama-perplexity -m smol-f16.gguf -f calibration.txt --chunks 40 {KLD}"),
     "q4": Recording(SCREENSHOTS, "llama-quantize --imatrix smol.imatrix.gguf smol-f16.gguf smol-q4.gguf Q4_K_M 1"),
     "q4-kld": Recording(SCREENSHOTS, f"llama-perplexity -m smol-q4.gguf {KLD} --kl-divergence"),
@@ -83,7 +84,8 @@ def record(name: str, folder: Path) -> None:
     recording = RECORDINGS[name]
     subprocess.run(shlex.split(recording.before), cwd=folder, check=True)
     drop_from_cache(folder / "smol-f16.gguf")
-    run = f"modeltop run --plain --name {name} -- {recording.command}"
+    named = "" if recording.command.endswith(".sh") else f"--name {name}"  # a script names its own run
+    run = f"modeltop run --plain {named} -- {recording.command}"
     with tempfile.TemporaryDirectory() as home:
         if recording.in_small_machine:
             script = f"echo 1 >/proc/sys/vm/overcommit_memory; MODELTOP_HOME=$HOME {run}; cp -r $HOME/runs $RESULTS"
