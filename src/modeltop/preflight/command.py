@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from modeltop.core.facts import Finding, MemoryRead
 from modeltop.core.invocation import Invocation
-from modeltop.core.snapshot import Quant
+from modeltop.core.work import Quant
 from modeltop.core.wrappers import Launch, see_through
 from modeltop.engines import identify, kept_variables
 from modeltop.fit.job import Job

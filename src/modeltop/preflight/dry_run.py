@@ -3,7 +3,7 @@
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core.invocation import Invocation
-from modeltop.core.snapshot import Quant
+from modeltop.core.work import Quant
 from modeltop.core.wrappers import Launch
 from modeltop.engines import engine_named
 from modeltop.preflight.asking import Asker, program_of

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from modeltop.core.board import StepRow, failures_first
 from modeltop.core.names import LIMIT_WORDS, LIVE_OUTCOMES, SOURCE_WORDS
-from modeltop.core.snapshot import Load, Scores, Snapshot, StepSnapshot, Verdict
+from modeltop.core.snapshot import Load, Snapshot, StepSnapshot, Verdict
 from modeltop.core.tensor_map import DeviceShare, TensorMap
 from modeltop.core.text import file_name, without_escapes
 from modeltop.core.units import clock, count_of, duration, energy, exact_size, percent, share_of, size
 from modeltop.core.vitals import Totals
+from modeltop.core.work import Scores
 from modeltop.reports.table import aligned
 
 _MOST_ALERTS = 5

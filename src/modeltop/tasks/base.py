@@ -9,9 +9,10 @@ from modeltop.core import facts as f
 from modeltop.core.codec import State
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import AlertKind, Cause, PanelKind, TaskName, Unit
-from modeltop.core.snapshot import ModelInfo, StepSnapshot, Throughput
+from modeltop.core.snapshot import ModelInfo, StepSnapshot
 from modeltop.core.text import file_name
 from modeltop.core.units import duration
+from modeltop.core.work import Throughput
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
 

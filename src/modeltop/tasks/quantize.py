@@ -9,9 +9,10 @@ from msgspec import field
 from modeltop.core import events as e
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import Cause
-from modeltop.core.snapshot import Conversion, Pace, Quant, StepSnapshot
+from modeltop.core.snapshot import StepSnapshot
 from modeltop.core.text import file_name, one_line
 from modeltop.core.units import count_of, size
+from modeltop.core.work import Conversion, Pace, Quant
 from modeltop.gguf.imatrix import read_imatrix, thinness
 from modeltop.gguf.model import check_model_file, type_named
 from modeltop.tasks.base import StepAccess, Task, took

@@ -1,0 +1,134 @@
+"""The figures of a step's work, as its task gives them to a snapshot. None means unknown."""
+
+import bisect
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from modeltop.core.invocation import Continuation
+from modeltop.core.names import (
+    ServingState,
+    Statistic,
+    Unit,
+)
+
+
+class Pace(NamedTuple):
+    """How far the work is, and how fast it goes."""
+
+    done: int | None = None
+    total: int | None = None
+    unit: Unit | None = None
+    fraction: float | None = None
+    eta: float | None = None
+    seconds_each: float | None = None
+    is_estimate: bool = False  # `total` is, and so all that follows from it
+
+
+class Point(NamedTuple):
+    """One scored chunk. `own` is the PPL of the last `window` chunks alone."""
+
+    chunk: int
+    running: float | None
+    own: float | None = None
+    window: int = 1
+    kld: float | None = None
+    same_top: float | None = None
+
+
+class Band(NamedTuple):
+    """Neighbouring points, as one: the last of them, and the range of their own values."""
+
+    last: Point
+    low: float | None
+    high: float | None
+
+
+class Scores(NamedTuple):
+    """The PPL stream and its result. `store` keeps growing: only its first `length` points belong to this moment."""
+
+    store: Sequence[Point] = ()
+    length: int = 0
+    bands: tuple[Band, ...] = ()
+    outliers: tuple[Point, ...] = ()
+    first_nan: int | None = None
+    final: float | None = None
+    error: float | None = None
+    kld: float | None = None
+    same_top: float | None = None
+    chunk_size: int | None = None
+    text_id: str | None = None
+    statistics: Mapping[Statistic, tuple[float, float | None]] = {}  # each with its error
+    plan: str | None = None  # before the work: what its command says that it is going to be
+
+    @property
+    def points(self) -> Sequence[Point]:
+        """Every chunk so far."""
+        return self.store[: self.length]
+
+    @property
+    def last(self) -> Point | None:
+        """The newest chunk."""
+        return self.store[self.length - 1] if self.length else None
+
+    def point_at(self, chunk: int) -> Point:
+        """The first point at or after this chunk, or else the last. There must be one."""
+        index = bisect.bisect_left(self.store, chunk, hi=self.length, key=lambda point: point.chunk)
+        return self.store[min(index, self.length - 1)]
+
+
+class Saves(NamedTuple):
+    """What an imatrix job has saved: the chunks that its file claims, and those that it holds in full."""
+
+    path: str | None = None
+    saved: int | None = None
+    complete: float | None = None
+    unsaved: int | None = None  # chunks of this run that a stop now would lose
+    resume_command: str | None = None
+    onward: Continuation | None = None  # the same, in parts
+    why_not_resumable: str | None = None
+    final_path: str | None = None  # where the first of the job's runs was to leave it
+    stamp: str | None = None
+    whole_chunks: int = 0  # that it would go on after
+    experts_seen: tuple[float, ...] = ()  # at each save
+    thinnest: tuple[tuple[str, float], ...] = ()
+    experts_by_layer: tuple[float | None, ...] = ()  # the share seen
+    chunks: tuple[int, ...] = ()  # those at which it has saved
+
+
+class Conversion(NamedTuple):
+    """One tensor of a quantize. It has no `size` while it is under way, and a `wanted` type where it fell back."""
+
+    name: str
+    shape: tuple[int, ...]
+    old_type: str
+    new_type: str | None = None
+    old_size: int | None = None
+    size: int | None = None
+    wanted: str | None = None
+
+    @property
+    def type(self) -> str:
+        """The type that it has in the output."""
+        return self.new_type or self.old_type
+
+
+class Quant(NamedTuple):
+    """What a quantize has read and written."""
+
+    target: str | None = None
+    read: int | None = None
+    written: int | None = None
+    bits_per_weight: float | None = None
+    fallbacks: int | None = None
+    conversions: tuple[Conversion, ...] = ()
+    type_name: str | None = None  # `target` in full, as a header names it
+
+
+class Throughput(NamedTuple):
+    """Tokens a second, and where a server listens and how it stands."""
+
+    address: str | None = None
+    prompt: float | None = None
+    generation: float | None = None
+    history: tuple[float, ...] = ()
+    state: ServingState | None = None
