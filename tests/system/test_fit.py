@@ -208,7 +208,7 @@ def test_check_draws_a_bar_for_each_pool_and_says_whose_figures_they_are(modelto
     text = modeltop("check", "--", alone, "-m", sparse("dense", 210), "-c", 4096, "-ngl", 999, env=nvml).stdout
     assert re.search(r"RTX 4090 +▇+▅+▃*▶ +44\.0 GiB of 23\.0 GiB: short by 21\.0 GiB", text)
     assert "from the model's header (there is no llama-fit-params beside the program)" in text
-    assert re.search(r"try +Put 1\d\d of its 211 layers.*\n +bin/llama-server .* -ngl 1\d\d\n", text)
+    assert re.search(r"try .*[Pp]ut 1\d\d of its 211 layers.*\n +bin/llama-server .* -ngl 1\d\d\n", text)
 
 
 def test_a_smaller_quant_beside_the_model_is_suggested(modeltop, nvml, alone, sparse, llama):
@@ -336,3 +336,9 @@ def test_a_build_with_no_dry_run_is_not_started(modeltop, files):
     os.chmod(tree(files, {"llama-quantize": script}) + "/llama-quantize", 0o755)
     answer = check(modeltop, "./llama-quantize", "tiny.gguf", "q.gguf", "Q4_0")
     assert answer["ok"] and answer["quantize"]["bytes"] is None and not (files / "started").exists()
+
+
+@pytest.mark.parametrize("flags", ["-ctk q9", "-dev CUDA7", "-ctv q8_0 -fa off"])
+def test_a_setting_that_the_engine_refuses_is_an_error(modeltop, llama, flags):
+    (finding,) = check(modeltop, *server("tiny.gguf", flags))["findings"]
+    assert finding["cause"] == "bad_arguments" and "llama.cpp refuses it" in finding["text"]

@@ -58,3 +58,25 @@ def test_programs_and_their_tasks(command, engine, task, model):
 )  # fmt: skip
 def test_which_commands_wait_for_input(command, is_a_chat):
     assert identify(command.split()).is_a_chat == is_a_chat
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "expected"),
+    [
+        ("llama-server --ctx_size 9000 --no_mmap", {}, (9000, None, False)),
+        ("llama-server", {"LLAMA_ARG_NO_MMAP": "1"}, (None, None, False)),
+        ("llama-server --mmap", {"LLAMA_ARG_NO_MMAP": "1"}, (None, None, True)),
+        ("llama-server", {"LLAMA_ARG_MLOCK": "1"}, (None, None, False)),
+        ("llama-bench", {}, (512, 99, True)),
+        ("llama-bench -ngl 20,0 -d 0-8000+1000 -p 64,128", {}, (8128, 20, True)),
+    ],
+)
+def test_the_flags_that_size_a_job_in_each_spelling(command, variables, expected):
+    invocation = identify(command.split(), variables)
+    assert (invocation.buffers.context, invocation.offload.layers, invocation.maps_model) == expected
+
+
+@pytest.mark.parametrize(("flags", "said"), [("-c 32k", "misread or refuse 32k"), ("--model=m.gguf", "put a space")])
+def test_a_value_that_llama_cpp_misreads_is_warned_of(flags, said):
+    (oddity,) = identify(["llama-server", *flags.split()]).oddities
+    assert said in oddity

@@ -12,7 +12,7 @@ from modeltop.fit.devices import likely_gpus
 from modeltop.fit.job import Job, Weights
 from modeltop.fit.machine import machine_of
 from modeltop.fit.plan import plan_for
-from modeltop.fit.remedies import remedies
+from modeltop.fit.remedies import largest_model, remedies
 from simulation import card, llama_shape, tensors_of
 
 DENSE = Weights(TensorTable(tensors_of(32)), llama_shape(32))
@@ -77,3 +77,13 @@ def test_every_suggestion_fits_and_keeps_the_other_flags(program, flags, model, 
     assert len({one.command for one in found}) == len(found) <= 3
     for one in found:
         assert plan_for(Job(identify(one.command), model), on).fits is True and "--seed 7" in " ".join(one.command)
+
+
+def test_a_draft_model_that_overflows_is_left_out_and_no_smaller_quant_is_advised():
+    small, words = (
+        Weights(TensorTable(tensors_of(1)), llama_shape(1)),
+        ["llama-server", "-m", "m", "-md", "d", "-ngl", "9", "-c", "512"],
+    )
+    job, on = Job(identify(words), small, draft=DENSE), machine(64, card(1, 0, total=8))
+    assert remedies(job, words, on)[0].command == ("llama-server", "-m", "m", "-ngl", "9", "-c", "512")
+    assert largest_model(job, on) is None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from modeltop.analysis.step import Step
+from modeltop.core.facts import MemoryRead
 from modeltop.core.gauges import Gpu
 from modeltop.core.hardware import HOST
 from modeltop.core.invocation import Offload
@@ -13,7 +14,7 @@ from modeltop.core.shape import Shape
 from modeltop.core.snapshot import Load, Parts
 from modeltop.core.tensors import TensorInfo, TensorTable, unpack
 from modeltop.fit import placement
-from modeltop.fit.devices import JobGpu, find, job_gpus
+from modeltop.fit.devices import JobGpu, find, job_gpus, likely_gpus
 from modeltop.fit.fitting import fitted
 from modeltop.fit.job import Job, Weights
 from modeltop.fit.placement import NOTHING_LOGGED, ON_HOST, Logged, Placement
@@ -33,13 +34,16 @@ class Placing(NamedTuple):
 
 def placing_of(step: Step) -> Placing:
     """Where its weights and buffers are, or are going to be."""
-    gpus = known_gpus(step)
+    gpus = known = known_gpus(step)
+    if not known and step.shape and step.memory.reading and not step.loading.finished:
+        gpus = expected_gpus(step, step.memory.reading)
     parts = logged_parts(step, gpus)
     table = unpack(step.tensors) if step.tensors else None
     if not step.task.loads_model:
         return Placing(gpus, parts, table, False, placement.all_in(table, ON_HOST, len(gpus)) if table else None)
     if table:
         placed = _placement(step, table, gpus, parts)
+        placed = placed._replace(is_inferred=placed.is_inferred or gpus != known)
         if step.loading.began:
             parts = _with_placed_weights(parts, placed, step.loading.position(step.model.size))
         return Placing(gpus, parts, table, False, placed)
@@ -58,6 +62,19 @@ def known_gpus(step: Step) -> tuple[JobGpu, ...]:
     logged = [step.memory.devices[key] for key in sorted(step.memory.devices)]
     environment = step.process.environment if step.process else {}
     return job_gpus(logged, step.loading.parts_by_device(), _at_their_peaks(step), environment)
+
+
+def expected_gpus(step: Step, reading: MemoryRead) -> tuple[JobGpu, ...]:
+    """Until it shows which it uses, they are those that it is going to find."""
+    if any(alert.kind == "cpu_fallback" for alert in step.alerts.kept):
+        return ()
+    if known := known_gpus(step):
+        return known
+    likely = likely_gpus(reading.gpus, step.process.environment if step.process else {})
+    # An engine opens its GPUs before it reads any weights.
+    holds_nothing = all(reading.gpus[gpu.probed or 0].run == 0 for gpu in likely)
+    has_passed_them_over = holds_nothing and step.loading.has_moved(step.model.size) and not step.engine.always_offloads
+    return () if has_passed_them_over else likely
 
 
 def job_of(step: Step) -> Job | None:

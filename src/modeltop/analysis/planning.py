@@ -10,7 +10,6 @@ from modeltop.core.facts import MemoryRead
 from modeltop.core.snapshot import Parts, Suggestion
 from modeltop.core.wrappers import Launch
 from modeltop.fit.demand import Demand, all_on_one_gpu, demand_of
-from modeltop.fit.devices import JobGpu, likely_gpus
 from modeltop.fit.job import Job
 from modeltop.fit.machine import Machine, Room, machine_of
 from modeltop.fit.need import Need
@@ -36,7 +35,7 @@ def plan_of_step(step: Step, reading: MemoryRead) -> Plan | None:
     is_all_offloaded = step.engine.always_offloads or (model.layers_total or 0) == (model.layers_offloaded or -1)
     if job is None and not (size and is_all_offloaded):
         return None
-    gpus = _gpus(step, reading)
+    gpus = placing.expected_gpus(step, reading)
     parts = placing.logged_parts(step, gpus)
     if job:
         demand = _demand(job, gpus, reading.host.total, placing.what_is_logged(step, parts))
@@ -59,25 +58,12 @@ def what_would_fit(step: Step, reading: MemoryRead) -> WhatWouldFit:
     job, process = _job(step), step.process
     if job is None or process is None or not job.invocation.can_be_planned:
         return WhatWouldFit()
-    machine = _steadied(machine_of(reading, _gpus(step, reading), step.forecaster.before))
+    machine = _steadied(machine_of(reading, placing.expected_gpus(step, reading), step.forecaster.before))
     return _searched(job, process.command, process.folder or "", machine)
 
 
 def _job(step: Step) -> Job | None:
     return placing.job_of(step) if step.engine.runs_one_gguf else None
-
-
-def _gpus(step: Step, reading: MemoryRead) -> tuple[JobGpu, ...]:
-    """Until it shows which it uses, they are those that it is going to find."""
-    if any(alert.kind == "cpu_fallback" for alert in step.alerts.kept):
-        return ()
-    if known := placing.known_gpus(step):
-        return known
-    likely = likely_gpus(reading.gpus, step.process.environment if step.process else {})
-    # An engine opens its GPUs before it reads any weights.
-    holds_nothing = all(reading.gpus[gpu.probed or 0].run == 0 for gpu in likely)
-    has_passed_them_over = holds_nothing and step.loading.has_moved(step.model.size) and not step.engine.always_offloads
-    return () if has_passed_them_over else likely
 
 
 _demand = lru_cache(maxsize=8)(demand_of)

@@ -77,7 +77,14 @@ def _as_text(checked: Checked) -> str:
     if checked.fit:
         rows += _memory_rows(checked, checked.fit)
     lines = [f"{label:<9}{text}".rstrip() for label, text in rows]
-    return "\n".join([*lines, "It would fail." if checked.would_fail else "Found nothing that would make it fail."])
+    return "\n".join([*lines, _conclusion(checked)])
+
+
+def _conclusion(checked: Checked) -> str:
+    if checked.would_fail:
+        return "It would fail."
+    is_in_doubt = checked.fit is not None and checked.fit.estimate.plan.fits is None
+    return "It may not fit." if is_in_doubt else "Found nothing that would make it fail."
 
 
 def _output_rows(quant: Quant) -> Iterator[tuple[str, str]]:
@@ -91,7 +98,7 @@ def _output_rows(quant: Quant) -> Iterator[tuple[str, str]]:
 
 
 def _memory_rows(checked: Checked, fit: Fit) -> Iterator[tuple[str, str]]:
-    plan, source, why_not_asked = fit.estimate
+    plan, source, why_not_asked, _ = fit.estimate
     tool = engine_named(checked.invocation.engine).fit_tool
     by = f"by {tool.program}" if tool and source == "engine" else "estimated from the model's header"
     yield "memory", f"{amount_of(plan.need)}, {by}" + (f" ({why_not_asked})" if why_not_asked else "")

@@ -182,6 +182,7 @@ class Change(NamedTuple):
     layers: int | None = None
     host_expert_layers: int | None = None  # the first so many layers keep their experts in RAM
     drops_split: bool = False  # the engine is to share out the layers by itself
+    drops_draft: bool = False
     maps_model: bool = False
     streams_model: bool = False
     model: str | None = None
@@ -211,6 +212,7 @@ class Invocation(NamedTuple):
     offload: Offload | None = None
     fitting: Fitting | None = None
     address: Address | None = None
+    oddities: tuple[str, ...] = ()  # a warning for each flag that its program is not going to read as it was meant
     is_a_chat: bool = False  # it is going to wait for what the user types
     endpoints: Endpoints | None = None
 

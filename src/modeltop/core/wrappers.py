@@ -13,6 +13,8 @@ from modeltop.core.units import parse_duration
 _OPTIONS = {
     "env": ("i0vu:C:S:a:P:", "ignore-environment null debug unset= chdir= split-string= argv0= block-signal "
             "default-signal ignore-signal list-signal-handling"),
+    "ionice": ("tc:n:", "ignore class= classdata="),
+    "taskset": ("ac", "all-tasks cpu-list"),
     "nice": ("n:0123456789", "adjustment="),
     "nohup": ("", ""),
     "numactl": ("ablN:m:C:c:i:p:P:w:", "all balancing localalloc cpunodebind= membind= physcpubind= cpubind= "
@@ -22,7 +24,7 @@ _OPTIONS = {
     "timeout": ("fpvs:k:", "foreground preserve-status verbose signal= kill-after="),
 }  # fmt: skip
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "busybox", "make"}
-_LAUNCHERS = {"sudo", "doas", "su", "runuser", "setsid", "script", "xargs", "flock", "taskset", "ionice", "ssh", "srun"}
+_LAUNCHERS = {"sudo", "doas", "su", "runuser", "setsid", "script", "xargs", "flock", "ssh", "srun"}
 _CONTAINER_CLIENTS = {"docker", "podman", "nerdctl", "docker-compose"}
 _CONTAINER_VERBS = {"run", "exec", "start", "up"}
 
@@ -51,8 +53,8 @@ def see_through(command: Sequence[str], environment: Mapping[str, str]) -> Launc
             inner = _started_by_env(launch, options, words) if wrapper == "env" else launch._replace(command=words)
         except (getopt.GetoptError, ValueError):
             break
-        if wrapper == "timeout":
-            inner = inner._replace(command=words[1:])  # the first is its limit
+        if wrapper in ("timeout", "taskset"):
+            inner = inner._replace(command=words[1:])  # the first is its limit, or its processors
         if not inner.command:
             break
         launch = inner

@@ -55,6 +55,9 @@ class FitTool(Protocol):
     def read_sizes(self, answer: str) -> dict[str, Parts]:
         """By each device's label."""
 
+    def read_refusal(self, errors: str) -> str | None:
+        """Its own words, where it has refused a setting that the job has too."""
+
 
 class Engine:
     """A program that runs models. This class itself stands for any program that is not known."""

@@ -78,7 +78,7 @@ def _by_layers(job: Job, gpus: tuple[JobGpu, ...], ram: int, logged: Logged) -> 
     assert asked.buffers and asked.offload and buffers and offload
     placement = by_layers(job.model.table, offload if logged == NOTHING_LOGGED else asked.offload, gpus, logged)
     demand = _of_one_model(job, buffers, placement, gpus)
-    if asked.buffers.context is None and context_of(job) > USUAL_CONTEXT:
+    if asked.buffers.context is None and asked.fitting and context_of(job) > USUAL_CONTEXT:
         shorter = buffers._replace(context=USUAL_CONTEXT)
         least = _of_one_model(job.with_buffers(shorter), shorter, placement, gpus)
         demand = _with_low_end(
@@ -86,7 +86,7 @@ def _by_layers(job: Job, gpus: tuple[JobGpu, ...], ram: int, logged: Logged) -> 
         )
     if job.scores_chunks:
         demand = demand.plus(_of_scoring(job, buffers, placement, gpus))
-    if job.draft:
+    if job.draft and asked.draft:
         demand = demand.plus(_of_draft(job, job.draft, buffers, gpus))
     if job.projector:
         demand = demand.plus(_of_projector(job, gpus))

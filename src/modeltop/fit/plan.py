@@ -26,6 +26,11 @@ class Pool(NamedTuple):
         return None if self.need.possibly_firm > available else True
 
     @property
+    def is_over(self) -> bool:
+        """Whether the best estimate is too much, even if the low end is not."""
+        return self.room.available is not None and self.need.firm > self.room.available
+
+    @property
     def is_slow(self) -> bool:
         """Whether it only fits because weights can be dropped, and read again."""
         return bool(self.fits) and self.need.total > (self.room.available or 0)
@@ -54,8 +59,8 @@ class Pool(NamedTuple):
         """What to say where it may not fit, or is going to be slow."""
         need, room = self.need, self.room
         if room.available is None:
-            return f"it needs {amount_of(need)} of {room.title}, whose free memory cannot be read"
-        told = f"it needs {amount_of(need)} of {room.title}, and {size(room.available)} is available"
+            return f"it needs {amount_of(need)} in {room.title}, whose free memory cannot be read"
+        told = f"it needs {amount_of(need)} in {room.title}, and {size(room.available)} is available"
         if self.is_slow:
             return f"{told}: the model uses mmap, so the job will run slowly, but will not be killed"
         if self.fits is not None:

@@ -13,9 +13,11 @@ from modeltop.engines import engine_named, identify
 from modeltop.fit.fitting import fitted
 from modeltop.fit.job import USUAL_CONTEXT, Job, context_of
 from modeltop.fit.machine import Machine, Room
+from modeltop.fit.need import Need
 from modeltop.fit.plan import Plan, plan_for
 
 MOST_REMEDIES = 3
+_ENOUGH_ALONE = 2
 _CONTEXT_STEP, _LEAST_CONTEXT = 256, 1024
 _BATCHES = (32, 64, 128, 256, 512, 1024)
 _CACHE_COSTS = {"q8_0": "which costs very little quality", "q4_0": "which costs some quality"}
@@ -38,28 +40,30 @@ class _Idea(NamedTuple):
 
 
 def remedies(job: Job, command: Sequence[str], machine: Machine) -> list[Remedy]:
-    """Those that cost least come first. Changes are only combined where none is enough alone."""
+    """Those that cost least come first. Changes are only combined where few are enough alone."""
     search = _Search(job, tuple(command), _with_margins(machine))
     found: dict[tuple[str, ...], Remedy] = {}
     for ideas_of, base in product((search.ideas, search.last_resorts), search.bases()):
-        for idea in ideas_of(base.change):
+        if len(found) >= (_ENOUGH_ALONE if ideas_of == search.ideas else 1):
+            break
+        for idea in () if search.fits(base.change) else ideas_of(base.change):
             if remedy := search.remedy(" ".join(filter(None, (idea.text, base.text))), idea.change):
                 found.setdefault(remedy.command, remedy)
-        if found:
-            break
     return list(found.values())[:MOST_REMEDIES]
 
 
 def largest_model(job: Job, machine: Machine) -> tuple[int, float] | None:
     """The bytes, and the bits for each weight, of the largest quant of its model that would fit as it is placed."""
-    shares = [
-        ((pool.room.available or 0) - (pool.need.possibly_firm - weights)) / weights
-        for pool in plan_for(job, _with_margins(machine)).pools
-        if (weights := pool.need.weights - pool.need.mapped) > 0 and pool.room.available is not None
-    ]
-    share, count = min(shares, default=1), sum(math.prod(tensor.shape) for tensor in job.model.table.tensors)
-    largest = int(job.model.size * share)
-    return (largest, largest * 8 / count) if share < 1 and count and largest * 8 / count >= _FEWEST_BITS else None
+    machine = _with_margins(machine)
+    alone = {pool.room.gpu: pool.need for pool in plan_for(Job(job.invocation, job.model), machine).pools}
+    shares = [1.0]
+    for room, need in plan_for(job, machine).pools:
+        own = alone.get(room.gpu, Need())
+        if room.available is not None and (excess := need.possibly_firm - room.available) > 0:
+            shares.append(1 - excess / max(own.weights - own.mapped, 1))
+    largest = int(job.model.size * min(shares))
+    bits = largest * 8 / max(sum(math.prod(tensor.shape) for tensor in job.model.table.tensors), 1)
+    return (largest, bits) if min(shares) < 1 and bits >= _FEWEST_BITS else None
 
 
 def smaller_quant_advice(job: Job, machine: Machine) -> str | None:
@@ -76,7 +80,7 @@ def _with_margins(machine: Machine) -> Machine:
         if room.available is None or room.free is None:
             return room
         share = room.available * 3 // 100
-        margin = (min(share, 384 * MIB) if room.is_card else share) + min(128 * MIB, room.available // 16)
+        margin = (min(share, 384 * MIB) if room.is_card else share) + min(128 * MIB, room.available // 50)
         return room._replace(free=room.free - margin, leeway=0)
 
     return machine._replace(host=tightened(machine.host), rooms=tuple(one and tightened(one) for one in machine.rooms))
@@ -102,10 +106,10 @@ class _Search:
         if change.streams_model:
             return remedy._replace(text=text)
         if any(pool.is_slow for pool in plan.pools):
-            text += " Part of the model is then read from disk again and again, which is very slow."
+            text = f"Very slow, since the model is read from disk again and again: {text[0].lower()}{text[1:]}"
         return remedy._replace(text=text) if plan.fits else None
 
-    def _fits(self, change: Change, at_full_speed: bool = False) -> bool:
+    def fits(self, change: Change, at_full_speed: bool = False) -> bool:
         if (tried := self._tried(change)) is None or not tried[1].fits:
             return False
         return not (at_full_speed and any(pool.is_slow for pool in tried[1].pools))
@@ -128,6 +132,8 @@ class _Search:
         invocation = self._invocation
         if invocation.offload and any(invocation.offload.split):
             yield _Idea("Let the engine share out the layers, which costs nothing.", base._replace(drops_split=True))
+        if self._job.draft:
+            yield _Idea("Leave out the draft model, which only makes it faster.", base._replace(drops_draft=True))
         if invocation.buffers and base.context is None:
             yield from self._smaller_batch(base) if self._job.scores_chunks else self._shorter_context(base)
         if invocation.buffers and not self._job.scores_chunks:
@@ -136,7 +142,7 @@ class _Search:
             yield from self._experts_in_ram(base)
             yield from self._fewer_layers(base)
         if invocation.buffers and not (invocation.maps_model or base.maps_model):
-            yield _Idea("Map the model, so that its weights can be dropped.", base._replace(maps_model=True))
+            yield _Idea("Let it map the model, and not keep all of it in memory.", base._replace(maps_model=True))
         if base == Change():
             yield _Idea("Stream the weights from the SSD, which is slower.", Change(streams_model=True))
 
@@ -146,15 +152,15 @@ class _Search:
 
     def _shorter_context(self, base: Change) -> Iterator[_Idea]:
         contexts = range(_LEAST_CONTEXT, self._context, _CONTEXT_STEP)
-        context = _last(contexts, lambda one: self._fits(base._replace(context=one), at_full_speed=True))
-        if context := context or _last(contexts, lambda one: self._fits(base._replace(context=one))):
-            text = f"Shorten the context from {self._context} to {context} tokens, the longest that fits."
+        context = _last(contexts, lambda one: self.fits(base._replace(context=one), at_full_speed=True))
+        if context := context or _last(contexts, lambda one: self.fits(base._replace(context=one))):
+            text = f"Shorten the context from {self._context} to {context} tokens, about the longest that fits."
             yield _Idea(text, base._replace(context=context))
 
     def _smaller_batch(self, base: Change) -> Iterator[_Idea]:
         assert self._invocation.buffers
         batches = [batch for batch in _BATCHES if batch < self._invocation.buffers.batch]
-        if batch := _last(batches, lambda one: self._fits(base._replace(batch=one))):
+        if batch := _last(batches, lambda one: self.fits(base._replace(batch=one))):
             yield _Idea(
                 f"Take {batch} tokens a batch, which is slower, with the same result.", base._replace(batch=batch)
             )
@@ -163,7 +169,7 @@ class _Search:
         assert self._invocation.buffers
         if self._invocation.buffers.flash_attention and self._job.model.shape.head_size % _CACHE_BLOCK == 0:
             for kind, cost in _CACHE_COSTS.items():
-                if self._fits(change := base._replace(cache_type=kind)):
+                if self.fits(change := base._replace(cache_type=kind)):
                     yield _Idea(f"Keep the cache as {kind}, {cost}.", change)
                     return
 

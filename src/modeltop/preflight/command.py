@@ -1,6 +1,7 @@
 """Everything that can be told of a command before it is started."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -49,6 +50,12 @@ def check_command(command: Sequence[str], measure: Callable[[], MemoryRead | Non
         check_port(checked, invocation.address)
     if may_ask and invocation.hub and checked.models.path is None and not invocation.is_offline:
         checked.warn(f"{invocation.hub.name} has still to be downloaded, so its memory was not checked")
+    if (
+        may_ask
+        and invocation.engine
+        and not ((invocation.model_can_be_checked and invocation.can_be_planned) or invocation.is_dry_run)
+    ):
+        checked.warn("its memory was not checked: the command does not tell what it keeps on this machine")
     fit = None
     if job := _job(checked):
         if reading := measure():
@@ -61,6 +68,8 @@ def check_command(command: Sequence[str], measure: Callable[[], MemoryRead | Non
 def _check_program(checked: Preflight, launch: Launch) -> None:
     if launch.folder and not os.path.isdir(launch.folder):
         checked.fail("missing_file", f"the folder {launch.folder} does not exist")
+    elif re.match(r"\w+=", launch.command[0]) and program_of(launch) is None:
+        checked.fail("missing_file", f"{launch.command[0]} is not a command: to set a variable, put `env` before it")
     elif program_of(launch) is None:
         checked.fail("missing_file", f"{launch.command[0]} is not a command that can be run")
     elif checked.invocation.engine is None:

@@ -24,6 +24,7 @@ class Estimate(NamedTuple):
     plan: Plan
     source: Literal["engine", "header"]
     why_not_asked: str | None = None
+    refusal: str | None = None  # the engine's words on a setting that it does not take
 
 
 class Estimator:
@@ -56,7 +57,7 @@ class Estimator:
         labels = [HOST, *(gpu.label for gpu in self.machine.gpus)]
         if answer.problem or HOST not in told or not told.keys() <= set(labels):
             why = f"{self._tool.program} {answer.problem or 'gave no figures'}"
-            return Estimate(plan_for(job, self.machine), "header", why)
+            return Estimate(plan_for(job, self.machine), "header", why, self._tool.read_refusal(answer.errors))
         whole, seen = (demand_of(one, self.machine.gpus, self.machine.ram) for one in (settled, bare))
         return Estimate(
             plan_of(_corrected(whole, seen, [told.get(one, Parts()) for one in labels]), self.machine), "engine"

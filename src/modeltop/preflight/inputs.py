@@ -44,6 +44,8 @@ class Preflight(Inspection):
 
     def check_inputs(self) -> None:
         """Those of the files that the job reads."""
+        for oddity in self.invocation.oddities:
+            self.warn(oddity)
         self.models = read_models(self, self._environment)
         self.model = self.models.main
         if self._engine.runs_one_gguf:
@@ -69,12 +71,12 @@ class Preflight(Inspection):
         if self._task.saves_as_it_goes:  # so that it can be told whether a resumed job has the same
             self.text_checksum = self.read("text", path, checksum_of)
         if needed := invocation.tokens_needed:
-            told = f"the text {path} has {size(self.text_size)}, and {needed} tokens are needed"
+            told = f"the text {path} has only {size(self.text_size)}, and two chunks take {needed} tokens"
             has_long_tokens = (vocabulary or 0) > LARGEST_TOY_VOCABULARY and start.isascii()
             if self.text_size < needed * (2 if has_long_tokens else 1):
                 self.fail("too_few_tokens", told)
             elif has_long_tokens and self.text_size < needed * BYTES_A_TOKEN:
-                self.warn(f"{told}: that may be too short")
+                self.warn(f"{told}: it may be too short")
 
     def check_output(self, exact_size: int | None = None) -> None:
         """Those of the file that it writes, whose size is estimated unless it is given."""

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from modeltop.core.facts import MemoryRead
 from modeltop.core.invocation import Change
 from modeltop.core.snapshot import Suggestion
+from modeltop.core.text import one_line
 from modeltop.core.units import MIB, size
 from modeltop.core.wrappers import Launch
 from modeltop.engines import engine_named, identify
 from modeltop.fit.job import Job
 from modeltop.fit.machine import Machine, Room
-from modeltop.fit.plan import Plan
+from modeltop.fit.plan import Plan, plan_for
 from modeltop.fit.remedies import MOST_REMEDIES, Remedy, largest_model, remedies, smaller_quant_advice
 from modeltop.gguf.binary import DamagedFile
 from modeltop.gguf.model import Model, read_model, shards
@@ -42,6 +43,9 @@ def check_memory(checked: Preflight, job: Job, launch: Launch, reading: MemoryRe
     has_tool = may_ask and invocation.buffers is not None and invocation.offload is not None
     estimator = Estimator(launch, reading, engine_named(invocation.engine).fit_tool if has_tool else None)
     estimate = estimator.estimate(job, path)
+    if estimate.refusal:
+        checked.fail("bad_arguments", f"{invocation.engine} refuses it: {one_line(estimate.refusal, 200)}")
+        return Fit(estimate)
     _note(checked, estimate.plan)
     if (
         estimator.knows_devices
@@ -50,7 +54,7 @@ def check_memory(checked: Preflight, job: Job, launch: Launch, reading: MemoryRe
         and invocation.offload.is_asked_for
     ):
         checked.warn("this build finds no GPU, so the whole model would run on the CPU")
-    if estimate.plan.fits is not False or not may_ask:
+    if not (may_ask and any(pool.is_over for pool in estimate.plan.pools)):
         return Fit(estimate)
     found = _confirmed(job, launch.command, estimator, path)
     smaller = _smaller_quant(checked, job, launch.command, estimator)
@@ -77,26 +81,30 @@ def _note(checked: Preflight, plan: Plan) -> None:
 
 
 def _confirmed(job: Job, command: Sequence[str], estimator: Estimator, model: str) -> list[Remedy]:
-    """They are found from the header. Where the engine then says that one is too large, the search gets less room."""
-    machine, fitting = estimator.machine, list[Remedy]()
+    """They are found from the header. The search is then made again, with its rooms corrected by the engine's word."""
+    machine, best = estimator.machine, list[Remedy]()
     for _ in range(_ROUNDS):
         found = remedies(job, command, machine)
+        if found == best:
+            break
         plans = [estimator.estimate(one.job, model).plan for one in found]
         passed = [one for one, plan in zip(found, plans, strict=True) if plan.fits or one.job.invocation.streams_model]
-        fitting = max(fitting, passed, key=len)
-        if passed == found:
-            break
-        machine = _less_what_is_lacking(machine, plans)
-    return fitting
+        best = max(passed, best, key=len)
+        machine = _corrected(estimator.machine, plans, [plan_for(one.job, estimator.machine) for one in found])
+    return best
 
 
-def _less_what_is_lacking(machine: Machine, plans: list[Plan]) -> Machine:
-    def tightened(room: Room) -> Room:
-        pools = [pool for plan in plans for pool in plan.pools if pool.room.gpu == room.gpu and not pool.fits]
-        lacking = max((pool.need.possibly_firm - (pool.room.available or 0) for pool in pools), default=0)
-        return room._replace(free=room.free - 2 * lacking) if room.free and lacking > 0 else room
+def _corrected(machine: Machine, by_engine: list[Plan], by_header: list[Plan]) -> Machine:
+    """Each room less the most by which the header's figure was too low, or plus the least by which it was too high."""
 
-    return machine._replace(host=tightened(machine.host), rooms=tuple(one and tightened(one) for one in machine.rooms))
+    def firm(plan: Plan, room: Room) -> int:
+        return sum(pool.need.possibly_firm for pool in plan.pools if pool.room.gpu == room.gpu)
+
+    def corrected(room: Room) -> Room:
+        errors = (firm(told, room) - firm(ours, room) for told, ours in zip(by_engine, by_header, strict=True))
+        return room._replace(free=room.free - max(errors, default=0)) if room.free else room
+
+    return machine._replace(host=corrected(machine.host), rooms=tuple(one and corrected(one) for one in machine.rooms))
 
 
 def _smaller_quant(checked: Preflight, job: Job, command: Sequence[str], estimator: Estimator) -> list[Remedy]:

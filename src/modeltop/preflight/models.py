@@ -63,7 +63,7 @@ def _cached(inspection: Inspection, model: HubModel | None, environment: Mapping
         return path
     if inspection.invocation.is_offline:
         lack = "lacks some shards of" if path else "does not have"
-        inspection.fail("missing_file", f"it is to stay offline, and the cache {lack} {model.name}")
+        inspection.fail("missing_file", f"the cache {lack} {model.name}, and --offline allows no download")
     return None
 
 

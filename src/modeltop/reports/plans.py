@@ -5,7 +5,7 @@ from typing import Any
 from modeltop.core.hardware import short_name
 from modeltop.core.text import one_line
 from modeltop.core.units import size
-from modeltop.fit.plan import Plan, Pool
+from modeltop.fit.plan import Plan, Pool, amount_of
 
 _BAR = 30
 _PARTS = ("weights", "context", "compute")
@@ -55,7 +55,8 @@ def as_bars(plan: Plan, ascii_only: bool) -> list[str]:
     ]
     width = max(map(len, titles))
     for title, pool in zip(titles, plan.pools, strict=True):
-        amounts = f"{size(pool.need.total)} of {size(pool.room.available)}"
+        amounts = amount_of(pool.need).removeprefix("about ")
+        amounts += "" if pool.room.available is None else f" of {size(pool.room.available)}"
         parts = zip(glyphs, _PARTS, pool.need, strict=False)
         lines.append(f"{title:<{width}}  {_bar(pool, glyphs)}  {amounts}: {_answer(pool)}")
         lines.append(
@@ -77,7 +78,8 @@ def _bar(pool: Pool, glyphs: str) -> str:
 
 def _answer(pool: Pool) -> str:
     if pool.fits is False:
-        return f"short by {size(pool.short_by)}"
+        even_so = ", even with its weights dropped" if pool.need.mapped > pool.need.firm / 20 else ""
+        return f"short by {'at least ' * pool.need.is_guess}{size(pool.short_by)}{even_so}"
     if pool.fits is None:
-        return "not known" if pool.room.available is None else "may not fit"
+        return "its free memory is not known" if pool.room.available is None else "may not fit"
     return "slow" if pool.is_slow else "fits"

@@ -1,5 +1,6 @@
 """The flags that decide how much memory a job takes beside its weights, and how a command is changed to take less."""
 
+import re
 from collections.abc import Sequence
 
 from modeltop.core.invocation import Buffers, Change, CommandLine, as_switch, without_flags
@@ -7,7 +8,8 @@ from modeltop.core.units import MIB
 from modeltop.engines.llama_cpp.offload import HOST_EXPERT_FLAGS, LAYER_FLAGS, SPLIT_FLAGS
 
 MODEL_FLAGS = ("-m", "--model")
-_CONTEXT_FLAGS = ("-c", "--ctx-size", "--ctx")
+DRAFT_FLAGS = ("-md", "--model-draft", "--spec-draft-model")
+CONTEXT_FLAGS = ("-c", "--ctx-size", "--ctx")
 _BATCH_FLAGS, _MICRO_BATCH_FLAGS = ("-b", "--batch-size"), ("-ub", "--ubatch-size")
 _KEY_TYPE_FLAGS, _VALUE_TYPE_FLAGS = ("-ctk", "--cache-type-k"), ("-ctv", "--cache-type-v")
 _LOAD_MODE_FLAGS = ("-lm", "--load-mode")
@@ -16,9 +18,14 @@ _CHECKPOINT_FLAGS = ("-ctxcp", "--ctx-checkpoints", "--swa-checkpoints")
 _SERVERS_SLOTS = 4
 
 
+def with_hyphens(word: str) -> str:
+    """llama.cpp takes --ctx_size for --ctx-size."""
+    return word.replace("_", "-") if re.fullmatch(r"--[a-z][a-z_-]+", word) else word
+
+
 def read_buffers(line: CommandLine, usual_context: int | None) -> Buffers:
     """Those of any tool. `usual_context` counts where none is given."""
-    context = line.number(*_CONTEXT_FLAGS, variable="LLAMA_ARG_CTX_SIZE")
+    context = line.number(*CONTEXT_FLAGS, variable="LLAMA_ARG_CTX_SIZE")
     batch = max(line.number(*_BATCH_FLAGS, variable="LLAMA_ARG_BATCH") or 2048, 1)
     micro_batch = max(line.number(*_MICRO_BATCH_FLAGS, variable="LLAMA_ARG_UBATCH") or 512, 1)
     cache_on_gpu = line.switch(("-kvo", "--kv-offload"), ("-nkvo", "--no-kv-offload"), "LLAMA_ARG_KV_OFFLOAD")
@@ -36,7 +43,7 @@ def read_buffers(line: CommandLine, usual_context: int | None) -> Buffers:
         ),
         flash_attention=as_switch(line.value("-fa", "--flash-attn", variable="LLAMA_ARG_FLASH_ATTN")) is not False,
         full_windows=bool(line.switch(("--swa-full",), variable="LLAMA_ARG_SWA_FULL")),
-        cache_on_host=cache_on_gpu is False,
+        cache_on_host=not cache_on_gpu if cache_on_gpu is not None else "LLAMA_ARG_NO_KV_OFFLOAD" in line.environment,
     )
 
 
@@ -70,9 +77,13 @@ def what_turns_mapping_off(line: CommandLine) -> str | None:
             return flag
     if (mode := line.value(*_LOAD_MODE_FLAGS, variable="LLAMA_ARG_LOAD_MODE")) not in (None, "", "auto", "mmap"):
         return f"the load mode {mode}"
-    if as_switch(line.environment.get("LLAMA_ARG_MMAP")) is False and not line.has("--mmap"):
-        return "LLAMA_ARG_MMAP"
-    return None
+    variables = line.environment
+    if not line.has("--mmap"):
+        if "LLAMA_ARG_NO_MMAP" in variables:  # whatever its value
+            return "LLAMA_ARG_NO_MMAP"
+        if as_switch(variables.get("LLAMA_ARG_MMAP")) is False:
+            return "LLAMA_ARG_MMAP"
+    return next((name for name in ("LLAMA_ARG_MLOCK", "LLAMA_ARG_DIO") if as_switch(variables.get(name))), None)
 
 
 def changed(command: Sequence[str], line: CommandLine, change: Change) -> list[str]:
@@ -80,7 +91,7 @@ def changed(command: Sequence[str], line: CommandLine, change: Change) -> list[s
     micro_batch = change.batch and min(change.batch, read_buffers(line, None).micro_batch)
     settings = {
         MODEL_FLAGS: change.model,
-        _CONTEXT_FLAGS: change.context,
+        CONTEXT_FLAGS: change.context,
         _BATCH_FLAGS: change.batch,
         _MICRO_BATCH_FLAGS: micro_batch,
         _KEY_TYPE_FLAGS: change.cache_type,
@@ -88,11 +99,13 @@ def changed(command: Sequence[str], line: CommandLine, change: Change) -> list[s
         LAYER_FLAGS: change.layers,
         HOST_EXPERT_FLAGS: change.host_expert_layers,
     }
-    words = without_flags(command, SPLIT_FLAGS) if change.drops_split else list(command)
+    words = without_flags(
+        list(map(with_hyphens, command)), SPLIT_FLAGS * change.drops_split + DRAFT_FLAGS * change.drops_draft
+    )
     if change.maps_model:
         words = without_flags(words, _LOAD_MODE_FLAGS, _COPYING_SWITCHES)
         words += ["-lm", "mmap"] * ("LLAMA_ARG_LOAD_MODE" in line.environment)
-        words += ["--mmap"] * ("LLAMA_ARG_MMAP" in line.environment)
+        words += ["--mmap"] * bool({"LLAMA_ARG_MMAP", "LLAMA_ARG_NO_MMAP"} & line.environment.keys())
     for flags, value in settings.items():
         if value is not None:
             words = [*without_flags(words, flags), flags[0], str(value)]

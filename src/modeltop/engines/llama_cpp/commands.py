@@ -1,14 +1,15 @@
 """llama.cpp's programs, and what their flags mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from modeltop.core.invocation import Address, Buffers, CommandLine, Continuation, Endpoints, Invocation, without_flags
 from modeltop.core.names import TaskName
 from modeltop.core.text import file_name
 from modeltop.engines.llama_cpp import buffers
 from modeltop.engines.llama_cpp.models import with_models
-from modeltop.engines.llama_cpp.offload import read_fitting, read_offload
+from modeltop.engines.llama_cpp.offload import LAYER_FLAGS, read_fitting, read_offload
 
 _TOOLS: dict[str, TaskName | None] = {
     "imatrix": "imatrix",
@@ -31,6 +32,7 @@ _TOOLS: dict[str, TaskName | None] = {
 }
 PROGRAMS = ("llama", *(f"llama-{tool}" for tool in _TOOLS))
 _SCORING_TASKS = ("imatrix", "perplexity", "kld")
+_BENCH_LISTS = (*LAYER_FLAGS, "-p", "--n-prompt", "-d", "--n-depth", "-b", "--batch-size", "-ub", "--ubatch-size")
 _SCORING_CONTEXT = 512
 _USUAL_PORT = 8080  # from llama.cpp 1.0 on it is 9931
 _FLAGS_WITHOUT_PPL = ("--hellaswag", "--winogrande", "--multiple-choice", "--no-ppl", "--show-statistics")
@@ -56,6 +58,8 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
         # Old builds had names as common as `main` and `server`, which only a model file tells from other programs.
         if tool not in _TOOLS or (tool == line.program and not any(word.endswith(".gguf") for word in line.arguments)):
             return None
+    line = line._replace(arguments=tuple(map(buffers.with_hyphens, line.arguments)))
+    line = _at_its_largest(line) if tool == "bench" else line
     task = "kld" if tool == "perplexity" and line.has("--kl-divergence") else _TOOLS[tool]
     invocation = _with_common_flags(Invocation(line, engine, task))
     if task == "quantize":
@@ -77,7 +81,27 @@ def _with_common_flags(invocation: Invocation) -> Invocation:
         uses_other_machines=line.has("--rpc"),
         buffers=_buffers(line, invocation.task),
         text=line.value("-f", "--file"),
+        oddities=tuple(_oddities(line)),
     )
+
+
+def _at_its_largest(line: CommandLine) -> CommandLine:
+    """llama-bench runs a test for each value of a list. Unless told not to, it offloads every layer."""
+    arguments = list(line.arguments)
+    for place, (flag, value) in enumerate(pairwise(line.arguments), 1):
+        if flag in _BENCH_LISTS and re.fullmatch(r"\d{1,9}([,+*-]\d{1,9})+", value):
+            arguments[place] = max(re.findall(r"(?<![+*\d])\d+", value), key=int)
+    return line._replace(arguments=("-ngl", "99", "--fit", "off", *arguments))
+
+
+def _oddities(line: CommandLine) -> Iterator[str]:
+    for flags in (buffers.CONTEXT_FLAGS, LAYER_FLAGS):
+        if (value := line.value(*flags)) not in (None, "all", "auto") and line.number(*flags) is None:
+            yield f"{flags[0]} takes a whole number, and llama.cpp is going to misread or refuse {value}"
+    if joined := next(
+        (word for word in line.arguments if re.match(r"--(model|ctx-size|n-gpu-layers|port)=", word)), None
+    ):
+        yield f"llama.cpp refuses {joined}: put a space in place of the ="
 
 
 def _buffers(line: CommandLine, task: TaskName | None) -> Buffers:
@@ -150,7 +174,7 @@ def _scoring_outputs(invocation: Invocation) -> tuple[str, ...]:
 
 
 def _resumed(command: Sequence[str], onward: Continuation) -> list[str]:
-    kept = without_flags(command, _REPLACED_ON_RESUME)
+    kept = without_flags([command[0], *map(buffers.with_hyphens, command[1:])], _REPLACED_ON_RESUME)
     kept += ["--in-file", onward.saved, "--chunk", str(onward.first_chunk)]
     if onward.chunk_limit is not None:
         kept += ["--chunks", str(onward.chunk_limit)]

@@ -14,6 +14,7 @@ from modeltop.engines.llama_cpp.offload import EVERY_LAYER, read_offload
 
 _DEVICE = re.compile(r"(?m)^ +(?!CPU|BLAS)([A-Z]\w{1,20}): (\S.{0,100}?) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)")
 _SIZES = re.compile(r"(?m)^([A-Z]\S{1,40}) (\d{1,12}) (\d{1,12}) (\d{1,12}) *$")
+_REFUSAL = re.compile(r"((?:error while handling argument|invalid value for main_gpu|V cache quantization requires).*)")
 _CHOICE = re.compile(r"(?m)^-c \d+ -ngl -?\d+.*")
 
 
@@ -70,6 +71,11 @@ class FitParams:
             HOST if label == "Host" else device_of(label): Parts(*(int(amount) * MIB for amount in amounts))
             for label, *amounts in _SIZES.findall(answer)
         }
+
+    def read_refusal(self, errors: str) -> str | None:
+        """Not a flag that it does not know, since the job's own program may."""
+        found = _REFUSAL.search(errors)
+        return found[1].strip() if found else None
 
 
 def _flags(model: str, invocation: Invocation) -> list[str]:

@@ -1,10 +1,9 @@
 """The flags that name a job's models: the main one, a draft model and a projector, as files or on Hugging Face."""
 
 from modeltop.core.invocation import CommandLine, Draft, HubModel, Invocation, Offload, Projector
-from modeltop.engines.llama_cpp.buffers import MODEL_FLAGS
+from modeltop.engines.llama_cpp.buffers import DRAFT_FLAGS, MODEL_FLAGS
 from modeltop.engines.llama_cpp.offload import read_draft_offload
 
-_DRAFT_FLAGS = ("-md", "--model-draft", "--spec-draft-model")
 _DRAFT_HUB_FLAGS = ("-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf")
 
 
@@ -33,7 +32,7 @@ def _hub_model(name: str | None, file: str | None = None) -> HubModel | None:
 
 
 def _draft(line: CommandLine, main: Offload) -> Draft | None:
-    path = line.value(*_DRAFT_FLAGS, variable="LLAMA_ARG_SPEC_DRAFT_MODEL")
+    path = line.value(*DRAFT_FLAGS, variable="LLAMA_ARG_SPEC_DRAFT_MODEL")
     hub = _hub_model(line.value(*_DRAFT_HUB_FLAGS, variable="LLAMA_ARG_SPEC_DRAFT_HF_REPO"))
     if not (path or hub):
         return None
