@@ -67,9 +67,10 @@ def _names(snapshot: Snapshot, title: str) -> list[Span]:
         (label, WARN.bold),
         (run.title if run and (run.script or has_several_steps) else None, FIGURE),
         (place if has_several_steps else None, TEXT),
-        (None if run and program == run.name and run.script else program, FIGURE),
+        (model if has_several_steps else None, TEXT),
+        (None if run and program == run.name and run.script else program, DIM if has_several_steps else FIGURE),
         (f"reading {run.log_origin}" if run and run.log_origin and snapshot.live else None, WARN),
-        (model, TEXT),
+        (None if has_several_steps else model, TEXT),
         (f"pid {step.pid}" if step.pid and not label else title, DIM),
     ]
     return [(text, ink) for text, ink in names if text]

@@ -71,4 +71,5 @@ def test_every_metric_and_label(modeltop, replayed, nvml):
         "implausible",
         "cpu_fallback",
         "throttled",
+        "thin_imatrix",
     }

@@ -48,7 +48,7 @@ def test_a_script_has_every_step_on_its_board_and_every_quant_on_its_card(modelt
     assert steps[:5] == [
         ("imatrix", "tiny.gguf"),
         ("perplexity", "tiny.gguf"),
-        *(("quantize", f"{t} {t}.gguf") for t in TYPES),
+        *(("quantize", f"{t}.gguf") for t in TYPES),
     ]
     assert sorted(steps[5:]) == sorted(("kld", f"{kind}.gguf") for kind in TYPES)
     assert {modeltop.report(name)["run"]["title"] for name in ("quants", "./quants.sh", "imatrix-tiny")} == {

@@ -8,6 +8,7 @@ from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import codec
 from modeltop.core import facts as f
+from modeltop.core.board import row_of
 from modeltop.reports import as_text
 from modeltop.reports.summary import status_line
 from modeltop.store.logfile import Gap
@@ -252,6 +253,6 @@ def test_a_failed_run_names_the_bad_model_and_whose_figures_it_shows():
         run.start(pid, pid)
         run.copy(pid, text)
     run.finish(1, 2)
-    report = as_text.report(run.snapshot, run.steps)
-    assert "step 1   perplexity of 1.gguf: failed." in report and "figures  of step 2" in report
+    report = as_text.report(run.snapshot, [row_of(*numbered) for numbered in enumerate(run.steps, 1)])
+    assert "1     perplexity  1.gguf  failed" in report and "figures  of step 2" in report
     assert status_line(run.snapshot) == "perplexity failed (non_finite)"

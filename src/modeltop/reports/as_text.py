@@ -19,7 +19,13 @@ _MOST_STEPS = 60
 
 def report(snapshot: Snapshot, steps: Sequence[StepRow]) -> str:
     """The verdict with its steps, and the figures."""
-    rows = [*_about(snapshot), *_figures(snapshot.step)]
+    # Where every step went well, the table says it all, and the last one's figures would pass for the run's.
+    is_all_told = len(steps) > 1 and snapshot.run is not None and snapshot.step.verdict.outcome == "succeeded"
+    rows = list(_about_the_run(snapshot))
+    if not is_all_told:
+        rows += [*_about_the_job(snapshot), *_figures(snapshot.step)]
+    elif used := _usage(snapshot.step.usage):
+        rows.append(("usage", used))
     rows += [("missing", why) for figure, why in snapshot.unmeasured if why and figure != "gpu"]
     rows += [("gap", gap) for gap in (*snapshot.gaps, *snapshot.truncations) if gap not in snapshot.step.verdict.gaps]
     return "\n".join([verdict_text(snapshot.step.verdict, steps), "", *(_row(*row) for row in rows)]).rstrip()
@@ -59,13 +65,16 @@ def _joined(*parts: object) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _about(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    step, run = snapshot.step, snapshot.run
-    if run:
+def _about_the_run(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    if run := snapshot.run:
         yield "run", f"{run.title} ({run.id})" + (f", {run.label}" if run.label else "")
         yield "command", shlex.join(run.command)
         if run.log_origin:
             yield "output", f"read from {run.log_origin}"
+
+
+def _about_the_job(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    step, run = snapshot.step, snapshot.run
     what = " ".join(filter(None, (step.engine, step.task)))
     code = step.verdict.exit_code
     if about := _joined(what, step.seconds and duration(step.seconds), code is not None and f"exit status {code}"):
@@ -91,10 +100,10 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     if (host := memory.host) and host.total:
         total = f"{size(host.total)} of {host.name}" + (" (estimated)" if memory.estimated else "")
         least = memory.min_available is not None and f"least available {size(memory.min_available)}"
-        yield "memory", _joined(total, host.peak and f"this run's peak {size(host.peak)}", least)
+        yield "memory", _joined(total, host.peak and f"this job's peak {size(host.peak)}", least)
     for gpu in memory.gpus[:8]:
         capacity = "unified" if gpu.unified else gpu.total and size(gpu.total)
-        yield "gpu", _joined(gpu.name, capacity, gpu.peak and f"this run's peak {size(gpu.peak)}")
+        yield "gpu", _joined(gpu.name, capacity, gpu.peak and f"this job's peak {size(gpu.peak)}")
     if used := _usage(step.usage):
         yield "usage", used
     yield from _forecast(step)

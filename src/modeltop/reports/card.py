@@ -109,7 +109,16 @@ def _cells(row: CardRow, has_one_imatrix: bool) -> dict[str, str]:
 def _notes(card: Card, has_one_imatrix: bool) -> Iterable[str]:
     if base := card.base:
         about = (base.type, base.size and size(base.size), base.ppl and f"PPL {_with_error(base.ppl, '.4f')}")
-        yield f"Base: {', '.join(str(part) for part in (base.file, *about) if part)}. ΔPPL is paired with it."
+        yield f"Base: {', '.join(str(part) for part in (base.file, *about) if part)}."
+    stored = {
+        row.statistics["base_ppl"][0]
+        for row in card.rows
+        if "base_ppl" in row.statistics and row.ppl_difference == row.statistics.get("ppl_difference")
+    }
+    if len(stored) == 1:  # the logits are stored roughly, so this is not quite the base's own
+        yield f"ΔPPL is paired, token by token, with the base's stored logits, whose PPL is {stored.pop():.4f}."
+    elif any(row.ppl_difference for row in card.rows):
+        yield "ΔPPL is paired with the base, on the same chunks."
     by_setting: dict[str, list[str]] = {}
     for row in card.rows:
         if row.ppl:

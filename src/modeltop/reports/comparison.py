@@ -15,7 +15,7 @@ WORD_COLUMNS = ("run", "job", "note")  # the others hold figures, and are set to
 SPARE_COLUMNS = ("time", "peak memory", "same top", "BPW", "size", "note", "KLD", "paired ΔPPL")
 _CSV_HEADINGS = (
     "run", "size_bytes", "bits_per_weight", "ppl", "ppl_error", "paired_ppl_difference", "paired_error", "kld",
-    "same_top_percent", "peak_memory_bytes", "seconds", "note", "task", "file",
+    "same_top_percent", "peak_memory_bytes", "seconds", "note",
 )  # fmt: skip
 
 
@@ -41,7 +41,7 @@ def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
             size(row.size) if row.size else "",
             f"{row.bits_per_weight:.2f}" if row.bits_per_weight else "",
             (f"{row.ppl:.4f}" + (f" ± {ppl.error:.4f}" if ppl.error else "")) if row.ppl else "",
-            f"{paired.ppl:+.4f} ± {paired.error:.4f}" if paired else "",
+            f"{paired.ppl:+.4f} ± {paired.error:.4f}" if paired else "base" * (row.is_base and has_a_script),
             f"{ppl.kld:.6f}" if ppl.kld is not None else "",
             f"{ppl.same_top:.2f}%" if ppl.same_top is not None else "",
             size(peak) if (peak := _peak(row)) else "",
@@ -74,8 +74,6 @@ def as_csv(rows: Sequence[ComparedStep]) -> str:
                 *figures,
                 *rest,
                 for_a_spreadsheet(row.note or ""),
-                row.step.task,
-                for_a_spreadsheet(row.step.subject),
             ]
         )
     return out.getvalue().rstrip("\n")

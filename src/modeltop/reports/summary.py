@@ -95,7 +95,8 @@ def status_line(snapshot: Snapshot, with_memory: bool = True) -> str:
         of_total = f"/{'~' * step.progress.is_estimate}{step.progress.total}" if step.progress.total else ""
         parts.append(f"{step.progress.done}{of_total}")
     if snapshot.step_count > 1 and not (snapshot.live or snapshot.is_of_one_step):
-        return " ".join([f"{snapshot.step_count} steps", *parts[1:]])  # the figures would only be the last one's
+        # The figures would only be the last one's.
+        return f"{snapshot.step_count} steps succeeded" if verdict.outcome == "succeeded" else " ".join(parts)
     if step.ppl.kld is not None:
         parts.append(f"KLD {step.ppl.kld:.4f}")
     elif last:

@@ -97,7 +97,8 @@ class Imatrix(Scoring, tag="imatrix"):
             case f.OutputMoved():
                 self.moved, self.path = fact, self.path if fact.problem else fact.path
             case f.OutputChecked(problem=None) if self.saved and step.exit and not (step.exit.signal or step.exit.code):
-                thin = thinness(self.saved.experts_seen, self.saved.thinnest)
+                # A record from before saves had stamps keeps the alerts that it was made with.
+                thin = self.saved.stamp and thinness(self.saved.experts_seen, self.saved.thinnest)
                 step.set_alert("thin_imatrix", thin and f"the imatrix is thin: {thin}", now)
 
     def _save_read(self, step: StepAccess, fact: f.ImatrixRead, now: float) -> None:

@@ -126,7 +126,8 @@ class Quantize(Task, tag="quantize"):
         )
 
     def subject(self, step: StepAccess) -> str:
-        return " ".join(filter(None, (self._type, file_name(self.output or "")))) or super().subject(step)
+        kind, name = self._type or "", file_name(self.output or "")
+        return (name if kind.lower() in name.lower() else f"{kind} {name}".strip()) or super().subject(step)
 
     def figure(self) -> str:
         return f"{size(self._size)}, {self._bits_per_weight:.2f} BPW" if self._bits_per_weight else ""
