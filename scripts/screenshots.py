@@ -96,7 +96,6 @@ def main() -> None:
     start("keep", "sleep 600", 80, 24)
     try:
         animate("demo", "modeltop demo --speed 1", (120, 32), [*range(1, 21), *range(22, 87, 2)])
-        show("loading", "modeltop demo --speed 1", (80, 24), "Memory", "Home", *["Right"] * 12, then="0:12 / ")
         show("light", "TEXTUAL_THEME=modeltop-light modeltop view imatrix", (120, 32), "saved", "o", then="┊")
         show("will-not-fit", "modeltop view oom", (120, 30), "failed", "Home", *["Right"] * 19, then="0:19 / ")
         show("verdict", "modeltop view oom", (120, 34), "failed")
@@ -105,7 +104,9 @@ def main() -> None:
         show("quantize", "modeltop view q4", (120, 30), "Memory", "End", *["Left"] * 3, then="so far")
         show("kld", "modeltop view q4-kld", (120, 34), "same top")
         show("compare", "modeltop compare f16 q8-kld q4-kld", (132, 28), "Running PPL")
-        show("picker", "modeltop", (132, 12), "Past runs")
+        show("pipeline", "modeltop view quants.sh", (120, 38), "Steps", "End", *["Left"] * 36, then="step 8")
+        subprocess.run(["modeltop", "card", "quants.sh", "--plot", OUT / "card.png"], env=ENVIRONMENT, check=True)
+        show("picker", "modeltop", (132, 13), "quants.sh")
         in_panes()
     finally:
         tmux("kill-server")
