@@ -232,8 +232,13 @@ def _timings(step: Step, event: e.Timings, found: e.Found, now: float | None) ->
 def _failure(step: Step, event: e.Failure, found: e.Found, now: float | None) -> None:
     if event.awaits_words and step.signs.expects_harmless_error:
         step.signs.expects_harmless_error = False
-    else:
+    elif not _is_about_an_old_imatrix(step, event):
         step.fail(event, found, now)
+
+
+def _is_about_an_old_imatrix(step: Step, failure: e.Failure) -> bool:
+    has_come_to_its_model = step.transcript.opened_model or step.transcript.has_dry_load
+    return failure.cause == "bad_model_file" and "reading_imatrix" in step.signs.clues and not has_come_to_its_model
 
 
 def _error_words(step: Step, event: e.ErrorWords, found: e.Found, now: float | None) -> None:

@@ -66,6 +66,7 @@ ClueKind = Literal[
     "nothing_to_read",  # the model's path gave not even a file's first bytes
     "named_like_a_folder",  # a model that would not load has no suffix
     "shell_error",  # a shell could not run one of its script's commands
+    "reading_imatrix",  # it tries the file as a GGUF first, and complains if it has the old format
     "failed_request",  # the newest error that only concerned one request to a server
 ]
 

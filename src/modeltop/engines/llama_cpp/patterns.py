@@ -77,6 +77,8 @@ _START = (
             r"warning: (?:no usable GPU found|not compiled with GPU offload support), --(?:n-)?gpu-layers option will be ignored"),
     Pattern("fitting params to device memory", [e.Began("fit", dry_load=True), e.LOADING],
             "0.00.002.699 I common_init_result: fitting params to device memory ..."),
+    Pattern(": loading imatrix from", e.Clue("reading_imatrix"), "0.00.089.377 I main : loading imatrix from 'i.dat'"),
+    Pattern("is using old format", e.RECOVERED, "load_imatrix: imatrix file 'i.dat' is using old format"),
     Pattern("fitting params to free memory took|while trying to fit params", e.DRY_LOAD_ENDED,
             "0.00.074.577 I common_fit_params: fitting params to free memory took 0.07 seconds"),
 )
