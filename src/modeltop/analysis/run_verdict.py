@@ -46,6 +46,8 @@ def judge_run(
         verdict = _after_the_last_job(verdict, ended, stopped_by, steps[-1])
     if verdict.outcome == "succeeded" and ended.left_running:
         verdict = _with_work_left(verdict, has_had_a_job=any(step.is_job for step in steps))
+    if verdict.outcome == "succeeded" and any(map(sharing.has_lost_its_result, steps)):
+        verdict = verdict._replace(advice=(*verdict.advice, sharing.TO_READ_THEIR_RESULTS))
     evidence = (*verdict.evidence, *forgiven[-_MOST_FORGIVEN_SHOWN:])
     return verdict._replace(exit_code=shell_status(ended), evidence=evidence, cautions=_cautions(verdicts))
 
@@ -83,6 +85,18 @@ def _with_work_left(success: Verdict, has_had_a_job: bool) -> Verdict:
 def _repeats(later: Step, step: Step) -> bool:
     models = {_whole_path(one, one.model.path) for one in (later, step) if one.model.path}
     return len(models) <= 1 and later.task.repeats(step.task)
+
+
+def maker_of_imatrix(step: Step, steps: Sequence[Step]) -> Step | None:
+    """The step before this one that last wrote the imatrix that it quantizes with."""
+    if not (step.invocation and step.invocation.imatrices and step.invocation.quant_type):
+        return None
+    path = _whole_path(step, step.invocation.imatrices[-1])
+    for other in reversed(steps):
+        outputs = other.invocation.outputs if other.invocation and other.number < step.number else ()
+        if any(_whole_path(other, output) == path for output in outputs):
+            return other
+    return None
 
 
 def _whole_path(step: Step, path: str) -> str:

@@ -23,3 +23,4 @@ class Setting(NamedTuple):
     has_gaps: bool = False  # something of the run went unrecorded
     printed_zeros: bool = False  # so zeros in its log are no damage
     explained: frozenset[Cause] = frozenset()  # see `sharing.explained_causes`
+    cautions: tuple[str, ...] = ()  # that follow from what other steps did

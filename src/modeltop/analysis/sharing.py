@@ -15,6 +15,10 @@ from modeltop.core.snapshot import Verdict
 # A job may print one of these and get past it.
 _OFTEN_SURVIVED = (*VAGUE_CAUSES, "out_of_memory", "gpu_out_of_memory")
 _TO_TELL_THEM_APART = "Give each job its own log (`>NAME.log 2>&1`), so modeltop can tell which one failed."
+TO_READ_THEIR_RESULTS = (
+    "Jobs that ran at once wrote to the same log, so their results could not be read. "
+    "Give each its own (`>NAME.log 2>&1`)."
+)
 
 
 def crowd_among(writers: Sequence[Step], newcomer: Step) -> list[Step]:
@@ -66,6 +70,11 @@ def _overhear(crowd: Sequence[Step], seen: SeenFailure) -> None:
         overheard = step.signs.overheard
         if has_room_for(seen.cause, overheard) and all(one.what != seen.what for one in overheard):
             overheard.append(seen)
+
+
+def has_lost_its_result(step: Step) -> bool:
+    """Whether what it was run for was only printed among another job's lines."""
+    return step.task.only_prints_result and step.transcript.is_muddled and not step.task.has_scores()
 
 
 def _is_fatal(seen: SeenFailure) -> bool:

@@ -6,7 +6,7 @@ from modeltop.analysis.naming import default_name, script_name
 from modeltop.analysis.placing import placing_of
 from modeltop.analysis.pools import memory_view
 from modeltop.analysis.run import Analysis
-from modeltop.analysis.run_verdict import judge_run, with_overall
+from modeltop.analysis.run_verdict import judge_run, maker_of_imatrix, with_overall
 from modeltop.analysis.setting import Setting
 from modeltop.analysis.sharing import explained_causes
 from modeltop.analysis.step import Step
@@ -280,7 +280,15 @@ class SnapshotBuilder:
             has_gaps=bool(analysis.gaps),
             printed_zeros=analysis.prints_zeros,
             explained=self._explained,
+            cautions=self._inherited_cautions(step),
         )
+
+    def _inherited_cautions(self, step: Step) -> tuple[str, ...]:
+        """A script without `set -e` goes on to quantize with whatever a killed imatrix has left."""
+        maker = maker_of_imatrix(step, self._analysis.steps)
+        if maker and judge(maker, self._setting(maker)).outcome in ("failed", "interrupted"):
+            return ("it was made with an imatrix whose job did not finish",)
+        return ()
 
     def _stop_that_reached(self, step: Step) -> StopAsked | None:
         stop, ended_at = self._analysis.stop, step.timing.ended_at

@@ -47,7 +47,7 @@ def judge(step: Step, setting: Setting) -> Verdict:
     return verdict._replace(
         evidence=tuple(dict.fromkeys(evidence)),
         advice=tuple(dict.fromkeys(advice)),
-        cautions=_cautions(step, verdict),
+        cautions=(*_cautions(step, verdict), *setting.cautions),
         signal=exit_.signal,
         exit_code=shell_status(step.exit) if step.exit else None,
     )
