@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from statistics import mode
 from typing import NamedTuple
 
 from modeltop.analysis.compare import pair
@@ -33,6 +34,7 @@ class CardRow(NamedTuple):
     chunk_size: int | None
     chunks: int | None
     kld_base: str | None
+    cautions: tuple[str, ...] = ()  # of the step that made it
     beaten_by: str | None = None
 
     @property
@@ -52,7 +54,15 @@ class Card(NamedTuple):
     rows: tuple[CardRow, ...]
     base: CardRow | None
     model: str | None
-    left_out: tuple[StepSnapshot, ...]  # since they did not succeed
+    left_out: tuple[StepSnapshot, ...]  # since they did not succeed, or their result was not read
+    warnings: tuple[str, ...] = ()  # for its maker, and not for its readers
+
+    @property
+    def comparable(self) -> tuple[CardRow, ...]:
+        """The rows that have a size, and a KLD against the logits that most were measured against."""
+        measured = [row for row in self.rows if row.kld is not None and row.known_size]
+        usual = mode(row.kld_base for row in measured) if measured else None
+        return tuple(row for row in measured if row.kld_base == usual)
 
     def label_of(self, row: CardRow) -> str:
         """For a plot: its type, unless another has that too."""
@@ -70,24 +80,31 @@ class _File:
     made: StepSnapshot | None = None
     scored: StepSnapshot | None = None
     diverged: StepSnapshot | None = None
+    scorings: list[StepSnapshot] = field(default_factory=list)  # a base may have been scored on several texts
+    reference: StepSnapshot | None = None  # the step that saved the logits for its KLD
 
 
 def card_of(steps: Sequence[StepSnapshot]) -> Card:
     """The steps must be in the order in which they ran, since a script may use one name for many files."""
     relevant = [step for step in steps if step.traits.measures_quality or step.quantize.target]
     files: list[_File] = []
-    for step in relevant:
-        if step.verdict.outcome == "succeeded":
-            _take(files, step)
+    for step in filter(_has_a_result, relevant):
+        _take(files, step)
     base = _base(files)
-    rows = [_row(file, base, files) for file in files if file is not base or _is_a_quant(file) or len(files) == 1]
+    rows = [_row(file, base) for file in files if file is not base or _is_a_quant(file) or len(files) == 1]
     rows.sort(key=lambda row: -(row.known_size or 0))
     return Card(
         tuple(row._replace(beaten_by=_beater_of(row, rows)) for row in rows),
-        _row(base, base, files) if base else None,
+        _row(_as_most_know_it(base, files), None) if base else None,
         next((step.model.name for step in relevant if step.model.name), None),
-        tuple(step for step in relevant if step.verdict.outcome != "succeeded"),
+        tuple(step for step in relevant if not _has_a_result(step)),
+        tuple(f"{file_name(file.path)}: {text}" for file in files if file.made for text in file.made.warnings),
     )
+
+
+def _has_a_result(step: StepSnapshot) -> bool:
+    is_unread = step.traits.measures_quality and step.ppl.final is None and step.ppl.kld is None
+    return step.verdict.outcome == "succeeded" and not is_unread
 
 
 def _whole_path(step: StepSnapshot, path: str | None) -> str:
@@ -108,9 +125,16 @@ def _take(files: list[_File], step: StepSnapshot) -> None:
         files.append(file := read)
     file.path, file.size = read.path or file.path, read.size or file.size
     if step.ppl.kld is not None:
-        file.diverged = step
-    elif step.ppl.final is not None:
+        file.diverged, file.reference = step, _reference_of(step, files)
+    else:
         file.scored = step
+        file.scorings.append(step)
+
+
+def _reference_of(step: StepSnapshot, files: list[_File]) -> StepSnapshot | None:
+    logits = _whole_path(step, step.files.kld_base)
+    scorings = (one for file in reversed(files) for one in reversed(file.scorings))
+    return next((one for one in scorings if logits and _whole_path(one, one.files.kld_base) == logits), None)
 
 
 def _same_as(read: _File, files: list[_File]) -> _File | None:
@@ -129,10 +153,22 @@ def _same_as(read: _File, files: list[_File]) -> _File | None:
 
 
 def _base(files: list[_File]) -> _File | None:
-    """The model that saved its logits, or else the largest that has a PPL."""
-    scored = [(file, file.scored) for file in files if file.scored]
-    ranked = sorted(scored, key=lambda one: (bool(one[1].files.kld_base), one[1].model.size or 0))
-    return ranked[-1][0] if ranked else None
+    """The model whose logits were used most, or else one that saved its logits, or else the largest that has a PPL."""
+
+    def rank(file: _File) -> tuple[int, bool, int]:
+        uses = sum(_uses_of(one, files) for one in file.scorings)
+        return uses, any(one.files.kld_base for one in file.scorings), file.scorings[-1].model.size or 0
+
+    return max((file for file in reversed(files) if file.scorings), key=rank, default=None)
+
+
+def _uses_of(scoring: StepSnapshot, files: list[_File]) -> int:
+    return sum(file.reference is scoring for file in files)
+
+
+def _as_most_know_it(base: _File, files: list[_File]) -> _File:
+    """With the PPL of the text that most of the KLDs were measured on."""
+    return replace(base, scored=max(reversed(base.scorings), key=lambda one: _uses_of(one, files)))
 
 
 def _type(file: _File) -> str | None:
@@ -155,17 +191,13 @@ def _is_a_quant(file: _File) -> bool:
     return bits < _UNQUANTIZED_BITS if bits else _type(file) not in ("F32", "F16", "BF16", None)
 
 
-def _row(file: _File, base: _File | None, files: list[_File]) -> CardRow:
+def _row(file: _File, base: _File | None) -> CardRow:
     scored = file.scored or file.diverged
     statistics = dict(file.diverged.ppl.statistics) if file.diverged else {}
     if file.diverged and file.diverged.ppl.kld is not None:
         statistics.setdefault("kld", (file.diverged.ppl.kld, None))
     kld_base = _whole_path(file.diverged, file.diverged.files.kld_base) if file.diverged else None
-    # A KLD run takes its text from the base's logits.
-    writers = (
-        one.scored for one in files if one.scored and _whole_path(one.scored, one.scored.files.kld_base) == kld_base
-    )
-    with_the_text = file.scored or (next(writers, None) if kld_base else None)
+    with_the_text = file.scored or file.reference  # a KLD run takes its text from the base's logits
     return CardRow(
         file_name(file.path),
         file.path,
@@ -180,13 +212,15 @@ def _row(file: _File, base: _File | None, files: list[_File]) -> CardRow:
         chunk_size=scored.ppl.chunk_size if scored else None,
         chunks=scored.progress.done if scored else None,
         kld_base=kld_base or None,
+        cautions=file.made.verdict.cautions if file.made else (),
     )
 
 
 def _difference(file: _File, base: _File | None, statistics: dict[Statistic, Figure]) -> Figure | None:
     """It goes with the PPL that is shown. A KLD run has paired each token by itself."""
-    if file.scored and base and base.scored and not isinstance(paired := pair(base.scored, file.scored), str):
-        return paired.ppl, paired.error
+    for scoring in reversed(base.scorings) if base else ():
+        if file.scored and not isinstance(paired := pair(scoring, file.scored), str):
+            return paired.ppl, paired.error
     return statistics.get("ppl_difference")
 
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import click
+from msgspec.structs import replace
 
 from modeltop.analysis.card import Card, card_of
 from modeltop.cli.shared import opening
@@ -42,10 +43,13 @@ def command(targets: tuple[str, ...], as_json: bool, as_csv: bool, plot: str | N
         raise click.UsageError(f"--plot writes a .png or a .svg file, and {plot} is neither")
     card = card_of(_steps_in_order(targets or ("last",)))
     for step in card.left_out:
-        note(f"left out: {step.task} {step.subject} ({step.verdict.outcome})")
+        why = "its result was not read" if step.verdict.outcome == "succeeded" else step.verdict.outcome
+        note(f"left out: {step.task} {step.subject} ({why})")
+    for warning in card.warnings:
+        note(f"warning: {warning}")
     if not card.rows:
         raise UserError("there is no quant to show: these runs finished no quantize, perplexity or KLD")
-    measured = card._replace(rows=tuple(row for row in card.rows if row.kld is not None and row.known_size))
+    measured = card._replace(rows=card.comparable)
     if as_json or as_csv:
         say(tables.as_csv(card) if as_csv else json.dumps(tables.as_json(card), indent=2))
     else:
@@ -66,13 +70,22 @@ def _steps_in_order(words: tuple[str, ...]) -> list[StepSnapshot]:
     for target in dict.fromkeys(lookup.find(word, files_too=True) for word in words):
         with contextlib.closing(opening.read(target)) as source:
             snapshot, steps = source.snapshot(), source.steps()
+        if not any(step.traits.measures_quality or step.quantize.target for step in steps):
+            note(f"left out: {source.title} (it shows no quantize, perplexity or KLD)")
         for number, step in enumerate(steps if target.step is None else [snapshot.step]):
             if snapshot.run:
                 began = step.process.began if step.process else timed[-1][0] - snapshot.run.started if number else 0
                 timed.append((snapshot.run.started + began, step))
             else:
-                timed.append((float("inf") if step.traits.measures_quality else 0, step))
+                timed.append((float("inf") if step.traits.measures_quality else 0, _named(step, source.title)))
     return [step for _, step in sorted(timed, key=lambda pair: pair[0])]
+
+
+def _named(step: StepSnapshot, log: str) -> StepSnapshot:
+    """At its usual verbosity a log does not name its model, so the log's own name stands for it."""
+    if step.model.path or not step.traits.measures_quality:
+        return step
+    return step._replace(model=replace(step.model, path=log), subject=log)
 
 
 def _print_plot(card: Card) -> None:

@@ -127,8 +127,9 @@ def _notes(card: Card, has_one_imatrix: bool) -> Iterable[str]:
         yield f"Text{' for ' + ', '.join(files) if len(by_setting) > 1 else ''}: {setting}."
     if has_one_imatrix and (imatrix := card.rows[0].imatrix):
         yield f"Imatrix: {file_name(imatrix)}."
-    if len({row.kld_base for row in card.rows if row.kld_base}) > 1:
-        yield "The KLDs were measured against more than one base, and cannot all be compared."
+    if apart := [row.file for row in card.rows if row.kld_base and row.known_size and row not in card.comparable]:
+        yield f"Measured against other logits, and not to be compared with the rest: {', '.join(apart)}."
+    yield from (f"{row.file}: {caution}." for row in card.rows for caution in row.cautions)
     if any(row.size is None and row.tensor_size for row in card.rows):
         yield "≈ marks the size of the tensors, where the file's own is not known."
     yield from (
