@@ -28,7 +28,7 @@ class ComparePage(Page[None]):
     BINDINGS = bindings_of(KEYS)
     PARTS = ("curves",)
     DEFAULT_CSS = """
-    ComparePage DataTable.frame { position: absolute; }
+    ComparePage DataTable.frame { position: absolute; overflow-x: hidden; }
     ComparePage DataTable > .datatable--header {
         background: transparent; background-tint: transparent; text-style: none;
     }

@@ -1,6 +1,8 @@
 """`modeltop compare`."""
 
 import contextlib
+import os
+from collections import Counter
 from collections.abc import Sequence
 
 import click
@@ -41,7 +43,20 @@ def command(targets: tuple[str, ...], form: str | None) -> None:
 
 def compared(targets: Sequence[str]) -> list[ComparedStep]:
     """A row for each job of these runs or logs."""
-    return compare([named for target in targets for named in _named_steps(target)])
+    runs = [_named_steps(target) for target in targets]
+    uses = Counter(name for steps in runs for name, _ in steps)
+    return compare(
+        [
+            (name if uses[name] == 1 else _apart(name, word), step)
+            for word, steps in zip(targets, runs, strict=True)
+            for name, step in steps
+        ]
+    )
+
+
+def _apart(name: str, word: str) -> str:
+    """Runs of one name are told apart by what was typed for them, such as their ids."""
+    return name if word == name else f"{name} ({os.path.basename(word) if os.path.isdir(word) else word})"
 
 
 def show_comparison(rows: Sequence[ComparedStep]) -> None:

@@ -20,13 +20,8 @@ _CSV_HEADINGS = (
 
 
 def _peak(row: ComparedStep) -> int | None:
-    memory = row.step.memory
-    peaks = [
-        pool.peak
-        for pool in (memory.host, *memory.gpus)
-        if pool and pool.peak and (pool is memory.host or not pool.unified)
-    ]
-    return sum(peaks) if peaks else None
+    on_cards = sum(gpu.peak or 0 for gpu in row.step.memory.gpus if not gpu.unified)
+    return (row.step.own_peak or 0) + on_cards or None
 
 
 def cells(rows: Sequence[ComparedStep]) -> list[list[str]]:
