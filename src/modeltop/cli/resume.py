@@ -51,7 +51,7 @@ def resume(target: Target, options: recording.Options) -> int:
         raise UserError(f"cannot resume {os.path.basename(target.path)}: {error}") from None
     chunks = step.imatrix.whole_chunks
     scores = tuple((point.chunk, point.running) for point in step.ppl.points if point.chunk <= chunks and point.running)
-    resumed = Resumed(run.run.id, chunks, step.imatrix.final_path, scores, step.ppl.text_id)
+    resumed = Resumed(run.run.id, chunks, step.imatrix.final_path, scores, step.ppl.text_id, step.imatrix.is_mid_batch)
     if run.step_count > 1 or run.run.script:
         terminal.note("only the imatrix goes on, and not the rest of its script")
     orders = options.orders()

@@ -309,6 +309,7 @@ class Resumed(Fact, frozen=True, tag="resumed"):
     final_path: str
     scores: tuple[tuple[int, float], ...] = ()
     text_id: str | None = None
+    is_mid_batch: bool = False  # the save was, so some sums are a little off
 
 
 class OutputMoved(Fact, frozen=True, tag="moved"):

@@ -89,6 +89,7 @@ class Saves(NamedTuple):
     final_path: str | None = None  # where the first of the job's runs was to leave it
     stamp: str | None = None
     whole_chunks: int = 0  # that it would go on after
+    is_mid_batch: bool = False  # this save was, or one that the job has gone on from
     experts_seen: tuple[float, ...] = ()  # at each save
     thinnest: tuple[tuple[str, float], ...] = ()
     experts_by_layer: tuple[float | None, ...] = ()  # the share seen

@@ -24,7 +24,8 @@ def put_in_place(journal: Journal) -> OutputMoved | None:
         _move(whole, final)
     except OSError as error:
         return OutputMoved(resumed.final_path, problem=reason(error))
-    return OutputMoved(resumed.final_path, kept_as and os.path.basename(kept_as))
+    folder = os.path.dirname(resumed.final_path)
+    return OutputMoved(resumed.final_path, kept_as and os.path.join(folder, os.path.basename(kept_as)))
 
 
 def _move(source: str, target: str) -> None:

@@ -1,6 +1,7 @@
 """Turns the figures of a resumed job, which counts from 1 again, into those of the whole job."""
 
 import math
+from collections.abc import Iterator
 
 from modeltop.core import events as e
 from modeltop.core.facts import Resumed
@@ -28,7 +29,9 @@ def _whole_ppl(own: float | None, own_chunks: int, resumed: Resumed) -> float | 
     return round(math.exp(losses / (resumed.chunks + own_chunks)), 4)
 
 
-def caveat(resumed: Resumed) -> str | None:
-    """What to say where the PPL is not that of every chunk."""
-    missing = resumed.chunks - (resumed.scores[-1][0] if resumed.scores else 0)
-    return f"Its PPL leaves out {missing} of the earlier chunks, whose own was never printed." if missing else None
+def caveats(resumed: Resumed) -> Iterator[str]:
+    """How the result differs from that of a job that was never interrupted."""
+    if missing := resumed.chunks - (resumed.scores[-1][0] if resumed.scores else 0):
+        yield f"The imatrix has every chunk, but the PPL leaves out {missing} whose own was never printed."
+    if resumed.is_mid_batch:
+        yield "That save was mid-batch, so some sums are 1 to 3% off."

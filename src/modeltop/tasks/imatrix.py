@@ -37,6 +37,7 @@ class Resume(NamedTuple):
     advice: tuple[str, ...] = ()
     onward: Continuation | None = None
     chunks: int = 0
+    is_mid_batch: bool = False
 
 
 class Imatrix(Scoring, tag="imatrix"):
@@ -168,6 +169,7 @@ class Imatrix(Scoring, tag="imatrix"):
             final_path=self.resumed.final_path if self.resumed else self.saved.path if self.saved else None,
             stamp=saved.stamp if saved else None,
             whole_chunks=resume.chunks,
+            is_mid_batch=resume.is_mid_batch or bool(self.resumed and self.resumed.is_mid_batch),
             experts_seen=tuple(self.experts_seen),
             thinnest=tuple((one_line(name, 100), share) for name, share in saved.thinnest) if saved else (),
             experts_by_layer=saved.experts_by_layer if saved else (),
@@ -179,9 +181,7 @@ class Imatrix(Scoring, tag="imatrix"):
     def success(self, step: StepAccess, seconds: float | None) -> str:
         sentences = [super().success(step, seconds)]
         if self.resumed:
-            sentences += filter(
-                None, [f"It went on from chunk {self._carried_over}.", carrying_on.caveat(self.resumed)]
-            )
+            sentences += [f"It went on from chunk {self._carried_over}.", *carrying_on.caveats(self.resumed)]
         if (moved := self.moved) and moved.problem:
             sentences.append(f"The whole imatrix is {self.path}, and could not be named {moved.path}: {moved.problem}.")
         elif moved:
@@ -219,11 +219,11 @@ class Imatrix(Scoring, tag="imatrix"):
             tuple(invocation.resumed(process.command, onward)), process.environment, process.folder or ""
         ).for_a_shell
         advice = [f"The imatrix holds {whole} complete chunks from this run. Resume with: {command}"]
-        if held != whole or _is_in_mid_pass(whole, step.progress.per_pass, invocation):
+        if is_mid_batch := held != whole or _is_in_mid_pass(whole, step.progress.per_pass, invocation):
             advice.append("The imatrix was saved mid-batch, so after resuming some sums will be 1 to 3% off.")
         if MASK in command:
             advice.append(f"Replace {MASK} with the real value, which modeltop did not store.")
-        return Resume(command, tuple(advice), onward, whole)
+        return Resume(command, tuple(advice), onward, whole, is_mid_batch)
 
     @classmethod
     def check_inputs(cls, inspection: Inspection) -> None:
