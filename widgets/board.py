@@ -18,7 +18,7 @@ _COLUMNS = (
     Column("step", is_figure=True, has_heading=False),
     Column("mark", has_heading=False),
     Column("task", 2),
-    Column("file", least=10),
+    Column("file", least=10, keeps_its_end=True),
     Column("state", 7),
     Column("progress", 6),
     Column("count", 1, is_figure=True, has_heading=False),

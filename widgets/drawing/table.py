@@ -21,6 +21,7 @@ class Column(NamedTuple):
     least: int | None = None
     is_figure: bool = False  # so it is set to the right
     has_heading: bool = True
+    keeps_its_end: bool = False  # as a file's name must, whose end tells it from the others
 
 
 def widths_within(columns: Sequence[Column], rows: Sequence[Cells], width: int) -> dict[Column, int]:
@@ -49,9 +50,18 @@ def draw_row(pen: Pen, widths: Mapping[Column, int], cells: Cells) -> Line:
     line: Line = []
     for column, width in widths.items():
         cell = cells.get(column.name, [])
+        cell = _from_its_end(pen, cell, width) if column.keeps_its_end else cell
         padding = " " * max(width - width_of(cell), 0) * column.is_figure
         line += [(" " * _GAP * bool(line), TEXT), *pen.fit([(padding, TEXT), *cell], width)]
     return line
+
+
+def _from_its_end(pen: Pen, cell: Line, width: int) -> Line:
+    if width_of(cell) <= width:
+        return cell
+    (text, ink), ellipsis = cell[-1], pen.plain("…")
+    text = text.removesuffix(".gguf")
+    return [(text if len(text) <= width else ellipsis + text[len(text) - width + len(ellipsis) :], ink)]
 
 
 def draw_headings(pen: Pen, widths: Mapping[Column, int]) -> Line:

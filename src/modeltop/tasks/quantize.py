@@ -121,6 +121,8 @@ class Quantize(Task, tag="quantize"):
             self._type,
         )
         files = shown.files._replace(output=shown.files.output or self.output)
+        if shown.verdict.outcome not in ("running", "succeeded"):
+            shown = shown._replace(result="")  # the size of half a quant is no result
         return (
             super().add_figures(shown, step, now)._replace(quantize=quant, progress=self._pace(step, now), files=files)
         )
