@@ -62,7 +62,7 @@ def _through_pipe(pipe: str, our_pipe: str | None, hops: int) -> Route:
     reader = next((pid for pid in process.all_pids() if read_link(f"/proc/{pid}/fd/0") == pipe), None)
     if reader is None:
         return Route(
-            why="its output goes to a pipe: add `| tee LOG`, or name its log with --log FILE", is_settled=False
+            why="its output goes to a pipe: add `| tee LOG`, or give `attach` its log with --log FILE", is_settled=False
         )
     command, onward = process.command(reader), _follow(reader, 1, our_pipe, hops - 1)
     if not command or is_wrapper(command):

@@ -19,7 +19,7 @@ class Target(NamedTuple):
 
 
 def find(word: str, files_too: bool = False) -> Target:
-    """What a word such as `last:2` names. An id or `last` wins, then an existing path, then a name.
+    """What a word such as `last:2` names. An id or `last` wins, then the path of a log or a record, then a name.
 
     A script is no log, so its path means its newest run.
     """
@@ -42,9 +42,11 @@ def _find(word: str, files_too: bool) -> Target | None:
     if folder := next((folder for folder in folders if not listing.is_starting(folder)), None):
         return Target(folder)
     file = Target(os.path.abspath(word), os.path.isdir(word)) if files_too and os.path.exists(word) else None
-    if file and not word.endswith(_SCRIPT_SUFFIXES) and (file.is_record or not os.access(word, os.X_OK)):
+    is_a_file = file is not None and not file.is_record
+    is_a_log = is_a_file and not word.endswith(_SCRIPT_SUFFIXES) and not os.access(word, os.X_OK)
+    if is_a_log or (file and any(os.path.exists(os.path.join(word, name)) for name in (home.RUN, home.SAMPLES))):
         return file
-    named = (folder for folder in home.run_folders() if _answers_to(listing.summary_of(folder), word, bool(file)))
+    named = (folder for folder in home.run_folders() if _answers_to(listing.summary_of(folder), word, is_a_file))
     return Target(folder) if (folder := next(named, None)) else file
 
 
