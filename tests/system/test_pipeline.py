@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+import shlex
+import subprocess
 
 import pytest
 
@@ -159,3 +161,49 @@ def test_a_stopped_quantize_names_the_partial_file(modeltop, llama, make_model):
     modeltop.detached("llama-quantize", model, "q.gguf", "IQ4_XS", 1)
     modeltop.report_when(lambda report: (report["progress"]["done"] or 0) > 3)
     assert "It left a partial file under the final name: delete q.gguf" in modeltop("stop", "last").stdout
+
+
+def test_an_imatrix_in_the_old_format_is_no_bad_model(modeltop, llama):
+    modeltop("run", "--", *scoring(4, "-o", "i.dat", "--output-format", "dat"))
+    quantize = ["llama-quantize", "--imatrix", "i.dat", "tiny.gguf", "q.gguf", "Q4_K_M"]
+    for command in (quantize, scoring(4, "--in-file", "i.dat", "-o", "more.gguf")):
+        done = modeltop("run", "--", *command)
+        assert "invalid magic" in done.stdout and "SUCCEEDED: Finished" in done.stderr
+
+
+def test_a_quant_from_a_killed_imatrix_is_cautioned_against(modeltop, llama):
+    imatrix = shlex.join(map(str, scoring(5000, "-o", "i.gguf")))
+    # It may be killed in the middle of a save, so a whole one is put in its place.
+    modeltop("run", "--", *scoring(2, "-o", "whole.gguf"))
+    stop = "until [ -s i.gguf ]; do sleep .1; done; kill -9 $!; wait; cp whole.gguf i.gguf"
+    quantize = "llama-quantize --imatrix i.gguf tiny.gguf q.gguf Q4_K_M"
+    done = modeltop("run", "--", "bash", "-c", f"{imatrix} & {stop}; {quantize}")
+    assert "step 2: it was made with an imatrix whose job did not finish" in done.stderr
+    assert "- q.gguf: it was made with an imatrix whose job did not finish." in modeltop("card").stdout
+
+
+def test_a_card_with_two_bases_shows_the_one_that_most_were_measured_against(modeltop, llama):
+    for logits, chunks, kinds in (("a.kld", 20, ("Q8_0", "Q4_0")), ("b.kld", 8, ("Q5_0",))):
+        modeltop("run", "--", *scoring(chunks, "--kl-divergence-base", logits, tool="llama-perplexity"))
+        for kind in kinds:
+            subprocess.run(
+                ["llama-quantize", "tiny.gguf", f"{kind}.gguf", kind], cwd=llama, capture_output=True, check=True
+            )
+            kld = ("--kl-divergence-base", logits, "--kl-divergence")
+            modeltop("run", "--", *scoring(chunks, *kld, tool="llama-perplexity", model=f"{kind}.gguf"))
+    runs = [run["id"] for run in json.loads(modeltop("list", "--json").stdout)]
+    made = card(modeltop, *runs)
+    assert made["base"]["chunks"] == 20 and {row["text"] for row in made["rows"]} == {"text.txt"}
+    assert "with the rest: Q5_0.gguf." in modeltop("card", *runs, "--plot", "a.svg").stdout
+    assert [f">{kind}<" in (llama / "a.svg").read_text() for kind in ("Q8_0", "Q4_0", "Q5_0")] == [True, True, False]
+
+
+def test_a_card_names_the_logs_that_do_not_name_their_model_and_those_that_it_cannot_use(modeltop):
+    done = modeltop("card", LOGS / "kld.pipe.log", LOGS / "server.pipe.log")
+    assert "| kld.pipe.log " in done.stdout and "left out: server.pipe.log" in done.stderr
+
+
+def test_a_folder_that_is_no_record_does_not_hide_the_run_of_its_name(modeltop, llama):
+    (llama / "night").mkdir()
+    modeltop("run", "--name", "night", "--", "true")
+    assert modeltop.report("night")["run"]["name"] == "night"
