@@ -86,7 +86,8 @@ class TensorProbe:
             position = positions.get(path, 0)
             if position != before.get(path, 0) and (number := tensor_at(self._spans, shard, position)) is not None:
                 span = self._spans[number]
-                if position < span.offset + span.size:  # at the very end, it may only be learning the file's size
+                # At a file's very end, before any tensor has been read, it is only learning the file's size.
+                if position < span.offset + span.size or self._being_read is not None:
                     moved.append(number)
         self._being_read = moved[-1] if moved else self._being_read
         return self._being_read
