@@ -12,6 +12,7 @@ from pathlib import Path
 from modeltop.analysis.run import Analysis
 from modeltop.core import facts as f
 from modeltop.core.gauges import Gpu, Host, Usage
+from modeltop.core.run_header import Run
 from modeltop.core.units import GIB, MIB
 from modeltop.probes import system
 from modeltop.recorder.journal import Journal
@@ -55,7 +56,7 @@ def long_record(home: Path, name: str, seconds: int, chunks: int) -> Path:
     folder = home / "runs" / name
     folder.mkdir(parents=True)
     command = ("llama-imatrix", "-m", "model.gguf", "-f", "text.txt")
-    run = f.Run(1, name, name, command, time.time() - seconds, boot=system.boot_id(), origin=system.uptime() - seconds)
+    run = Run(1, name, name, command, time.time() - seconds, boot=system.boot_id(), origin=system.uptime() - seconds)
     journal = Journal(str(folder), os.open(os.devnull, os.O_RDONLY), run, Analysis(recorded=True))
     journal.stop_clock(0)
     journal.add(f.ProcessStarted(1, 0, 0, command))

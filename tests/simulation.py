@@ -9,6 +9,7 @@ from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.gauges import Gpu, Host, Spent, Usage
+from modeltop.core.run_header import Run
 from modeltop.core.shape import LayerCache, Shape
 from modeltop.core.tensors import TensorInfo, pack
 from modeltop.core.units import GIB
@@ -26,7 +27,7 @@ class Simulation:
         self, command=("ds4", "-m", "m.gguf"), model=None, total=121, available=113, repackable=0, swap=0, is_job=True
     ):
         self.analysis, self.t = Analysis(recorded=True), 0.0
-        self.run = f.Run(1, "20260805-112116-000", None, command, 1785928876.0, PID)
+        self.run = Run(1, "20260805-112116-000", None, command, 1785928876.0, PID)
         self.total, self.available, self.swap = total, available, swap
         self.samples, self.log = [], b""
         if is_job:

@@ -86,11 +86,12 @@ class RepeatingLayers(Event, frozen=True):
 
 
 class Buffer(Event, frozen=True):
-    """Memory that was taken on a device."""
+    """Memory that was taken on a device, or that `is_planned` to be."""
 
     device: str
     kind: BufferKind
     size: int
+    is_planned: bool = False
 
 
 class Refused(Event, frozen=True):
@@ -241,6 +242,8 @@ class Speed(Event, frozen=True):
     generation: float | None = None
     from_timings: bool = False
     reached: int | None = None
+    tokens: int | None = None  # that a summary of times has counted, and their seconds
+    seconds: float | None = None
 
 
 class Listening(Event, frozen=True):
@@ -283,9 +286,10 @@ class ErrorWords(Event, frozen=True):
 
 
 class Complaint(Event, frozen=True):
-    """An error that only concerns one request to a server."""
+    """An error that only concerns one request to a server, which may name it."""
 
     what: str
+    request: int | None = None
 
 
 class Clue(Event, frozen=True):

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, NamedTuple
 from msgspec import field
 
 from modeltop.core.codec import Recorded
-from modeltop.core.gauges import Gpu, Host, Spent, Usage
+from modeltop.core.gauges import Gpu, Host, Runner, Spent, Usage
 from modeltop.core.hardware import is_made_for_models
 from modeltop.core.names import AlertKind, Cause, Figure, LoadSource, RunEnding, Stopper
 from modeltop.core.shape import Shape
@@ -215,14 +215,11 @@ class DiskRead(ProcessFact, frozen=True, tag="disk"):
 
 
 class OutputChecked(ProcessFact, frozen=True, tag="output"):
-    """Whether the job's output file is sound. `problem` continues "The file ...", and is of this `cause`.
-
-    It has a `size` where the job was seen to write it.
-    """
+    """Whether the job's output file is sound. `problem` continues "The file ...", and is of this `cause`."""
 
     path: str
     problem: str | None = None
-    size: int | None = None
+    size: int | None = None  # only where the job was seen to write it
     cause: Cause = "output_failed"
     stamp: str | None = None
 
@@ -232,6 +229,50 @@ class ServerAnswered(ProcessFact, frozen=True, tag="server"):
 
     address: str
     is_asleep: bool = False
+
+
+class RunnersRead(ProcessFact, frozen=True, tag="runners"):
+    """The processes that a server has for its models. The newest of them may be loading."""
+
+    routine = True
+
+    runners: tuple[Runner, ...]
+    is_loading: bool = False
+
+
+class RunnersBusy(ProcessFact, frozen=True, tag="runners_busy"):
+    """The ports of those that keep a core busy."""
+
+    routine = dispensable = True
+
+    ports: tuple[int, ...]
+
+
+class RunnerEnded(ProcessFact, frozen=True, tag="runner_ended"):
+    """One of those has gone. Where the server keeps a list of its models, `is_listed` is whether it still names it."""
+
+    port: int
+    code: int | None = None
+    signal: str | None = None
+    is_listed: bool | None = None
+
+
+class CheckpointFound(ProcessFact, frozen=True, tag="checkpoint"):
+    """A training job has saved its state in this folder."""
+
+    path: str
+    step: int
+
+
+class DownloadRead(Fact, frozen=True, tag="download"):
+    """How much the run has fetched in one stretch of downloading, by the files that grow."""
+
+    routine = True
+
+    done: int
+    name: str | None = None
+    total: int | None = None
+    finished: bool = False
 
 
 class OutputCopied(Fact, frozen=True, tag="copied"):
@@ -347,7 +388,7 @@ FACTS: tuple[type[Fact], ...] = (
     Tick, MemoryRead, RecorderStarted, ProcessStarted, ProcessExited, HeaderRead, TensorsRead, InputsRead, LoadRead,
     EvictionsRead, ImatrixRead, OutputChecked, OutputCopied, TeeRead, HelperKilled, Unmeasured, GuardArmed, StopAsked,
     Trouble, LogSkipped, ZerosPrinted, FeedOpened, ServerAnswered, DiskRead, ShapeRead, Resumed, OutputMoved,
-    Ended,
+    RunnersRead, RunnersBusy, RunnerEnded, CheckpointFound, DownloadRead, Ended,
 )  # fmt: skip
 
 
@@ -357,24 +398,3 @@ class Sample(NamedTuple):
     t: float
     log: int
     fact: Fact
-
-
-class Run(Recorded, frozen=True):
-    """run.json. `origin` is the job's start on the clock that counts from boot; `birth` is as in ProcessStarted."""
-
-    format: int
-    id: str
-    name: str | None
-    command: tuple[str, ...]
-    started: float
-    pid: int | None = None
-    birth: float | None = None
-    folder: str | None = None
-    machine: str | None = None
-    boot: str | None = None
-    origin: float = 0.0
-    attached: bool = False
-    log_source: str | None = None
-    max_log: int = 2**30
-    label: str | None = None
-    host_name: str | None = None

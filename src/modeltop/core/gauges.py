@@ -81,3 +81,13 @@ class Gpu(Recorded, frozen=True):
         if self.run is None:
             return 0 if self.is_idle else None
         return self.run - self.carved_run
+
+
+class Runner(Recorded, frozen=True):
+    """A process that a server has started for one model. `name` is the one that the user asks for it by."""
+
+    port: int
+    path: str | None = None
+    name: str | None = None
+    memory: int | None = None
+    gpu_share: float | None = None

@@ -133,6 +133,7 @@ class Endpoints(NamedTuple):
     port: int | None = None
     health: str | None = None  # a path that answers 200 once it is ready
     sleep: str | None = None  # a path whose JSON has `is_sleeping`
+    models: str | None = None  # a path whose JSON lists the `models` that it holds
 
 
 class HubModel(NamedTuple):
@@ -202,6 +203,7 @@ class Invocation(NamedTuple):
     is_offline: bool = False
     draft: Draft | None = None
     projector: Projector | None = None
+    holds_models: bool = False  # a server with no model of its own, which starts a process for each that is asked for
     opens_model: bool = True  # a server may leave that to its runners
     maps_model: bool = True
     streams_model: bool = False  # from the disk, so it may be larger than memory

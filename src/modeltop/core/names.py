@@ -2,8 +2,8 @@
 
 from typing import Literal, get_args
 
-TaskName = Literal["imatrix", "perplexity", "kld", "quantize", "serve", "generate", "bench", "convert"]
-Phase = Literal["starting", "loading", "computing", "serving", "done"]
+TaskName = Literal["imatrix", "perplexity", "kld", "quantize", "serve", "generate", "bench", "convert", "train"]
+Phase = Literal["starting", "downloading", "loading", "computing", "serving", "done"]
 Outcome = Literal["running", "ready", "succeeded", "failed", "interrupted", "incomplete", "unknown"]
 Certainty = Literal["certain", "likely"]
 Cause = Literal[
@@ -35,6 +35,8 @@ AlertKind = Literal[
     "cpu_fallback",
     "throttled",
     "thin_imatrix",
+    "model_died",
+    "prompt_cut",
 ]
 Limit = Literal["disk", "swap", "cpu", "gpu", "heat"]
 # Why a GPU runs below its clock. At its `power` cap it only works as hard as it may.
@@ -42,11 +44,14 @@ Throttle = Literal["heat", "hardware", "power"]
 LoadSource = Literal["mapped pages", "bytes read", "resident size", "log counter", "log progress", "log dots", "log"]
 # A mapped model is read whole, and only then copied to its GPUs.
 LoadStage = Literal["reading", "uploading"]
-Unit = Literal["chunks", "tensors", "tokens", "layers", "bytes"]
+Unit = Literal["chunks", "tensors", "tokens", "layers", "bytes", "steps", "items"]
 # What a KLD run ends with, beside its mean.
 Statistic = Literal["kld", "kld_99", "kld_999", "rms_dp", "same_top", "base_ppl", "ppl_difference"]
 BufferKind = Literal["weights", "KV", "compute"]
-ServingState = Literal["loading", "idle", "busy", "sleeping", "failed"]
+# Of a server, or of one of its models. Only a model can be `unloaded`.
+ServingState = Literal["loading", "idle", "busy", "sleeping", "unloaded", "failed"]
+# A request was `answered` where only its status is known, and is `lost` where the log never told of its end.
+RequestEnding = Literal["done", "answered", "cancelled", "failed", "context_full", "prompt_cut", "lost"]
 BackendName = Literal["cuda", "rocm", "metal"]
 Stopper = Literal["user", "guard"]
 # How a recording ended. It is `lost` where it just stops.
@@ -54,7 +59,7 @@ RunEnding = Literal["finished", "detached", "machine_down", "lost"]
 # What may be impossible to measure: the run's share of memory, the load's progress, the job's output, or the GPUs.
 Figure = Literal["share", "load", "log", "gpu"]
 # What the third panel shows.
-PanelKind = Literal["perplexity", "divergence", "quantize", "tokens", "writing"]
+PanelKind = Literal["perplexity", "divergence", "quantize", "tokens", "writing", "serving", "training", "progress"]
 ClueKind = Literal[
     "first_victim",  # the program asked to be the first that the kernel kills for memory
     "costly_load",  # it warned that its weights will take more memory than usual

@@ -18,10 +18,11 @@ from modeltop.core.names import (
     Stopper,
     TaskName,
 )
+from modeltop.core.serving import Serving
 from modeltop.core.tensor_map import TensorMap
 from modeltop.core.units import roughly, size
 from modeltop.core.vitals import Totals, Vitals
-from modeltop.core.work import Pace, Quant, Saves, Scores, Throughput
+from modeltop.core.work import Download, Pace, Quant, Saves, Scores, Throughput, Training
 
 
 class Trace(NamedTuple):
@@ -253,6 +254,9 @@ class StepSnapshot(NamedTuple):
     imatrix: Saves = Saves()
     quantize: Quant = Quant()
     throughput: Throughput = Throughput()
+    serving: Serving = Serving()
+    training: Training = Training()
+    download: Download | None = None
     forecast: Forecast = Forecast()
     suggestions: tuple[Suggestion, ...] = ()
     smaller_quant: str | None = None  # a sentence on the largest that would fit

@@ -22,6 +22,8 @@ class Pace(NamedTuple):
     eta: float | None = None
     seconds_each: float | None = None
     is_estimate: bool = False  # `total` is, and so all that follows from it
+    label: str | None = None  # that the job's own bar has
+    inner: tuple[str, int, int | None] | None = None  # a bar inside that one: its label, its count and its total
 
 
 class Point(NamedTuple):
@@ -133,3 +135,32 @@ class Throughput(NamedTuple):
     generation: float | None = None
     history: tuple[float, ...] = ()
     state: ServingState | None = None
+
+
+class Loss(NamedTuple):
+    """One report of a loss. It has no `value` where that was not a number."""
+
+    step: int | None
+    value: float | None
+
+
+class Training(NamedTuple):
+    """A training job's curves, and its newest figures. A gradient norm that was not a number is infinite."""
+
+    losses: tuple[Loss, ...] = ()
+    evaluations: tuple[Loss, ...] = ()
+    gradient_norm: float | None = None
+    learning_rate: float | None = None
+    epoch: float | None = None
+    checkpoint: str | None = None
+    checkpoint_step: int | None = None
+
+
+class Download(NamedTuple):
+    """What is being fetched, or was."""
+
+    name: str | None
+    done: int
+    total: int | None
+    rate: float | None
+    finished: bool

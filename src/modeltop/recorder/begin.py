@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from modeltop.analysis.run import Analysis
 from modeltop.core import facts as f
 from modeltop.core.errors import UserError, reason
+from modeltop.core.run_header import Run
 from modeltop.core.text import mask_command
 from modeltop.core.units import duration
 from modeltop.probes import discover, process, programs, system
@@ -33,7 +34,7 @@ def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list
     record.sign_lock(lock)
     if not orders.command and not orders.pid:
         return _take_over(folder, lock), []
-    run = f.Run(
+    run = Run(
         record.FORMAT, os.path.basename(folder), orders.name, mask_command(orders.command), time.time(),
         folder=orders.folder, machine=system.machine_id(), boot=system.boot_id(), origin=system.uptime(),
         host_name=os.uname().nodename,
@@ -64,7 +65,7 @@ def _start_tee(folder: str, source: int) -> "subprocess.Popen[bytes]":
         os.close(source)
 
 
-def _launch(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
+def _launch(folder: str, lock: int, run: Run, orders: Orders) -> Recorder:
     if system.LINUX:  # orphans become our children, so a job that daemonises stays in sight
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if orders.terminal is not None and orders.stdin is not None:
@@ -124,7 +125,7 @@ def _is_script(path: str) -> bool:
     return False
 
 
-def _attach(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
+def _attach(folder: str, lock: int, run: Run, orders: Orders) -> Recorder:
     assert orders.pid
     found = process.stat(orders.pid)
     if found is None or found.dead:
@@ -140,7 +141,7 @@ def _attach(folder: str, lock: int, run: f.Run, orders: Orders) -> Recorder:
     return Recorder(journal, _lookout_for(run, folder), children=tees)
 
 
-def _lookout_for(run: f.Run, folder: str) -> Lookout:
+def _lookout_for(run: Run, folder: str) -> Lookout:
     """For a command that was running before this recorder was."""
     assert run.pid
     lookout = Lookout(run.pid, os.path.join(folder, home.OUTPUT), run.log_source)

@@ -8,6 +8,7 @@ import time
 from modeltop.analysis.run import Analysis
 from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
+from modeltop.core.run_header import Run
 from modeltop.core.units import MIB, size
 from modeltop.probes.system import uptime
 from modeltop.recorder import debug
@@ -32,7 +33,7 @@ _LOW_DISK, _FULL_DISK = 64 * MIB, 64 * 1024
 class Journal:
     """A run's record, open for writing."""
 
-    def __init__(self, folder: str, lock: int, run: f.Run, analysis: Analysis) -> None:
+    def __init__(self, folder: str, lock: int, run: Run, analysis: Analysis) -> None:
         self.folder, self.run, self.analysis, self._lock = folder, run, analysis, lock
         self.log = LogFile.of_record(folder, run.max_log, os.O_RDWR | os.O_CREAT)
         self._samples = SampleWriter(folder, run)

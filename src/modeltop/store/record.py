@@ -9,7 +9,7 @@ import time
 
 from modeltop.core import codec
 from modeltop.core.errors import UserError, reason
-from modeltop.core.facts import Run
+from modeltop.core.run_header import Run
 from modeltop.probes import process, system
 from modeltop.store import home
 

@@ -6,7 +6,8 @@ import threading
 from typing import BinaryIO
 
 from modeltop.core import codec
-from modeltop.core.facts import Run, Sample
+from modeltop.core.facts import Sample
+from modeltop.core.run_header import Run
 from modeltop.core.units import KIB, MIB
 from modeltop.store import allocation, home
 from modeltop.store.logfile import Gap

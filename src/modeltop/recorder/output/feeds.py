@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from modeltop.core import facts as f
+from modeltop.core.run_header import Run
 from modeltop.probes import process, services, tmux
 from modeltop.probes.destinations import Route
 from modeltop.probes.system import read_text
@@ -17,7 +18,7 @@ _CLOCK_GRAIN = 0.02
 _RECORDED_END = 4096
 
 
-def feed_for(run: f.Run, routes: list[Route], log_path: str, tell: Callable[[f.Fact], None]) -> Feed | str | None:
+def feed_for(run: Run, routes: list[Route], log_path: str, tell: Callable[[f.Fact], None]) -> Feed | str | None:
     """A feed that is ready to start, or why the one that fits cannot be had. Another user's job has no `routes`."""
     assert run.pid is not None and run.birth is not None
     service = services.container_of(run.pid)

@@ -1,0 +1,24 @@
+"""What a record says of its run as a whole. It is stored: add fields, and change none."""
+
+from modeltop.core.codec import Recorded
+
+
+class Run(Recorded, frozen=True):
+    """run.json. `origin` is the job's start on the clock that counts from boot; `birth` is as in ProcessStarted."""
+
+    format: int
+    id: str
+    name: str | None
+    command: tuple[str, ...]
+    started: float
+    pid: int | None = None
+    birth: float | None = None
+    folder: str | None = None
+    machine: str | None = None
+    boot: str | None = None
+    origin: float = 0.0
+    attached: bool = False
+    log_source: str | None = None
+    max_log: int = 2**30
+    label: str | None = None
+    host_name: str | None = None

@@ -1,0 +1,115 @@
+"""A server's requests and models, as a snapshot shows them. None means unknown."""
+
+from typing import Literal, NamedTuple
+
+from modeltop.core.codec import Value
+from modeltop.core.names import RequestEnding, ServingState
+from modeltop.core.units import count_of
+
+
+class Request(Value, frozen=True):
+    """One request. `port` is that of its model's own process, where the server has one for each."""
+
+    id: int | None = None
+    port: int | None = None
+    model: str | None = None
+    slot: int | None = None
+    began_at: float | None = None
+    context: int | None = None
+
+    prompt: int | None = None
+    read: int | None = None  # the prompt's tokens that were not cached
+    prompt_fraction: float | None = None
+    prompt_eta: float | None = None
+    first_report: tuple[float, float] | None = None  # of its prompt's progress: the fraction, and the seconds
+    first_token: float | None = None  # in seconds from its start
+    generated: int | None = None
+    rate: float | None = None  # of generation
+
+    seconds: float | None = None
+    ending: RequestEnding | None = None
+    error: str | None = None
+
+    @property
+    def cached(self) -> int | None:
+        """The prompt's tokens that did not have to be read."""
+        return None if self.prompt is None or self.read is None else max(self.prompt - self.read, 0)
+
+    @property
+    def held(self) -> int | None:
+        """The tokens in its context. Where its prompt's length is not known, there may be more."""
+        return ((self.prompt or self.read or 0) + (self.generated or 0)) or None
+
+
+class Tally(Value, frozen=True):
+    """Totals of the requests that have ended."""
+
+    requests: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+
+    def counting(self, request: Request, times: int = 1) -> "Tally":
+        """With one more request or, -1 `times`, without it."""
+        return Tally(
+            self.requests + times,
+            self.failed + times * (request.ending == "failed"),
+            self.cancelled + times * (request.ending == "cancelled"),
+            self.prompt_tokens + times * ((request.prompt or 0) if request.ending != "failed" else 0),
+            self.cached_tokens + times * (request.cached or 0),
+            self.generated_tokens + times * (request.generated or 0),
+        )
+
+
+class ModelRow(NamedTuple):
+    """A model that a server holds or has held. `reason` says why it failed or died."""
+
+    name: str
+    state: ServingState
+    memory: int | None = None
+    gpu_share: float | None = None
+    loads: int = 0
+    unloads: int = 0
+    deaths: int = 0
+    rate: float | None = None
+    reason: str | None = None
+    has_died: bool = False  # it failed after it had been loaded
+
+    @property
+    def state_word(self) -> str:
+        """Its state, for a person."""
+        return "died" if self.has_died else self.state
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its process is thought to run."""
+        return self.state not in ("unloaded", "failed")
+
+    @property
+    def history(self) -> list[str]:
+        """Such as "2 loads" and "1 death"."""
+        counts = {"load": self.loads, "unload": self.unloads, "death": self.deaths}
+        return [count_of(count, noun) for noun, count in counts.items() if count]
+
+
+class Serving(NamedTuple):
+    """`under_way` has the requests that the log tells of one by one, and `active` their number however it is known."""
+
+    under_way: tuple[Request, ...] = ()
+    recent: tuple[Request, ...] = ()  # the newest first
+    active: int | None = None
+    waiting: int | None = None
+    tally: Tally | None = None
+    counts_tokens: bool = False  # its log does
+    holds_models: bool = False
+    models: tuple[ModelRow, ...] = ()
+    timed_model: str | None = None  # the one whose speeds are shown
+
+    def tokens(self, kind: Literal["prompt", "cached", "generated"]) -> int | None:
+        """Of all the requests that have ended."""
+        if self.tally is None or not self.counts_tokens:
+            return None
+        tally = self.tally
+        return {"prompt": tally.prompt_tokens, "cached": tally.cached_tokens, "generated": tally.generated_tokens}[kind]
