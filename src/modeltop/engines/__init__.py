@@ -11,6 +11,7 @@ from modeltop.engines.ds4 import Ds4
 from modeltop.engines.ggml import Ggml
 from modeltop.engines.koboldcpp import KoboldCpp
 from modeltop.engines.llama_cpp import LlamaCpp
+from modeltop.engines.mlx_lm import MlxLm
 from modeltop.engines.ollama import Ollama
 from modeltop.engines.sglang import Sglang
 from modeltop.engines.transformers import Transformers
@@ -26,6 +27,7 @@ ENGINES: tuple[Engine, ...] = (
     Vllm(),
     Sglang(),
     Transformers(),
+    MlxLm(),
     WhisperCpp(),
     Ggml(),
 )

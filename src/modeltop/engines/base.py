@@ -28,6 +28,13 @@ class DryRun(NamedTuple):
     arguments: tuple[str, ...]
 
 
+class Listed(NamedTuple):
+    """A model in a server's own list: the memory that it takes, and the part of that which is on GPUs."""
+
+    size: int
+    on_gpus: int
+
+
 class FitTool(Protocol):
     """A program beside an engine's own that says what a job is going to take, and reads no weights.
 
@@ -109,6 +116,14 @@ class Engine:
     def dry_run(self, invocation: Invocation) -> DryRun | None:
         """How to learn the size of its output, and nothing else."""
         return None
+
+    def names_of_model(self, runner: Invocation, root: str) -> list[str]:
+        """What a user may call the model of one of its server's runners. `root` leads to that process's files."""
+        return [alias] if (alias := runner.line.value("--alias")) else []
+
+    def read_listing(self, answer: Mapping[str, object]) -> dict[str, Listed]:
+        """By name, the models that its server says it holds, from the JSON at `Endpoints.models`."""
+        return {}
 
     def explain(self, cause: Cause, clues: Mapping[ClueKind, Evidence]) -> tuple[Failure, Evidence] | None:
         """What really went wrong, and the line that shows it, where an error of this cause only followed from that."""

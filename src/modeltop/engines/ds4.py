@@ -9,6 +9,7 @@ from modeltop.core.hardware import is_integrated
 from modeltop.core.invocation import Address, Change, CommandLine, Endpoints, Invocation, without_flags
 from modeltop.core.names import BackendName, Cause, TaskName
 from modeltop.core.units import in_bytes
+from modeltop.engines import ds4_server
 from modeltop.engines.base import Engine, Situation
 from modeltop.logs.pattern import COUNT, NUMBER, VALUE, Events, Pattern, failure, finite
 
@@ -113,11 +114,6 @@ _WORK = (
     Pattern("ds4-server: context buffers", e.LOADED, "ds4-server: context buffers 751.71 MiB (ctx=32768", task="serve"),
     Pattern("ds4-server: listening on", lambda m: e.Ready(m[1]), "0805 11:21:16 ds4-server: listening on http://127.0.0.1:8000",
             r"ds4-server: listening on (\S{1,200})", "serve"),
-    Pattern("t/s avg=", lambda m: [e.Ready(), e.Speed(generation=float(m[2])) if m[1] else e.Speed(prompt=float(m[2]))],
-            "ds4-server: chat ctx=5016..5066:50 gen=50 decoding chunk=15.70 t/s avg=15.70 t/s 3.185s",
-            rf"(decoding )?chunk=[\d.]+ t/s avg=({NUMBER}) t/s", "serve"),
-    Pattern('error="', lambda m: e.Complaint(m[1]), 'ds4-server: chat ctx=0..9:9 gen=0 finish=error error="prefill failed" 2.9s',
-            r'finish=\w+ error="([^"]{1,200})"', "serve"),
     Pattern("shutdown requested, draining", e.SHUTDOWN, "ds4-server: shutdown requested, draining requests", task="serve"),
     Pattern("ds4-bench: context buffers", lambda m: e.WorkBegan(int(m[1]) - 1), "ds4-bench: context buffers 610.20 MiB (ctx=3137, backend=rocm",
             rf"ds4-bench: context buffers \S+ MiB \(ctx=({COUNT})", "bench"),
@@ -170,7 +166,7 @@ class Ds4(Engine):
     """It copies the whole model to the GPU, into arenas that cost more than the weights themselves."""
 
     name = "ds4"
-    patterns = (*_LOAD, *_WORK, *_FAILURES)
+    patterns = (*_LOAD, *_WORK, *ds4_server.PATTERNS, *_FAILURES)
     programs = tuple(_PROGRAMS)
     variables = r"DS4_\w+"
 

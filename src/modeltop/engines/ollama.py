@@ -1,11 +1,20 @@
 """Ollama's server. Its runners also print llama.cpp's lines."""
 
+import contextlib
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+from pathlib import Path
+
+import msgspec
+
 from modeltop.core import events as e
+from modeltop.core import server_events as s
 from modeltop.core.invocation import CommandLine, Endpoints, Invocation
 from modeltop.core.names import BufferKind
 from modeltop.core.units import in_bytes
-from modeltop.engines.base import Engine
-from modeltop.logs.pattern import COUNT, NUMBER, Pattern, failure
+from modeltop.engines.base import Engine, Listed
+from modeltop.logs.pattern import COUNT, NUMBER, Events, Pattern, failure
 
 _SIGNALS = {
     "killed": "SIGKILL",
@@ -15,17 +24,36 @@ _SIGNALS = {
     "bus error": "SIGBUS",
 }
 _BUFFER_KINDS: dict[str, BufferKind] = {"model": "weights", "kv": "KV", "compute": "compute"}
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3}
+
+
+def _runner_started(found: re.Match[str]) -> Events:
+    spawned = [s.ModelSpawned(int(found[2]), path=found[1])] if found[2] else []
+    return [e.ModelOpened(), e.LOADING, *spawned, e.ModelNamed(path=found[1])]
+
+
+def _answered(found: re.Match[str]) -> Events:
+    """Its time is written as in 1m2.5s or 344.5ms. Anything shorter counts as none."""
+    parts = re.findall(rf"({NUMBER})(ms|h|m|s)", found[2])
+    answered = s.Answered(int(found[1]), sum(float(count) * _SECONDS[unit] for count, unit in parts))
+    return [e.ANSWERED, answered] if answered.status == HTTPStatus.OK else answered
+
 
 # fmt: off
 _PATTERNS = (
     Pattern('server config env=|msg="server config"', e.Began("config"), 'routes.go:1205: INFO server config env="map[]"',
             task="serve"),
-    Pattern("Listening on", lambda m: e.Ready(m[1]), 'source=routes.go:1256 msg="Listening on 127.0.0.1:11434 (version 0.5.12)"',
+    Pattern("Listening on", lambda m: [s.HOLDS_MODELS, e.Ready(m[1])], 'source=routes.go:1256 msg="Listening on 127.0.0.1:11434 (version 0.5.12)"',
             r"Listening on (\S{1,200}) \(version ", "serve"),
     Pattern('msg="starting llama server"|msg="starting runner"|msg="starting llama-server"',
-            lambda m: [e.ModelOpened(), e.LOADING, e.ModelNamed(path=m[1])],
-            'msg="starting llama server" cmd="/usr/bin/ollama runner --model /blobs/sha256-61 --ctx-size 8192"',
-            r'msg="starting (?:llama.server|runner)" cmd=".{0,400}?--model (\S{1,1024})', "serve"),
+            _runner_started,
+            'msg="starting llama server" cmd="/usr/bin/ollama runner --model /blobs/sha256-61 --ctx-size 8192 --port 40233"',
+            r'msg="starting (?:llama.server|runner)" cmd=".{0,400}?--model ([^\s"]{1,1024})(?:.{0,600}? --port (\d{1,5}))?', "serve"),
+    Pattern('msg="loaded runners"', lambda m: s.ModelsCounted(int(m[1])), 'source=sched.go:561 msg="loaded runners" count=2',
+            rf'msg="loaded runners" count=({COUNT})', "serve"),
+    Pattern("truncating input prompt", lambda m: s.PromptCut(int(m[1]), int(m[2])),
+            'level=WARN msg="truncating input prompt" limit=256 prompt=602 keep=5 new=256',
+            rf'truncating input prompt"? limit=({COUNT}) prompt=({COUNT})', "serve"),
     Pattern("waiting for llama runner to start responding|waiting for llama-server to start responding|llm server loading model", e.LOADING,
             'msg="waiting for server to become available" status="llm server loading model"', task="serve"),
     Pattern("model load progress", lambda m: e.LoadCounter(fraction=min(float(m[1]), 1.0)),
@@ -36,7 +64,7 @@ _PATTERNS = (
     Pattern("layers.offload=", lambda m: e.Layers(int(m[2]), int(m[1])), "msg=offload layers.model=65 layers.offload=65",
             rf"layers\.model=({COUNT}) layers\.offload=({COUNT})", "serve"),
     Pattern('msg="model weights"|msg="kv cache"|msg="compute graph"',
-            lambda m: e.Buffer(m[2], _BUFFER_KINDS[m[1].split()[0]], in_bytes(m[3], m[4])),
+            lambda m: e.Buffer(m[2], _BUFFER_KINDS[m[1].split()[0]], in_bytes(m[3], m[4]), is_planned=True),
             'msg="model weights" device=CUDA0 size="4.3 GiB"',
             rf'msg="(model weights|kv cache|compute graph)" (?:device|buffer)=(\w+) size="({NUMBER}) (\w+)"', "serve"),
     Pattern("runner started in|llama-server started in", [e.LOADED, e.Ready()],
@@ -60,8 +88,8 @@ _PATTERNS = (
             "Ollama's runner process ended",
             'msg="error loading llama server" error="llama runner process has terminated: exit status 2"',
             task="serve"),
-    Pattern('[GIN]', e.ANSWERED, '[GIN] 2026/01/02 - 10:00:00 | 200 |  1.204s | 127.0.0.1 | POST     "/api/chat"',
-            r'\[GIN\] [\d/]+ - [\d:]+ \| 200 \|.{1,80}\| POST "/(?:api/(?:chat|generate|embed)|v1/)', "serve"),
+    Pattern('[GIN]', _answered, '[GIN] 2026/01/02 - 10:00:00 | 200 |  1.204s | 127.0.0.1 | POST     "/api/chat"',
+            r'\[GIN\] [\d/]+ - [\d:]+ \| (\d{3}) \| ?([^|]{1,30}?) ?\|.{1,60}\| POST "/(?:api/(?:chat|generate|embed)|v1/)', "serve"),
     failure("Error: listen tcp", "error", "its port is taken", "Error: listen tcp 127.0.0.1:11434: bind: address already in use",
             "Ollama may be running already, as a service: `modeltop attach ollama`.", task="serve"),
 )
@@ -83,4 +111,34 @@ class Ollama(Engine):
             return None
         is_runner = line.subcommand == "runner"
         invocation = Invocation(line, self.name, "serve", model=line.value("--model"), opens_model=is_runner)
-        return invocation if is_runner else invocation._replace(endpoints=Endpoints())
+        return (
+            invocation if is_runner else invocation._replace(endpoints=Endpoints(models="/api/ps"), holds_models=True)
+        )
+
+    def names_of_model(self, runner: Invocation, root: str) -> list[str]:
+        """A runner is given a blob. Each name is a manifest that lists it, and several may list the same."""
+        if runner.model is None:  # it only looks for GPUs
+            return []
+        blob = Path(root + runner.model)
+        manifests, digest = blob.parent.parent / "manifests", blob.name.replace("-", ":").encode()
+        with contextlib.suppress(OSError):
+            return [_name_at(path) for path in sorted(manifests.glob("*/*/*/*")) if digest in path.read_bytes()]
+        return []
+
+    def read_listing(self, answer: Mapping[str, object]) -> dict[str, Listed]:
+        with contextlib.suppress(msgspec.ValidationError):
+            models = msgspec.convert(answer.get("models") or [], list[_ListedModel])
+            return {model.name: Listed(model.size, model.size_vram) for model in models}
+        return {}
+
+
+class _ListedModel(msgspec.Struct):
+    name: str
+    size: int = 0
+    size_vram: int = 0
+
+
+def _name_at(manifest: Path) -> str:
+    """Its path ends in HOST/OWNER/MODEL/TAG, and Ollama leaves out its own host and its own library."""
+    *place, tag = manifest.parts[-4:]
+    return f"{'/'.join(place)}:{tag}".removeprefix("registry.ollama.ai/").removeprefix("library/")

@@ -1,16 +1,33 @@
 """Hugging Face transformers."""
 
+import math
 import re
 
 from modeltop.core import events as e
+from modeltop.core import work_events as w
 from modeltop.engines.base import Engine
-from modeltop.logs.pattern import COUNT, Events, Pattern, failure
+from modeltop.logs.pattern import COUNT, Events, Pattern, failure, finite
 
 
-def _training_loss(found: re.Match[str]) -> Events:
-    """Trainer prints a NaN loss as 0. The gradient's norm alone proves nothing: with fp16 it overflows at first."""
-    is_nan = found[1] in ("nan", "inf") or (found[1] in ("0", "0.0") and found[2] is not None)
-    return e.Failure("non_finite", "the training loss is not a number", lasting=True) if is_nan else e.WORKING
+def _figure(report: str, name: str) -> float | None:
+    """Newer versions quote their figures. One that is not a number is infinite here."""
+    found = re.search(
+        rf"'{name}': (?:'|tensor\()?(-?(?:nan|inf|\d{{1,30}}(?:\.\d{{1,30}})?(?:e[-+]?\d{{1,3}})?))", report
+    )
+    return None if found is None else math.inf if (value := finite(found[1])) is None else value
+
+
+def _report(found: re.Match[str]) -> Events:
+    if (loss := _figure(found[0], "loss")) is None:
+        return None
+    rate, epoch = (
+        value if (value := _figure(found[0], name)) != math.inf else None for name in ("learning_rate", "epoch")
+    )
+    return [e.WORKING, w.Trained(loss, _figure(found[0], "grad_norm"), rate, epoch)]
+
+
+def _evaluation(found: re.Match[str]) -> Events:
+    return None if (loss := _figure(found[0], "eval_loss")) is None else w.Evaluated(loss)
 
 
 # fmt: off
@@ -19,9 +36,13 @@ _PATTERNS = (
             lambda m: e.LoadCounter(fraction=min(int(m[1]) / max(int(m[2]), 1), 1.0)),
             "Loading checkpoint shards:  50%|█████     | 1/2 [00:01<00:01,  1.83s/it]",
             rf"Loading (?:checkpoint shards|weights): \d+%\|[^|]{{0,600}}\| ({COUNT})/({COUNT}) "),
-    Pattern("{'loss':", _training_loss, "{'loss': '3.455', 'grad_norm': '50.01', 'learning_rate': '5e-05', 'epoch': '0.03125'}",
-            r"\{'loss': '?([-\w.+]{1,30})'?,(?: 'grad_norm': '?(nan|inf))?"),
-    Pattern("'train_runtime':|***** train metrics", e.PART_DONE, "{'train_runtime': 12.5, 'train_samples_per_second': 7.1, 'epoch': 3.0}"),
+    Pattern("{'loss':", _report, "{'loss': '3.455', 'grad_norm': '50.01', 'learning_rate': '5e-05', 'epoch': '0.03125'}",
+            r"\{'loss': [^{}]{1,2000}", "train"),
+    Pattern("'eval_loss':", _evaluation, "{'eval_loss': '4.087', 'eval_runtime': '0.9931', 'epoch': '0.03361'}", r"'eval_loss': [^,}]{1,60}"),
+    Pattern("Saving model checkpoint to", lambda m: w.Checkpointed(m[1]), "Saving model checkpoint to out/checkpoint-500",
+            r"Saving model checkpoint to (\S{1,1024})"),
+    Pattern("'train_runtime':|***** train metrics", e.PART_DONE, "{'train_runtime': 12.5, 'train_samples_per_second': 7.1, 'epoch': 3.0}",
+            task="train"),
     # Many other programs read their models through it, so these errors do not show which is running.
     failure("Transformers does not recognize this architecture|Unrecognized configuration class", "unsupported_model",
             "this version does not know the model's architecture",

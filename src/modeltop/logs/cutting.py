@@ -9,7 +9,7 @@ _LOOK_BACK = 4096
 _TOKEN_END = re.compile(
     rb"\[\d{1,9}(?:/\d{1,9})?\][-\w.()]{3,320},"  # [12]5.1234,
     rb"|ing model tensor(?:s into device cache| mappings): \d{1,6}\.\d\d GiB"  # ds4's counters on a terminal
-    rb"|it/s\]|s/it\]"  # tqdm
+    rb"|it/s\]|s/it\]|\[\d[\d:]{4,9}(?:<[\d:?]{1,10})?, [^\]\[]{1,240}\]"  # tqdm
     rb"|converting to \w{1,16} \.\. "
 )
 _MESSAGE_START = re.compile(rb" (?=[A-Za-z]\w{1,40}: )")

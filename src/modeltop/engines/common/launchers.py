@@ -11,6 +11,8 @@ _WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SI
 
 def _return_code(found: re.Match[str]) -> Events:
     """Python gives a death by signal as a negative number, and Windows a fault as a large one."""
+    if "instance name=" in found.string:  # one of a router's models, and not the job
+        return None
     code, pid = int(found["code"], 0), found.groupdict().get("pid")
     if fault := _WINDOWS_FAULTS.get(code % 2**32):
         return e.Death(fault)

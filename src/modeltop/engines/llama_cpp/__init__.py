@@ -6,7 +6,7 @@ from modeltop.core.invocation import Change, CommandLine, Invocation
 from modeltop.core.names import Cause
 from modeltop.engines.base import DryRun, Situation, fewer_layers
 from modeltop.engines.ggml import Ggml
-from modeltop.engines.llama_cpp import buffers, commands, file_tools
+from modeltop.engines.llama_cpp import buffers, commands, file_tools, serving
 from modeltop.engines.llama_cpp.failures import FAILURES
 from modeltop.engines.llama_cpp.fit_params import FitParams
 from modeltop.engines.llama_cpp.patterns import PROGRESS
@@ -20,7 +20,7 @@ class LlamaCpp(Ggml):
     """Its tools exit 0 after NaN or a failed save."""
 
     name = "llama.cpp"
-    patterns = (*PROGRESS, *FAILURES, *file_tools.PATTERNS)
+    patterns = (*serving.PATTERNS, *PROGRESS, *FAILURES, *file_tools.PATTERNS)
     programs = (*commands.PROGRAMS, "llama-gguf-split")
     variables = r"(GGML|LLAMA_ARG)_\w+"
 

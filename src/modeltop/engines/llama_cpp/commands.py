@@ -67,7 +67,8 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
     if task == "generate":
         return invocation._replace(is_a_chat=_is_a_chat(tool, line))
     if task == "serve":
-        return invocation._replace(endpoints=_endpoints(line), address=_address(line))
+        is_a_router = invocation.model is None and line.has("--models-dir", "--models-preset", "--models-max")
+        return invocation._replace(endpoints=_endpoints(line), address=_address(line), holds_models=is_a_router)
     return _with_scoring_flags(invocation) if task in _SCORING_TASKS else invocation
 
 

@@ -65,7 +65,11 @@ def _generation_time(found: re.Match[str]) -> Events:
     just_before = found.string[max(found.start() - 12, 0) : found.start()]
     if just_before.rstrip().endswith("prompt"):
         return None
-    return e.Speed(generation=float(found[1]), from_timings=True)
+    return e.Speed(generation=float(found[3]), from_timings=True, tokens=int(found[2]), seconds=float(found[1]) / 1000)
+
+
+def _prompt_time(found: re.Match[str]) -> Events:
+    return e.Speed(prompt=float(found[3]), from_timings=True, tokens=int(found[2]), seconds=float(found[1]) / 1000)
 
 
 # fmt: off
@@ -193,7 +197,7 @@ _QUANTIZE = (
 _TOKENS = (
     Pattern("binding port with|HTTP server is listening|threads for HTTP server", e.SERVING,
             "main: HTTP server is listening, hostname: 127.0.0.1, port: 8080, http threads: 3", task="serve"),
-    Pattern("llama_server: initializing|starting server in router mode", e.SERVING, "0.00.010.000 I srv  llama_server: initializing ...",
+    Pattern("llama_server: initializing", e.SERVING, "0.00.010.000 I srv  llama_server: initializing ...",
             task="serve"),
     Pattern(": listening on", lambda m: e.Ready(m[1]), "0.00.014.000 I srv  server_on_li: listening on http://127.0.0.1:9931",
             r"\bsrv \w+: listening on ([\w:/.\[\]-]{1,200})", "serve"),
@@ -216,12 +220,12 @@ _TOKENS = (
     Pattern("t/s", lambda m: [e.Speed(float(m[1]), float(m[2])), e.FINISHED], "[ Prompt: 44.3 t/s | Generation: 5.2 t/s ]",
             rf"\[ Prompt: ({NUMBER}) t/s \| Generation: ({NUMBER}) t/s \]", "generate"),
     Pattern("Interrupted by user", e.Death("SIGINT"), "Interrupted by user"),
-    Pattern("prompt eval time", lambda m: e.Speed(prompt=float(m[1]), from_timings=True),
+    Pattern("prompt eval time", _prompt_time,
             "prompt eval time =     748.95 ms /    34 tokens (   22.03 ms per token,    45.40 tokens per second)",
-            rf"prompt eval time = [\d.]+ ms / \d+ tokens {_RATE}"),
+            rf"prompt eval time = ({NUMBER}) ms / ({COUNT}) tokens {_RATE}"),
     Pattern("eval time", _generation_time,
             "       eval time =    1127.92 ms /     8 tokens (  140.99 ms per token,     7.09 tokens per second)",
-            rf"eval time = [\d.]+ ms / \d+ (?:tokens|runs) {_RATE}"),
+            rf"eval time = ({NUMBER}) ms / ({COUNT}) (?:tokens|runs) {_RATE}"),
     Pattern("t/s", e.WorkBegan(), "| model | size | params | backend | threads | test | t/s |",
             r"\| test \| t/s|\| S_PP t/s \|", "bench"),
     Pattern("pp.|tg.|@ d.", _bench_row, "| llama 256M F16 | 256.63 MiB | 134.52 M | BLAS | 2 |   tg8 |   5.00 ± 0.00 |",
@@ -232,9 +236,6 @@ _TOKENS = (
             "|   512 |    128 |      0 |    1.778 |    71.99 |    5.578 |    22.95 |",
             r"((?:\| \d{1,9} ){3,4})\| \d+\.\d{3} \| (\d{1,9}\.\d\d) \| \d+\.\d{3} \| (\d{1,9}\.\d\d) \|", shows_engine=False),
     Pattern("build:", e.FINISHED, "build: 3c585b3 (1)", r"build: \w{6,12} \(\d+\)(?! with)", "bench"),
-    Pattern("send_error|got exception:", lambda m: e.Complaint(m[1]),
-            "srv    send_error: task id = 4, error: the request exceeds the available context size",
-            r"(?:send_error: task id = \d+, error:|got exception:) (.{1,200})", "serve"),
 )
 # fmt: on
 
