@@ -1,5 +1,6 @@
 """What every task has: its traits, what it does with events and facts, and what it says. A task overrides these."""
 
+from collections.abc import Callable
 from typing import BinaryIO, ClassVar, Protocol
 
 from msgspec import field
@@ -12,11 +13,11 @@ from modeltop.core.names import AlertKind, Cause, PanelKind, TaskName, Unit
 from modeltop.core.snapshot import ModelInfo, StepSnapshot
 from modeltop.core.text import file_name
 from modeltop.core.units import duration
-from modeltop.core.work import Throughput
+from modeltop.core.work import Pace, Throughput
+from modeltop.tasks.bars import Bars
 from modeltop.tasks.inspection import Inspection
 from modeltop.tasks.progress import Progress
-
-_MOST_SPEEDS = 256
+from modeltop.tasks.speeds import Speeds
 
 
 class StepAccess(Protocol):
@@ -36,35 +37,18 @@ class StepAccess(Protocol):
     @property
     def was_ready(self) -> bool: ...
     @property
+    def is_stopping(self) -> bool: ...
+    @property
     def is_busy(self) -> bool | None: ...
     def begin_work(self, now: float | None) -> None: ...
     def count(self, unit: Unit, total: int | None, now: float | None) -> None: ...
     def survive(self, now: float | None) -> None: ...
     def set_alert(self, kind: AlertKind, text: str | None, now: float | None) -> None: ...
+    def renew_alert(self, kind: AlertKind, text: str, now: float | None) -> None: ...
     def finish(self, found: e.Found, now: float | None) -> None: ...
     def become_ready(self, now: float | None) -> None: ...
+    def drop_model(self) -> None: ...
     def fail(self, failure: e.Failure, found: e.Found, now: float | None) -> None: ...
-
-
-class Speeds(State):
-    """The newest tokens a second, and the history of generation's."""
-
-    prompt: float | None = None
-    generation: float | None = None
-    history: list[float] = field(default_factory=list)
-
-    def add(self, speed: e.Speed) -> None:
-        """Takes the rates that a line gives, and keeps those that it does not."""
-        self.prompt = speed.prompt or self.prompt
-        self.generation = speed.generation or self.generation
-        if speed.generation:
-            self.history.append(speed.generation)
-            del self.history[:-_MOST_SPEEDS]
-
-    def closing_words(self, seconds: float | None) -> str:
-        """The sentence of success for a task whose result is its speed."""
-        speed = f": it generated {self.generation:g} tokens a second" if self.generation else ""
-        return f"Finished{took(seconds)}{speed}."
 
 
 class Task(State, tag_field="task"):
@@ -84,9 +68,25 @@ class Task(State, tag_field="task"):
     measures_quality: ClassVar[bool] = False  # so its scores are its purpose
     only_prints_result: ClassVar[bool] = False  # so an exit status of 0 proves nothing by itself
     saves_as_it_goes: ClassVar[bool] = False  # so a whole output file does not show that it got to the end
+    saves_in_folders: ClassVar[bool] = False  # whose names it does not print, so they have to be looked for
     has_steady_pace: ClassVar[bool] = True
 
     speeds: Speeds = field(default_factory=Speeds)
+
+    @property
+    def holds_models(self) -> bool:
+        """Whether it has no model of its own, and starts a process for each that is asked for."""
+        return False
+
+    @property
+    def bars(self) -> Bars | None:
+        """The job's own tqdm bars, where those are what counts its work."""
+        return None
+
+    @property
+    def shown_panel(self) -> PanelKind:
+        """The panel that suits what it has done so far."""
+        return self.panel
 
     # As the job runs.
 
@@ -103,6 +103,14 @@ class Task(State, tag_field="task"):
 
     def gives_way_to(self, name: TaskName) -> bool:
         """Whether a line of that task shows that the log was wrongly taken for this one."""
+        return False
+
+    def is_a_childs_line(self, found: e.Found) -> bool:
+        """Whether one of the processes that it has started for its models printed this, and not the job itself."""
+        return False
+
+    def is_about_newest_model(self, found: e.Found) -> bool:
+        """Whether such a line is of the model whose load is shown."""
         return False
 
     def take_command(self, invocation: Invocation) -> None:
@@ -148,11 +156,15 @@ class Task(State, tag_field="task"):
 
     # What to show and say.
 
+    def pace(self, step: StepAccess, now: float | None) -> Pace:
+        """How far its work is."""
+        return step.progress.pace(now)
+
     def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
         """The snapshot, with this task's figures filled in."""
         speeds = self.speeds
         return shown._replace(
-            progress=step.progress.pace(now),
+            progress=self.pace(step, now),
             throughput=Throughput(None, speeds.prompt, speeds.generation, tuple(speeds.history)),
         )
 
@@ -175,6 +187,15 @@ class Task(State, tag_field="task"):
     def success(self, step: StepAccess, seconds: float | None) -> str:
         """The verdict's sentence where all went well."""
         return f"Finished{took(seconds)}."
+
+    def success_by_speed(self, seconds: float | None) -> str:
+        """That sentence, for a task whose result is its speed."""
+        rate = self.speeds.generation
+        return f"Finished{took(seconds)}{f': it generated {rate:g} tokens a second' if rate else ''}."
+
+    def cautions(self) -> list[str]:
+        """What went amiss on the way, though it is no failure of the job."""
+        return []
 
     def advise(self, step: StepAccess, cause: Cause, usual: list[str]) -> list[str]:
         """What to try after a failure. `usual` is what would be said of any task."""
@@ -210,6 +231,13 @@ class Task(State, tag_field="task"):
     @classmethod
     def read_save(cls, pid: int, path: str, file: BinaryIO) -> f.ProcessFact | None:
         """What a save holds, for a task that `saves_as_it_goes`. Raises DamagedFile where it is half-written."""
+        return None
+
+    @classmethod
+    def find_save(
+        cls, pid: int, invocation: Invocation, place: Callable[[str], str | None], since: float
+    ) -> f.ProcessFact | None:
+        """The newest save made `since` that time, for a task that `saves_in_folders`. `place` leads to a path."""
         return None
 
 

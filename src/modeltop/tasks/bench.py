@@ -40,4 +40,4 @@ class Bench(Task, tag="bench"):
                 step.finish(found, now)
 
     def success(self, step: StepAccess, seconds: float | None) -> str:
-        return self.speeds.closing_words(seconds)
+        return self.success_by_speed(seconds)

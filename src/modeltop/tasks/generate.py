@@ -13,4 +13,4 @@ class Generate(Task, tag="generate"):
     converses = True
 
     def success(self, step: StepAccess, seconds: float | None) -> str:
-        return self.speeds.closing_words(seconds)
+        return self.success_by_speed(seconds)

@@ -41,5 +41,5 @@ class Progress(State):
         if not rate and self.pass_seconds and self.unit == "chunks":
             rate = self.per_pass / self.pass_seconds
             eta = max(total - done, 0) / rate if total and done is not None else None
-        seconds_each = 1 / rate if rate and self.unit == "chunks" else None
+        seconds_each = 1 / rate if rate and self.unit in ("chunks", "steps") else None
         return Pace(done, total, self.unit, fraction, eta, seconds_each, self.is_estimate)

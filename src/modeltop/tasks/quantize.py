@@ -123,9 +123,7 @@ class Quantize(Task, tag="quantize"):
         files = shown.files._replace(output=shown.files.output or self.output)
         if shown.verdict.outcome not in ("running", "succeeded"):
             shown = shown._replace(result="")  # the size of half a quant is no result
-        return (
-            super().add_figures(shown, step, now)._replace(quantize=quant, progress=self._pace(step, now), files=files)
-        )
+        return super().add_figures(shown, step, now)._replace(quantize=quant, files=files)
 
     def subject(self, step: StepAccess) -> str:
         kind, name = self._type or "", file_name(self.output or "")
@@ -138,7 +136,7 @@ class Quantize(Task, tag="quantize"):
     def _type(self) -> str | None:
         return type_named(self.target) if self.target else None
 
-    def _pace(self, step: StepAccess, now: float | None) -> Pace:
+    def pace(self, step: StepAccess, now: float | None) -> Pace:
         """By bytes, since tensors differ a thousandfold in size. Without the model's size there is no ETA."""
         progress, whole = step.progress, step.model.size
         by_count = progress.pace(now)

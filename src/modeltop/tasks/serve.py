@@ -1,19 +1,33 @@
 """Serving requests. A server has no end of its own: it becomes ready, and is stopped."""
 
+from http import HTTPStatus
+
+from msgspec import field
+from msgspec.structs import replace
+
 from modeltop.core import events as e
 from modeltop.core import facts as f
-from modeltop.core.names import ServingState, TaskName
-from modeltop.core.snapshot import StepSnapshot
+from modeltop.core import server_events as s
+from modeltop.core.invocation import Invocation
+from modeltop.core.names import LIVE_OUTCOMES, ServingState, TaskName
+from modeltop.core.serving import Request, Serving
+from modeltop.core.snapshot import Load, StepSnapshot
+from modeltop.core.tensor_map import TensorMap
 from modeltop.core.text import mask_secrets, one_line
-from modeltop.core.units import duration
+from modeltop.core.units import count_of, duration
 from modeltop.tasks.base import StepAccess, Task
+from modeltop.tasks.held_models import HeldModel, HeldModels
+from modeltop.tasks.requests import Requests
+
+_MOST_MISHAPS = 5
+_JUST_BEFORE = 4.0  # seconds
 
 
 class Serve(Task, tag="serve"):
     """`address` is where it listens."""
 
     name = "serve"
-    panel = "tokens"
+    panel = "serving"
     activity = "a server"
     serves = True
     loads_repeatedly = True
@@ -21,40 +35,195 @@ class Serve(Task, tag="serve"):
 
     address: str | None = None
     is_asleep: bool = False
+    context: int | None = None
+    requests: Requests = field(default_factory=Requests)
+    is_a_host: bool = False
+    models: HeldModels = field(default_factory=HeldModels)
+    busy_ports: tuple[int, ...] = ()  # of the models, as the recorder measured them
+    timed_port: int | None = None  # of the model that was timed last
+    broke_at: float | None = None  # when it last answered with an internal error
+    mishaps: list[str] = field(default_factory=list)
+
+    @property
+    def holds_models(self) -> bool:
+        return self.is_a_host
 
     def gives_way_to(self, name: TaskName) -> bool:
         return name == "generate" and not self.address  # a chat program may have a server inside, which speaks first
 
+    def is_a_childs_line(self, found: e.Found) -> bool:
+        return self.models.speaker_of(found.text) is not None
+
+    def is_about_newest_model(self, found: e.Found) -> bool:
+        speaker = self.models.speaker_of(found.text)
+        return speaker is not None and speaker is self.models.newest and speaker.is_held
+
+    def take_command(self, invocation: Invocation) -> None:
+        self.is_a_host |= invocation.holds_models
+
     def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
-        match found.event:
+        child = self.models.speaker_of(found.text)
+        match event := found.event:
+            case s.RequestEvent() | s.Answered() | s.PromptCut() | s.Crowd() | e.Complaint():
+                self._take_request(step, found, child, now)
+            case e.Speed() if found.engine:
+                self._take_speed(event, child)
+                if step.ready:
+                    step.survive(now)
+            case s.ContextSize(tokens):
+                (child or self).context = tokens
+                self.requests.expect_details()
+            case _ if child:
+                _take_childs_event(child, event)
             case e.Ready(address):
                 step.become_ready(now)
                 if address:
                     self.address = one_line(mask_secrets(address), 200)
             case e.ASLEEP | e.AWAKE:
-                self.is_asleep = found.event == e.ASLEEP
+                self.is_asleep = event == e.ASLEEP
             case e.Listening(address):
                 self.address = one_line(mask_secrets(address), 200)
-            case e.Speed() as speed if found.engine:
-                self.speeds.add(speed)
-                if step.ready:
-                    step.survive(now)
+            case s.HOLDS_MODELS:
+                self.is_a_host = True
             case e.Advanced():
                 pass  # that is one request's progress, not the server's
             case _:
+                self._take_news_of_models(step, found, now)
                 super().take_event(step, found, now)
 
+    def _take_request(self, step: StepAccess, found: e.Found, child: HeldModel | None, now: float | None) -> None:
+        requests = self.requests
+        blank = Request(began_at=now, context=(child or self).context)
+        blank = replace(blank, port=child.port, model=child.title) if child else blank
+        match event := found.event:
+            case s.RequestEvent():
+                requests.take(event, blank, found.uptime)
+                if isinstance(event, s.Generated) and event.rate:
+                    self._take_speed(e.Speed(generation=event.rate), child)
+                elif isinstance(event, s.PromptRead) and event.rate:
+                    self._take_speed(e.Speed(prompt=event.rate), child)
+            case e.Complaint(what):
+                requests.fail(event, one_line(mask_secrets(what), 160), blank, found.uptime)
+            case s.Answered(status):
+                requests.answer(event)
+                if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                    self.broke_at = now
+                    step.set_alert("error", f"a request failed with status {status}", now)
+            case s.PromptCut(limit, tokens):
+                requests.has_cut_a_prompt = True
+                length = f" of {tokens:,} tokens" if tokens else ""
+                step.set_alert("prompt_cut", f"a prompt{length} was cut to fit a context of {limit:,}", now)
+            case s.Crowd():
+                requests.crowd = event
+        if requests.recent and requests.recent[-1].ending in ("done", "answered") and not requests.has_cut_a_prompt:
+            step.set_alert("prompt_cut", None, now)
+
+    def _take_speed(self, speed: e.Speed, child: HeldModel | None) -> None:
+        self.requests.take_timing(speed, child.port if child else None)
+        if child:
+            child.speeds.add(speed)
+            self.timed_port = child.port
+        else:
+            self.speeds.add(speed)
+
+    def _take_news_of_models(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        """A line with no name or port is about the model that was started last."""
+        models, newest = self.models, self.models.newest
+        match event := found.event:
+            case s.ModelSpawned(port, name, path):
+                self.is_a_host, model = True, models.at_port(port)
+                if model is None or not model.is_held:
+                    model = models.start(port, name and one_line(name, 200), path and one_line(path, 1024))
+                    if name:  # a router's load begins here, and Ollama's has a line of its own
+                        step.drop_model()
+                model.is_logged = True
+            case s.ModelAsked(port, name) if models.at_port(port) is None:  # the log was cut at its start
+                self.is_a_host = True
+                models.start(port, one_line(name, 200), None).become_ready()
+            case s.ModelStopping(name) if model := models.named(name):
+                model.is_stopping = True
+            case s.ModelExited(name, status) if model := models.named(name):
+                self._end(step, model, model.is_stopping or status == 0, f"it exited with status {status}", now)
+            case s.ModelsCounted(count):
+                models.keep_only(count)
+            case e.Layers() | e.ModelNamed() | e.LOADED if newest and newest.state == "loading":
+                is_the_servers_word = found.task == self.name
+                if event != e.LOADED or is_the_servers_word:
+                    _take_childs_event(newest, e.Ready() if event == e.LOADED else event)
+            case e.Failure() if newest and newest.state == "loading":
+                newest.blame(event)
+                if found.task == self.name:
+                    self._end(step, newest, False, None, now, keep_load=True)
+            case e.Death(signal) if newest and found.task == self.name and len(models.held) == 1:
+                self._end(step, models.held[0], False, f"it got {signal or 'a signal'}", now, keep_load=True)
+
     def take_fact(self, step: StepAccess, fact: f.Fact, now: float) -> None:
-        if isinstance(fact, f.ServerAnswered):
-            self.address, self.is_asleep = self.address or fact.address, fact.is_asleep
-            if not step.was_ready:
-                step.become_ready(now)
+        match fact:
+            case f.ServerAnswered():
+                self.address, self.is_asleep = self.address or fact.address, fact.is_asleep
+                if not step.was_ready:
+                    step.become_ready(now)
+            case f.RunnersRead():
+                self.is_a_host = True
+                for runner in fact.runners:
+                    self.models.measure(runner, fact.is_loading)
+            case f.RunnersBusy():
+                self.busy_ports = fact.ports
+            case f.RunnerEnded() if model := self.models.at_port(fact.port):
+                how = f"it got {fact.signal}" if fact.signal else f"it exited with status {fact.code}"
+                reason = how if fact.signal or fact.code else "its process has gone"
+                self._end(step, model, self._was_meant(model, fact, now), reason, now)
+
+    def _was_meant(self, model: HeldModel, end: f.RunnerEnded, now: float) -> bool:
+        """A server that keeps a list unloads with SIGKILL itself, so that signal alone shows nothing."""
+        if model.is_stopping or end.code == 0:
+            return True
+        if end.is_listed is None:
+            return not (end.signal or end.code or model.is_logged)
+        broke_a_request = self.broke_at is not None and now - self.broke_at < _JUST_BEFORE
+        return not (end.is_listed or broke_a_request or end.code) and end.signal in (None, "SIGKILL")
+
+    def _end(
+        self,
+        step: StepAccess,
+        model: HeldModel,
+        was_meant: bool,
+        reason: str | None,
+        now: float | None,
+        keep_load: bool = False,
+    ) -> None:
+        if not model.is_held or (step.is_stopping and was_meant):
+            return
+        model.end(was_meant, reason)
+        self.requests.lose_those_of(model.port)
+        if model is self.models.newest and not keep_load:
+            step.drop_model()
+        if not was_meant:
+            self.mishaps = [*(text for text in self.mishaps if text != model.mishap), model.mishap][-_MOST_MISHAPS:]
+            step.renew_alert("model_died" if model.state == "died" else "error", model.mishap, now)
 
     def add_figures(self, shown: StepSnapshot, step: StepAccess, now: float | None) -> StepSnapshot:
-        shown = super().add_figures(shown, step, now)
-        return shown._replace(
-            throughput=shown.throughput._replace(address=self.address, state=self._state(shown, step))
+        shown, requests, is_live = super().add_figures(shown, step, now), self.requests, _is_live(shown)
+        speed = shown.throughput._replace(address=self.address, state=self._state(shown, step))
+        if timed := self.models.at_port(self.timed_port) if self.timed_port else None:
+            speeds = timed.speeds
+            speed = speed._replace(prompt=speeds.prompt, generation=speeds.generation, history=tuple(speeds.history))
+        busy_ports = [one.port for one in requests.under_way] if requests.is_detailed else list(self.busy_ports)
+        serving = Serving(
+            under_way=tuple(_with_age(request, now) for request in requests.under_way) if is_live else (),
+            recent=tuple(reversed(requests.recent)),
+            active=requests.active if is_live else None,
+            waiting=requests.crowd.waiting if requests.crowd and is_live else None,
+            tally=requests.tally,
+            counts_tokens=requests.is_detailed,
+            holds_models=self.is_a_host,
+            models=tuple(model.row(is_live and model.port in busy_ports) for model in self.models.known),
+            timed_model=timed.title if timed else None,
         )
+        newest = self.models.newest
+        if is_live and (self.is_asleep or (newest and newest.state == "sleeping")):
+            shown = shown._replace(load=Load(), tensors=TensorMap())
+        return shown._replace(throughput=speed, serving=serving)
 
     def _state(self, shown: StepSnapshot, step: StepAccess) -> ServingState | None:
         match shown.verdict.outcome:
@@ -64,9 +233,18 @@ class Serve(Task, tag="serve"):
                 return "failed"
             case "ready" if self.is_asleep:
                 return "sleeping"
+            case "ready" if self.requests.is_detailed:
+                return "busy" if self.requests.under_way else "idle"
             case "ready" if step.is_busy is not None:
                 return "busy" if step.is_busy else "idle"
         return None
+
+    def figure(self) -> str:
+        count = self.requests.tally.requests if self.requests.tally else 0
+        return ", ".join(filter(None, (count_of(count, "request") if count else "", super().figure())))
+
+    def cautions(self) -> list[str]:
+        return self.mishaps
 
     def readiness(self) -> str:
         where = f" at {self.address}" if self.address else ""
@@ -76,3 +254,26 @@ class Serve(Task, tag="serve"):
         if not step.was_ready:
             return super().success(step, seconds)
         return f"It served until it was stopped{f', after {duration(seconds)}' if seconds else ''}."
+
+
+def _take_childs_event(model: HeldModel, event: e.Event) -> None:
+    match event:
+        case e.Ready() if model.state == "loading":
+            model.become_ready()
+        case e.ASLEEP | e.AWAKE if model.is_held:
+            model.state = "sleeping" if event == e.ASLEEP else "ready"
+        case e.Layers(offloaded, total) if total:
+            model.gpu_share = offloaded / total
+        case e.ModelNamed(name=name) if name:
+            model.own_name = one_line(name, 200)
+        case e.Failure() if model.is_held:
+            model.blame(event)
+
+
+def _is_live(shown: StepSnapshot) -> bool:
+    return shown.verdict.outcome in LIVE_OUTCOMES
+
+
+def _with_age(request: Request, now: float | None) -> Request:
+    """In whole seconds, so that its panel is not drawn again for a change that does not show."""
+    return request if now is None or request.began_at is None else replace(request, seconds=int(now - request.began_at))

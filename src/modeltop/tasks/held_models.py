@@ -1,0 +1,154 @@
+"""The models that a server holds, each in a process of its own. Its log and the recorder both tell of them."""
+
+import re
+from typing import Literal
+
+from msgspec import field
+
+from modeltop.core.codec import State
+from modeltop.core.events import Failure
+from modeltop.core.gauges import Runner
+from modeltop.core.names import VAGUE_CAUSES, ServingState
+from modeltop.core.serving import ModelRow
+from modeltop.core.text import file_name, mask_secrets, one_line
+from modeltop.tasks.speeds import Speeds
+
+# A model has `failed` where it could not be loaded, and has `died` where it went after that.
+ModelState = Literal["loading", "ready", "sleeping", "unloaded", "failed", "died"]
+
+_MOST_MODELS = 64
+_PORT_PREFIX = re.compile(r"\[ ?(\d{4,5})\] ")
+_LONGEST_PREFIX = 120
+_SHORT_HASH = len("sha256-") + 12
+
+
+class HeldModel(State):
+    """`name` is what the user typed, and `own_name` what the model's file says."""
+
+    name: str | None = None
+    own_name: str | None = None
+    path: str | None = None
+    port: int | None = None
+    state: ModelState = "loading"
+    is_logged: bool = False  # so the log is going to say when it is ready
+    is_stopping: bool = False
+    context: int | None = None
+    memory: int | None = None
+    gpu_share: float | None = None
+    loads: int = 0
+    unloads: int = 0
+    deaths: int = 0
+    reason: str | None = None
+    reason_is_vague: bool = False
+    speeds: Speeds = field(default_factory=Speeds)
+
+    @property
+    def title(self) -> str:
+        """The best name that it has."""
+        file = file_name(self.path or "")
+        return one_line(self.name or self.own_name or (file[:_SHORT_HASH] if file.startswith("sha256") else file), 80)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its process is thought to run."""
+        return self.state in ("loading", "ready", "sleeping")
+
+    def become_ready(self) -> None:
+        """It has been loaded, or has woken."""
+        self.loads += self.state == "loading"
+        self.state, self.reason = "ready", None
+
+    def blame(self, failure: Failure) -> None:
+        """The first error that names a cause is the reason, or else the first of all."""
+        is_vague = failure.cause in VAGUE_CAUSES
+        if self.reason is None or (self.reason_is_vague and not is_vague):
+            self.reason, self.reason_is_vague = one_line(mask_secrets(failure.what), 160), is_vague
+
+    def end(self, was_meant: bool, reason: str | None = None) -> None:
+        """Its process has gone. The first reason that was given stands."""
+        if was_meant:
+            self.state, self.unloads, self.reason = "unloaded", self.unloads + 1, None
+        elif self.state == "loading":
+            self.state, self.reason = "failed", self.reason or reason
+        else:
+            self.state, self.deaths, self.reason = "died", self.deaths + 1, self.reason or reason
+        self.memory = self.gpu_share = None
+
+    @property
+    def mishap(self) -> str:
+        """A sentence on how it failed or died."""
+        what = "could not be loaded" if self.state == "failed" else "died"
+        return f"the model {self.title} {what}{f': {self.reason}' if self.reason else ''}"
+
+    def row(self, is_busy: bool) -> ModelRow:
+        """As a snapshot shows it."""
+        state: ServingState
+        if self.state == "ready":
+            state = "busy" if is_busy else "idle"
+        else:
+            state = "failed" if self.state == "died" else self.state
+        return ModelRow(
+            self.title, state, self.memory, self.gpu_share, self.loads, self.unloads, self.deaths,
+            self.speeds.generation, None if self.is_held else self.reason, self.state == "died",
+        )  # fmt: skip
+
+
+class HeldModels(State):
+    """The one that was started last is the last."""
+
+    known: list[HeldModel] = field(default_factory=list)
+
+    @property
+    def newest(self) -> HeldModel | None:
+        """The one whose load is shown."""
+        return self.known[-1] if self.known else None
+
+    @property
+    def held(self) -> list[HeldModel]:
+        """Those whose process is thought to run."""
+        return [model for model in self.known if model.is_held]
+
+    def at_port(self, port: int | None) -> HeldModel | None:
+        """The one whose process listens there, or last did."""
+        return next((model for model in reversed(self.known) if model.port == port), None)
+
+    def named(self, name: str) -> HeldModel | None:
+        """The one that the user asks for by this name."""
+        return next((model for model in self.known if model.name == name), None)
+
+    def speaker_of(self, line: str) -> HeldModel | None:
+        """A router puts each child's port before that child's lines."""
+        prefix = _PORT_PREFIX.search(line, 0, _LONGEST_PREFIX) if self.known else None
+        return self.at_port(int(prefix[1])) if prefix else None
+
+    def start(self, port: int, name: str | None, path: str | None) -> HeldModel:
+        """A process has been started for a model, which may have been held before."""
+        same = (one for one in self.known if (one.path == path if path and one.path else name and one.name == name))
+        model = next((one for one in same if not (name and one.name and name != one.name and one.is_held)), HeldModel())
+        if model.is_held and model.port not in (None, port):  # its last process went unseen
+            model.end(was_meant=True)
+        self.known = [*(one for one in self.known if one is not model), model]
+        if len(self.known) > _MOST_MODELS:
+            self.known.remove(next((one for one in self.known if not one.is_held), self.known[0]))
+        model.name, model.path, model.port = name or model.name, path or model.path, port
+        model.state, model.is_stopping, model.reason, model.is_logged = "loading", False, None, False
+        return model
+
+    def measure(self, runner: Runner, is_loading: bool) -> None:
+        """Takes in what the recorder has seen of one process. `is_loading` is whether the job's newest load goes on."""
+        model = self.at_port(runner.port)
+        if model is None:
+            model = self.start(runner.port, runner.name, runner.path)
+        if not model.is_held:
+            return
+        model.name, model.memory = runner.name or model.name, runner.memory
+        if runner.gpu_share is not None:
+            model.gpu_share = runner.gpu_share
+        if model.state == "loading" and not model.is_logged and not (is_loading and model is self.newest):
+            model.become_ready()
+
+    def keep_only(self, count: int) -> None:
+        """The server holds so many. Where it is the newest alone, the log shows that the others were unloaded."""
+        for model in self.held[:-1] if count == 1 else ():
+            if model.memory is None:  # or else the recorder is going to tell how it ended
+                model.end(was_meant=True)
