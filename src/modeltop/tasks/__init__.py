@@ -12,9 +12,10 @@ from modeltop.tasks.kld import Kld
 from modeltop.tasks.perplexity import Perplexity
 from modeltop.tasks.quantize import Quantize
 from modeltop.tasks.serve import Serve
+from modeltop.tasks.train import Train
 from modeltop.tasks.unknown import Unknown
 
-AnyTask = Imatrix | Perplexity | Kld | Quantize | Serve | Generate | Bench | Convert | Unknown
+AnyTask = Imatrix | Perplexity | Kld | Quantize | Serve | Generate | Bench | Convert | Train | Unknown
 
 _BY_NAME: dict[TaskName | None, type[AnyTask]] = {task.name: task for task in get_args(AnyTask)}
 

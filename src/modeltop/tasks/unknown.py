@@ -1,6 +1,13 @@
-"""A step whose task has not shown yet, or never does."""
+"""A step whose task has not shown yet, or never does, as with most Python scripts."""
 
-from modeltop.core.names import TaskName
+from msgspec import field
+
+from modeltop.core import events as e
+from modeltop.core.names import PanelKind, TaskName
+from modeltop.core.work import Pace
+from modeltop.core.work_events import Bar
+from modeltop.tasks.bars import Bars
+from modeltop.tasks.base import StepAccess
 from modeltop.tasks.scoring import Scoring
 
 
@@ -10,5 +17,26 @@ class Unknown(Scoring, tag="unknown"):
     name = None
     scores_chunks = False
 
+    drawn: Bars = field(default_factory=Bars)
+
+    @property
+    def bars(self) -> Bars | None:
+        return self.drawn if self.drawn.main and not self.has_scores() else None
+
+    @property
+    def shown_panel(self) -> PanelKind:
+        if self.bars:
+            return "progress"
+        return "tokens" if (self.speeds.generation or self.speeds.prompt) and not self.has_scores() else self.panel
+
     def gives_way_to(self, name: TaskName) -> bool:
         return True
+
+    def take_event(self, step: StepAccess, found: e.Found, now: float | None) -> None:
+        if isinstance(found.event, Bar):
+            self.drawn.take(found.event, now)
+        else:
+            super().take_event(step, found, now)
+
+    def pace(self, step: StepAccess, now: float | None) -> Pace:
+        return self.bars.pace(now) if self.bars and step.progress.done is None else super().pace(step, now)
