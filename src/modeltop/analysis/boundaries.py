@@ -13,7 +13,7 @@ _MAY_START_A_JOB = {e.Began, e.ModelOpened, e.WorkBegan, e.Chunk, e.TensorBegan,
 def is_another_jobs_line(step: Step, found: e.Found) -> bool:
     """Whether this line belongs to a later job than `step`. A server's reloads do not."""
     event = found.event
-    if type(event) not in _MAY_START_A_JOB:
+    if type(event) not in _MAY_START_A_JOB or step.task.is_a_childs_line(found):
         return False
     if event == e.RESTARTED:  # what follows is no longer the noise of a stop
         was_stopped = step.is_stopping or any(death.signal in REQUESTS_TO_END for death in step.signs.deaths)

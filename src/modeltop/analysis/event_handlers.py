@@ -9,15 +9,21 @@ from modeltop.analysis import gpu_alerts
 from modeltop.analysis.signs import MOST_SIGNS, SeenDeath, SeenFailure, SeenStatus, evidence_of
 from modeltop.analysis.step import Step
 from modeltop.core import events as e
+from modeltop.core import server_events as s
 from modeltop.core.snapshot import ModelInfo
 from modeltop.core.text import file_name, mask_secrets, one_line
 from modeltop.engines import engine_named
 
 _HEEDED_WHILE_QUOTING = (
     e.Began, e.ModelOpened, e.WorkBegan, e.Ready, e.Speed, e.Timings, e.Failure, e.Death, e.Status, e.ClockStamp,
-    e.Advanced, e.ErrorWords,
+    e.Advanced, e.ErrorWords, s.RequestEvent,
 )  # fmt: skip
 _MARKS_HEEDED_WHILE_QUOTING = (e.ERROR_GOES_ON, e.HARMLESS_ERROR_FOLLOWS)
+_ABOUT_A_LOAD = (
+    e.ModelNamed, e.ModelCounted, e.Layers, e.RepeatingLayers, e.Buffer, e.Refused, e.Device, e.Dots, e.LoadCounter,
+)  # fmt: skip
+# The task hears of these too, once the step has taken them in.
+_PASSED_ON = (e.Complaint, e.Failure, e.Death, e.Layers, e.ModelNamed)
 _NO_SIGN_OF_WORK = {e.ClockStamp, e.FreeTable, e.Status, e.Clue}
 _FEWEST_DOTS = 8
 _DAY = 86400
@@ -26,6 +32,9 @@ _CLOCK_JITTER = 60
 
 def apply(step: Step, found: e.Found, now: float | None) -> None:
     """Takes in one event, and what its line shows of the step's engine and task."""
+    if step.task.is_a_childs_line(found):
+        _apply_a_childs(step, found, now)
+        return
     if found.uptime and found.uptime > (step.timing.logged_seconds or 0):
         step.timing.logged_seconds = found.uptime
     if step.transcript.quoting and not _is_heeded_while_quoting(step, found):
@@ -44,8 +53,17 @@ def apply(step: Step, found: e.Found, now: float | None) -> None:
             step.change_task(found.task)
     if handler := _HANDLERS.get(type(found.event)):
         handler(step, found.event, found, now)
-    else:
+    if handler is None or isinstance(found.event, _PASSED_ON):
         step.task.take_event(step, found, now)
+
+
+def _apply_a_childs(step: Step, found: e.Found, now: float | None) -> None:
+    """A router's child prints all that a server does. The router only takes on its load, and not its start or end."""
+    event = found.event
+    is_of_its_load = isinstance(event, _ABOUT_A_LOAD) or event in (e.LOADING, e.LOADED, e.DRY_LOAD_ENDED)
+    if isinstance(event, e.Complaint) or (is_of_its_load and step.task.is_about_newest_model(found)):
+        _HANDLERS[type(event)](step, event, found, now)
+    step.task.take_event(step, found, now)
 
 
 def _forget_outrun_times(step: Step, found: e.Found) -> None:
@@ -98,6 +116,7 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
         case e.LOADED if not _is_in_dry_load(step):
             step.loading.finish(now)
             gpu_alerts.watch_fallback(step, now)
+            step.task.take_event(step, found, now)
         case e.NO_GPU:
             gpu_alerts.no_gpu_found(step, now)
         case e.DRY_LOAD_ENDED:
@@ -119,7 +138,7 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.failures.pop()
         case e.HARMLESS_ERROR_FOLLOWS:
             step.signs.expects_harmless_error = True
-        case e.ASLEEP | e.AWAKE:
+        case e.ASLEEP | e.AWAKE | s.HOLDS_MODELS:
             step.task.take_event(step, found, now)
         case e.WORKING:
             step.begin_work(now)
@@ -178,7 +197,7 @@ def _repeating_layers(step: Step, event: e.RepeatingLayers, found: e.Found, now:
 
 def _buffer(step: Step, event: e.Buffer, found: e.Found, now: float | None) -> None:
     step.loading.add_buffer(event)
-    if event.kind == "weights" and step.task.loads_model:
+    if step.task.loads_model and (event.kind == "weights" or event.is_planned):
         step.loading.begin(now)
     elif event.size and not step.loading.finished and not _is_in_dry_load(step):
         step.loading.finish(now)

@@ -27,6 +27,7 @@ class Loading(State):
     dots: int = 0
     measured: LoadRead | None = None
     buffers: dict[str, int] = field(default_factory=dict)  # by device and kind, as in "CUDA0 weights"
+    has_planned_buffers: bool = False  # so far they are all of that kind
     began_at: float | None = None
     ended_at: float | None = None
     rate: Rate = field(default_factory=Rate)
@@ -65,6 +66,10 @@ class Loading(State):
 
     def add_buffer(self, buffer: e.Buffer) -> None:
         """Each shard and each cache has a line of its own, but the compute buffer is printed again as it is resized."""
+        if buffer.is_planned != self.has_planned_buffers:
+            if buffer.is_planned and self.buffers:
+                return
+            self.buffers, self.has_planned_buffers = {}, buffer.is_planned  # the real ones take their place
         key = f"{buffer.device} {buffer.kind}"
         if key in self.buffers or len(self.buffers) < _MOST_BUFFERS:
             before = self.buffers.get(key, 0)

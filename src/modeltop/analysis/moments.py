@@ -9,8 +9,8 @@ _LONGEST_START = 60.0  # seconds
 
 def how_far(step: Step) -> str | None:
     """Such as "at 12 of 40 chunks"."""
-    progress = step.progress
-    if not progress.begun or progress.done is None or not progress.unit:
+    progress = step.task.pace(step, None)
+    if not (step.progress.begun or step.task.bars) or progress.done is None or not progress.unit:
         return None
     return f"at {share_of(progress.done, None if progress.is_estimate else progress.total, progress.unit)}"
 

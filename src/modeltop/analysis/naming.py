@@ -12,8 +12,8 @@ def default_name(command: tuple[str, ...], step: Step | None = None) -> str:
     command = unwrap(command)
     invocation = identify(command)
     task, model = invocation.task, None if is_wrapper(command) else invocation.model
-    if step:
-        task, model = task or step.task.name, model or step.model.path
+    if step:  # the models of a server that holds several come and go
+        task, model = task or step.task.name, model or (step.engine_name if step.task.holds_models else step.model.path)
     stem = file_name(model).removesuffix(".gguf").removesuffix(".safetensors") if model else ""
     parts = (task or invocation.line.program, stem)
     return one_line("-".join(part for part in parts if part), 80).replace(" ", "-") or "run"

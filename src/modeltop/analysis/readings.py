@@ -1,15 +1,11 @@
 """What each memory reading does to a step: the forecast, and the alerts on memory and stalls."""
 
-from modeltop.analysis import gpu_alerts, planning
+from modeltop.analysis import gpu_alerts, planning, stalls
 from modeltop.analysis.forecast import Outlook
 from modeltop.analysis.step import Step
 from modeltop.core.facts import MemoryRead
-from modeltop.core.units import GIB, MIB, duration, size
+from modeltop.core.units import GIB, MIB, size
 
-_LEAST_STALL = 30.0
-_STALL_FACTOR = 8
-_UNPACED_STALL = 120.0
-_STOPPED_STALL = 5.0
 _SIGN_OF_GROWTH = 4 * MIB
 _TIME_TO_NAME_DEVICES = 0.5
 _TIME_TO_SETTLE = 30.0
@@ -35,13 +31,7 @@ def observe(step: Step, t: float, reading: MemoryRead, attached: bool) -> None:
         step.alerts.add(t, "low_memory", f"only {size(host.available)} of {step.memory.pool_name} is left")
     elif host.available > 2 * low_mark(host.total):
         step.alerts.calm("low_memory")
-    if step.alive and reading.usage:
-        step.activity.cpu.add(t, reading.usage.cpu, keep=6)
-        step.activity.stopped_at = (step.activity.stopped_at or t) if reading.usage.state == "T" else None
-        if stall := _stall(step, t, reading):
-            step.alerts.add(t, "stalled", stall)
-        else:
-            step.alerts.calm("stalled")
+    stalls.watch(step, t, reading)
 
 
 def measure(step: Step, t: float, reading: MemoryRead) -> None:
@@ -93,47 +83,3 @@ def _is_settled(step: Step, t: float, has_context_to_take: bool) -> bool:
         return is_at_work
     has_had_time = t - (step.loading.ended_at or 0) > _TIME_TO_SETTLE
     return step.loading.finished and (is_at_work or has_had_time or not has_context_to_take)
-
-
-def _stall(step: Step, t: float, reading: MemoryRead) -> str | None:
-    """What to say, where the job has stood still for too long."""
-    stopped_at, progress = step.activity.stopped_at, step.progress
-    if stopped_at is not None and t - stopped_at >= _STOPPED_STALL and step.process:
-        return f"the process is stopped: `kill -CONT {step.process.pid}` resumes it"
-    loading = step.loading.under_way
-    counting = progress.total is not None and not step.signs.finished and not step.task.converses
-    if progress.moved_at is None or step.ready or not (loading or counting):
-        return None
-    busy = bool(step.is_busy)
-    still = t - progress.moved_at
-    if (usual_gap := _usual_gap(step)) is None:
-        # With no pace to judge by, only an idle process has stalled.
-        stalled = still >= _UNPACED_STALL and not busy
-    else:
-        stalled = still >= max(_STALL_FACTOR * usual_gap, _LEAST_STALL)
-    if not stalled:
-        return None
-    return f"{'the load' if loading else 'the work'} has not moved for {duration(still)}: {_why(step, reading, busy)}"
-
-
-def _usual_gap(step: Step) -> float | None:
-    """The longest that it has taken between two moves, where that says how long the next may take."""
-    progress = step.progress
-    counts_steadily = progress.done is not None and step.task.has_steady_pace
-    if not step.loading.under_way:
-        return (progress.rate.longest_gap or progress.pass_seconds) if counts_steadily else None
-    is_nearly_over = (step.loading.position(step.model.size).fraction or 0) >= 0.98
-    return step.loading.rate.longest_gap if counts_steadily or not is_nearly_over else None
-
-
-def _why(step: Step, reading: MemoryRead, busy: bool) -> str:
-    if (step.memory.swapping.per_second or 0) > MIB:
-        return "the machine is swapping"
-    if reading.usage and reading.usage.state == "D":
-        return "it is waiting for the disk"
-    if not busy:
-        return "it is idle, not waiting for the disk"
-    is_mapping = step.engine.can_load_unmapped and step.invocation is not None and step.invocation.maps_model
-    if is_mapping and step.loading.under_way:
-        return "it is using the CPU (try it with mmap turned off)"  # the flag for that differs between builds
-    return "it is using the CPU"

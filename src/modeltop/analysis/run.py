@@ -172,6 +172,8 @@ class Analysis(State):
                 self.current.task.take_fact(self.current, fact, now)
             case f.OutputMoved():
                 self.current.task.take_fact(self.current, fact, now)
+            case f.DownloadRead():
+                self._download_read(fact, now)
             case f.ZerosPrinted():
                 self.prints_zeros = True
             case f.HelperKilled(line):
@@ -209,6 +211,11 @@ class Analysis(State):
         """What an attached job had used before is left out, since the time that it took is."""
         if spent and not self.meter.recent and not self.attached:
             self.meter.count(START)
+
+    def _download_read(self, fact: f.DownloadRead, now: float) -> None:
+        """It stays with the step in which it began."""
+        begun = (step for step in self.steps[-_RECENT:] if step.downloading.under_way)
+        next(begun, self.current).downloading.add(fact, now)
 
     def _tee_read(self, fact: f.TeeRead, now: float) -> None:
         if step := self.step_of(fact.pid):

@@ -12,8 +12,9 @@ from modeltop.analysis.sharing import explained_causes
 from modeltop.analysis.step import Step
 from modeltop.analysis.verdict import judge
 from modeltop.analysis.vitals import Meter
-from modeltop.core.facts import Ended, Run, StopAsked
+from modeltop.core.facts import Ended, StopAsked
 from modeltop.core.names import LIVE_OUTCOMES
+from modeltop.core.run_header import Run
 from modeltop.core.snapshot import Files, Load, RunInfo, Snapshot, StepSnapshot, Traits, Verdict
 from modeltop.core.text import one_line
 from modeltop.core.units import duration
@@ -213,6 +214,7 @@ class SnapshotBuilder:
             phase="done" if verdict.outcome == "succeeded" else step.phase,
             model=step.model,
             load=load,
+            download=step.downloading.view(now),
             tensors=tensors,
             memory=memory,
             vitals=_vitals(step, step.activity.meter, running),
@@ -245,7 +247,7 @@ class SnapshotBuilder:
         if running:
             return shown
         # The first pass only stood in for the pace while there was work to come.
-        seconds_each = shown.progress.seconds_each if step.progress.rate.per_second else None
+        seconds_each = shown.progress.seconds_each if step.progress.rate.per_second or step.task.bars else None
         return shown._replace(progress=shown.progress._replace(eta=None, seconds_each=seconds_each))
 
     def _load(self, step: Step, now: float | None, running: bool, step_seconds: float | None) -> Load:
@@ -322,7 +324,7 @@ class SnapshotBuilder:
 def _traits(step: Step) -> Traits:
     task, invocation = step.task, step.invocation
     return Traits(
-        panel=task.panel,
+        panel=task.shown_panel,
         activity=task.activity,
         loads_model=task.loads_model,
         serves=task.serves,

@@ -9,6 +9,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from modeltop.analysis.alerts import Alerts
+from modeltop.analysis.downloading import Downloading
 from modeltop.analysis.forecast import Forecaster
 from modeltop.analysis.loading import Loading
 from modeltop.analysis.log_part import LogPart
@@ -91,6 +92,7 @@ class Activity(State):
 
     cpu: Rate = field(default_factory=Rate)
     stopped_at: float | None = None
+    busy_at: float | None = None  # the last time
     meter: Meter = field(default_factory=Meter)
     disk_free: int | None = None
     throttled_since: float | None = None
@@ -115,6 +117,7 @@ class Step(State):
 
     transcript: Transcript = field(default_factory=Transcript)
     timing: Timing = field(default_factory=Timing)
+    downloading: Downloading = field(default_factory=Downloading)
     loading: Loading = field(default_factory=Loading)
     progress: Progress = field(default_factory=Progress)
     service: Literal["never_ready", "ready", "loading_again"] = "never_ready"
@@ -189,9 +192,24 @@ class Step(State):
         """What it is doing, or was doing when it ended."""
         if self.ready:
             return "serving"
-        if self.progress.begun or self._works_unheard:
+        if self.downloading.under_way:
+            return "downloading"
+        has_bars = self.task.bars is not None and not self.loading.under_way
+        if self.progress.begun or has_bars or self._works_unheard or self.is_a_loaded_script:
             return "computing"
         return "loading" if self.loading.began else "starting"
+
+    @property
+    def is_a_loaded_script(self) -> bool:
+        """Whether its load is over, and it is a program that need never say what it does next."""
+        is_a_script = self.engine.counter_ends_load or (self.invocation is not None and self.invocation.engine is None)
+        return is_a_script and self.task.name is None and self.loading.finished
+
+    @property
+    def may_download(self) -> bool:
+        """Whether it is worth looking for a download."""
+        has_its_model = self.progress.begun or (self.ready and not self.task.holds_models)
+        return self.downloading.under_way or self.exit is not None or not has_its_model
 
     @property
     def _works_unheard(self) -> bool:
@@ -222,6 +240,11 @@ class Step(State):
         self.loading, self.forecaster = Loading(), Forecaster()
         self.alerts.calm("will_not_fit")
 
+    def drop_model(self) -> None:
+        """A server has let go of its model, or turns to another."""
+        self.begin_new_load()
+        self.model, self.tensors, self.shape = ModelInfo(), b"", None
+
     def leave_service(self) -> None:
         """A ready server takes no requests for a while."""
         if self.ready:
@@ -233,7 +256,7 @@ class Step(State):
             return  # it says that it is idle once more as it leaves
         self.signs.dying, self.signs.finished = False, None
         self.survive(now)
-        if self.loading.began or not self.engine.announces_loads:
+        if self.loading.began or not (self.engine.announces_loads or self.task.holds_models):
             self.loading.finish(now)
         self.service = "ready"
         self.transcript.quoting = self.signs.shut_down = False
@@ -274,6 +297,11 @@ class Step(State):
             self.alerts.add(now, kind, text)
         else:
             self.alerts.calm(kind)
+
+    def renew_alert(self, kind: AlertKind, text: str, now: float | None) -> None:
+        """Raises an alert in place of any of its kind that stands."""
+        self.alerts.calm(kind)
+        self.alerts.add(now, kind, text)
 
     def alert_to(self, cause: Cause, what: str, now: float | None) -> None:
         """Raises an alert for a failure, if it is one that a job runs on after."""

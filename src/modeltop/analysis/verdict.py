@@ -65,6 +65,7 @@ def _with_what_would_fit(step: Step, verdict: Verdict, usual: list[str]) -> tupl
 
 def _cautions(step: Step, verdict: Verdict) -> tuple[str, ...]:
     cautions = [alert.text for alert in step.alerts.kept if alert.active and alert.kind in CAUTIONS]
+    cautions += step.task.cautions()
     if verdict.outcome == "succeeded" and (complaint := step.signs.clues.get("shell_error")):
         cautions.append(f"a command of the script did not run: {complaint.text}")
     return tuple(cautions)
@@ -209,7 +210,7 @@ def _without_complaint(step: Step, setting: Setting, exit_: Exit, when: str) -> 
 def _log_stops(step: Step, when: str) -> Verdict:
     if step.ready:
         return Verdict("ready", step.task.readiness(), None, "certain")
-    if not step.is_job:
+    if not (step.is_job or step.task.bars):
         return Verdict("incomplete", "Nothing in this log is from a model program that modeltop knows.")
     return Verdict("incomplete", f"The log stops{when}, and does not say why.")
 
