@@ -20,6 +20,7 @@ from modeltop.probes import discover, process, programs
 from modeltop.probes.exits import ExitWatch
 from modeltop.recorder import debug, final_file, leftovers
 from modeltop.recorder.arrival import Arrival
+from modeltop.recorder.download_watch import DownloadWatch
 from modeltop.recorder.endings import Endings
 from modeltop.recorder.finder import Finder
 from modeltop.recorder.guard import Guard
@@ -63,6 +64,7 @@ class Recorder:
         self._inspector, self._outputs = Inspector(self._tell), Outputs(journal, self._tell)
         self.copier = self._outputs.copier
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
+        self._downloads = DownloadWatch(self._tree)
         self._hooks = Hooks(journal, self._tree.helpers)
         self._endings = Endings(ExitWatch(run.pid, run.birth), self._tree, self._sampler.host)
         self._job_began = time.monotonic()
@@ -183,7 +185,7 @@ class Recorder:
         for fact in exits:
             journal.add(fact)
             if isinstance(fact, f.ProcessExited) and (job := self._jobs.pop(fact.pid, None)):
-                job.end()
+                job.end(journal.analysis.step_of(fact.pid))
         if log_size > journal.analysis.position:
             journal.add(f.Tick(), log_size)
         self._behind = not caught_up or log_size > journal.analysis.position
@@ -199,11 +201,16 @@ class Recorder:
         journal, analysis, sampler = self._journal, self._journal.analysis, self._sampler
         moved = False
         for job in self._jobs.values():
-            if reading := job.measure(analysis.step_of(job.pid), self._tree):
+            step = analysis.step_of(job.pid)
+            if reading := job.measure(step, self._tree):
                 journal.add(reading)
                 moved = True
+            for change in job.look_at_runners(step, self._tree):
+                journal.add(change)
             if free_space := job.look_at_disk():
                 journal.add(free_space)
+        if analysis.current.may_download and (download := self._downloads.look()):
+            journal.add(download)
         lead = next(reversed(self._jobs), None)
         if not sampler.read(list(self._jobs), hurried=analysis.is_loading or time.monotonic() - self._job_began < 3):
             return
@@ -254,6 +261,8 @@ class Recorder:
         limit = timeout_of(above[0].command) if above else None
         environment = {name: mask_secrets(value) for name, value in job.environment.items()}
         output = self._output_of(arrival, above)
+        if is_root and not (run.attached or job.invocation.engine) and output and not output.streams:
+            output = None  # a script may silence itself for a while, as llama-cpp-python does during its load
         journal.add(
             f.ProcessStarted(
                 member.pid, member.stat.birth, began, mask_command(member.command), job.folder, environment, wrappers,
@@ -317,6 +326,7 @@ class Recorder:
             hurried = self._sampler.urgent or since_job < 3 or analysis.stop is not None
             seconds = 0.2 if hurried else 1.0
         handles = [self._lookout.handle, self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
+        handles += (handle for job in self._jobs.values() if job.runners for handle in job.runners.handles)
         waiter = select.poll()
         for descriptor in (self._wake, *(handle for handle in handles if handle is not None)):
             waiter.register(descriptor, select.POLLIN)

@@ -28,10 +28,12 @@ from modeltop.recorder import debug
 from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.load_watch import LoadWatch
 from modeltop.recorder.output_file import OutputFile
+from modeltop.recorder.runner_watch import RunnerWatch
 from modeltop.recorder.tree import Member, Tree
-from modeltop.tasks import task_named
+from modeltop.tasks import Task, task_named
 
 _DISK_EVERY = 5.0
+_FOLDERS_EVERY = 10.0
 
 
 class Inspector:
@@ -85,6 +87,10 @@ class StepWatch:
         self._reads_own_header = False  # with its other inputs, so that its load need not
         self._looked_at = self._disk_looked_at = float("-inf")
         self._disk_free: int | None = None
+        self._folder_looked_at = time.monotonic()
+        self._found: f.Fact | None = None
+        has_runners = self._task.serves and self.invocation.engine is not None
+        self.runners = RunnerWatch(self.pid, self.invocation, inspector.submit) if has_runners else None
         member.settled = not (engine_named(self.invocation.engine).starts_programs or self._task.serves)
 
     def place(self, path: str) -> str | None:
@@ -160,6 +166,9 @@ class StepWatch:
         """Looks at the job's output file and its model. Returns what has changed of the model's place in memory."""
         if self._output and self._output.has_changed():
             self._inspector.submit(self._output.read_save)
+        if step and step.task.saves_in_folders and time.monotonic() - self._folder_looked_at >= _FOLDERS_EVERY:
+            self._inspector.submit(partial(self._find_save, type(step.task)))
+            self._folder_looked_at = time.monotonic()
         if not self._task.loads_model:
             return None
         logged_done = step is not None and step.loading.finished and step.loading.measured is not None
@@ -171,6 +180,19 @@ class StepWatch:
             return None
         self._load.follow_tensors(self._spans.get(self._load.number, ()))
         return self._load.measure()
+
+    def _find_save(self, task: type[Task]) -> Iterable[f.Fact]:
+        started = time.time() - process.age(self.member.stat.birth)
+        found = task.find_save(self.pid, self.invocation, self.place, started)
+        if found and found != self._found:
+            self._found = found
+            yield found
+
+    def look_at_runners(self, step: Step | None, tree: Tree) -> list[f.Fact]:
+        """What has changed about the processes that it has for its models, if it is a server."""
+        if not (self.runners and step):
+            return []
+        return self.runners.look(tree, step.loading.under_way or step.service == "loading_again")
 
     def look_at_disk(self) -> f.DiskRead | None:
         """The room where the job writes its output, or else in its folder, if that has changed enough to show."""
@@ -221,9 +243,13 @@ class StepWatch:
             return "it is another user's process, so its model file cannot be seen: attach with sudo"
         return None
 
-    def end(self) -> None:
+    def end(self, step: Step | None) -> None:
         """The process has gone: checks the file that it left."""
         self.exit.close()
+        if self.runners:
+            self.runners.close()
+        if step and step.task.saves_in_folders:
+            self._inspector.submit(partial(self._find_save, type(step.task)))
         if self._stop_asking:
             self._stop_asking()
         if self._output:

@@ -1,0 +1,184 @@
+"""Watches the processes that a server starts for its models. A server's log often says nothing of their end."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+
+from msgspec.structs import replace
+
+from modeltop.core import facts as f
+from modeltop.core.gauges import Runner
+from modeltop.core.invocation import Invocation
+from modeltop.core.units import signal_name
+from modeltop.engines import engine_named, identify
+from modeltop.engines.base import Listed
+from modeltop.probes import process
+from modeltop.probes.exits import ExitWatch
+from modeltop.recorder.tree import Member, Tree
+
+# By then the server has logged what it is going to, and has taken an unloaded model off its list.
+_TIME_TO_REACT = 0.8
+_MEASURE_EVERY = 10.0
+_MOST_LOOKUPS, _LOOK_UP_EVERY = 3, 2.0
+_BUSY_OVER, _BUSY_CORES = 0.9, 0.2  # a runner is busy if it has used so many cores over so many seconds
+_WORTH_NOTING = 0.05  # of a model's memory
+
+
+@dataclass
+class _Watched:
+    """`names` are those that it may have been asked for by."""
+
+    member: Member
+    port: int
+    path: str | None
+    names: list[str]
+    exit: ExitWatch
+    lookups: int = 0
+    looked_up_at: float = float("-inf")
+    listed: Listed | None = None
+    ended: f.RunnerEnded | None = None
+    ended_at: float = 0.0
+    cpu: float = 0.0  # its seconds, at the last look
+
+
+class RunnerWatch:
+    """For one server. `submit` does work on another thread, and records the facts that it gives."""
+
+    def __init__(self, pid: int, server: Invocation, submit: Callable[[Callable[[], Iterator[f.Fact]]], None]) -> None:
+        self._pid, self._server, self._submit = pid, server, submit
+        self._engine = engine_named(server.engine)
+        self._runners: dict[int, _Watched] = {}
+        self._told = f.RunnersRead(pid, ())
+        self._measured_at = float("-inf")
+        self._busy, self._busy_at = f.RunnersBusy(pid, ()), time.monotonic()
+
+    @property
+    def handles(self) -> list[int | None]:
+        """Each becomes readable when its runner ends."""
+        return [runner.exit.handle for runner in self._runners.values()]
+
+    def look(self, tree: Tree, is_loading: bool) -> list[f.Fact]:
+        """What has changed about the runners. `is_loading` is whether the newest is."""
+        return [fact for fact in (self._read(tree, is_loading), self._read_busy()) if fact]
+
+    def _read_busy(self) -> f.RunnersBusy | None:
+        now = time.monotonic()
+        if (seconds := now - self._busy_at) < _BUSY_OVER:
+            return None
+        ports = []
+        for runner in self._runners.values():
+            before, runner.cpu = runner.cpu, runner.member.stat.cpu
+            if runner.cpu - before > _BUSY_CORES * seconds:
+                ports.append(runner.port)
+        told, self._busy, self._busy_at = self._busy, f.RunnersBusy(self._pid, tuple(ports)), now
+        return None if self._busy == told else self._busy
+
+    def _read(self, tree: Tree, is_loading: bool) -> f.RunnersRead | None:
+        has_new = self._find_new(tree)
+        self._note_ends()
+        alive = [runner for runner in self._runners.values() if runner.ended is None]
+        if self._list_path:
+            self._look_up_new(alive[:-1] if is_loading else alive)
+        is_due = time.monotonic() - self._measured_at >= _MEASURE_EVERY
+        if not (alive and (has_new or is_due or is_loading or self._told.is_loading)):
+            return None
+        self._measured_at = time.monotonic()
+        reading = f.RunnersRead(self._pid, tuple(map(_measured, alive)), is_loading or has_new)
+        if not _differ(reading, self._told):
+            return None
+        self._told = reading
+        return reading
+
+    def close(self) -> None:
+        """The server has gone."""
+        for runner in self._runners.values():
+            runner.exit.close()
+
+    def _find_new(self, tree: Tree) -> bool:
+        known = len(self._runners)
+        for member in tree.members.values():
+            if member.stat.parent != self._pid or member.pid in self._runners or member.stat.state == "Z":
+                continue
+            runner = identify(member.command)
+            # Until it has started its own program, a child has its parent's command.
+            if runner.task != "serve" or runner.line.arguments == self._server.line.arguments:
+                continue
+            names = self._engine.names_of_model(runner, process.root_of(member.pid))
+            if (names or runner.model) and (port := runner.line.number("--port")):
+                watch = ExitWatch(member.pid, member.stat.birth)
+                self._runners[member.pid] = _Watched(member, port, runner.model, names, watch)
+        return len(self._runners) > known
+
+    def _note_ends(self) -> None:
+        for pid, runner in list(self._runners.items()):
+            if runner.ended is None and runner.exit.has_ended():
+                runner.ended, runner.ended_at = self._end_of(runner), time.monotonic()
+                runner.exit.close()
+            elif runner.ended and time.monotonic() - runner.ended_at >= _TIME_TO_REACT:
+                del self._runners[pid]
+                is_back = any(other.path == runner.path for other in self._runners.values())
+                self._submit(partial(self._tell_end, runner.ended, [] if is_back else runner.names))
+
+    def _end_of(self, runner: _Watched) -> f.RunnerEnded:
+        if (status := runner.exit.wait_status()) is None:
+            return f.RunnerEnded(self._pid, runner.port)
+        if os.WIFSIGNALED(status):
+            return f.RunnerEnded(self._pid, runner.port, signal=signal_name(os.WTERMSIG(status)))
+        return f.RunnerEnded(self._pid, runner.port, code=os.WEXITSTATUS(status))
+
+    def _tell_end(self, end: f.RunnerEnded, names: list[str]) -> Iterator[f.Fact]:
+        if not self._list_path:
+            yield end
+        elif (listing := self._listing()) is not None:  # or else the server itself is on its way out
+            yield replace(end, is_listed=any(name in listing for name in names))
+
+    def _look_up_new(self, loaded: list[_Watched]) -> None:
+        """A model is only listed a little after its load, so it gets more than one try."""
+        now = time.monotonic()
+        unlisted = [one for one in loaded if one.listed is None and one.lookups < _MOST_LOOKUPS]
+        if due := [one for one in unlisted if now - one.looked_up_at >= _LOOK_UP_EVERY * one.lookups]:
+            for runner in due:
+                runner.lookups, runner.looked_up_at = runner.lookups + 1, now
+            self._submit(partial(self._look_up, due))
+
+    def _look_up(self, runners: list[_Watched]) -> Iterator[f.Fact]:
+        listing = self._listing() or {}
+        for runner in runners:
+            if names := [name for name in runner.names if name in listing]:
+                runner.names, runner.listed = names[:1], listing[names[0]]
+        self._measured_at = float("-inf")
+        return iter(())
+
+    @property
+    def _list_path(self) -> str | None:
+        return self._server.endpoints.models if self._server.endpoints else None
+
+    def _listing(self) -> dict[str, Listed] | None:
+        """Each question adds a line to the server's log, so it is only asked when its runners have changed."""
+        from modeltop.probes import server  # its imports cost every other run 3 MiB
+
+        assert self._list_path
+        address = server.listening_address(self._pid, None)
+        answer = server.ask(address, self._list_path) if address else None
+        return self._engine.read_listing(answer.fields) if answer and answer.status == HTTPStatus.OK else None
+
+
+def _measured(runner: _Watched) -> Runner:
+    """Its RAM is measured, and what it has on GPUs is the server's word."""
+    usage, listed = process.usage(runner.member.pid, runner.member.stat), runner.listed
+    memory = usage.own + usage.mapped + (listed.on_gpus if listed else 0) if usage else None
+    share = min(listed.on_gpus / listed.size, 1.0) if listed and listed.size else None
+    return Runner(runner.port, runner.path, " or ".join(runner.names) or None, memory, share)
+
+
+def _differ(new: f.RunnersRead, old: f.RunnersRead) -> bool:
+    if new.is_loading != old.is_loading or len(new.runners) != len(old.runners):
+        return True
+    return any(
+        replace(one, memory=other.memory) != other
+        or abs((one.memory or 0) - (other.memory or 0)) > _WORTH_NOTING * (other.memory or 0)
+        for one, other in zip(new.runners, old.runners, strict=True)
+    )
