@@ -15,7 +15,7 @@ STEP = {
     "load.devices", "load.devices_estimated", "load.evicted_bytes",
     "usage.cpu_percent", "usage.read_bytes", "usage.written_bytes", "usage.energy_joules", "usage.limited_by",
     "memory.peak_process_bytes", "memory.host_total_bytes", "memory.host_min_available_bytes", "memory.estimated", "memory.gpus",
-    "progress.done", "progress.total", "progress.unit",
+    "progress.done", "progress.total", "progress.unit", "progress.label",
     "ppl.points", "ppl.final", "ppl.error",
     "kld.mean", "kld.same_top_percent",
     "imatrix.path", "imatrix.saved_chunks", "imatrix.complete_chunks", "imatrix.resume_command",
@@ -23,9 +23,20 @@ STEP = {
     "quantize.type", "quantize.bytes", "quantize.bits_per_weight", "quantize.fallbacks",
     "tokens_per_second.prompt", "tokens_per_second.generation",
     "forecast.fits", "forecast.needed_bytes", "forecast.available_bytes", "forecast.pool", "forecast.includes_context", "forecast.text",
-    "serving.address", "serving.state", "alerts", "suggestions",
+    "serving.address", "serving.state", "serving.active", "serving.waiting", "serving.requests", "serving.failed",
+    "serving.cancelled", "serving.prompt_tokens", "serving.cached_tokens", "serving.generated_tokens",
+    "serving.under_way", "serving.recent", "serving.models",
+    "training.points", "training.eval_points", "training.eval_loss", "training.grad_norm", "training.learning_rate",
+    "training.epoch", "training.checkpoint",
+    "download.name", "download.bytes", "download.total_bytes", "download.bytes_per_second", "download.finished",
+    "alerts", "suggestions",
     "verdict.outcome", "verdict.cause", "verdict.certainty", "verdict.summary", "verdict.evidence", "verdict.advice",
     "verdict.exit_code", "verdict.signal", "verdict.stopped_by",
+}  # fmt: skip
+HELD_MODEL = {"name", "state", "bytes", "gpu_fraction", "loads", "unloads", "deaths", "tokens_per_second", "reason"}
+REQUEST = {
+    "model", "seconds", "prompt_fraction", "prompt_tokens", "cached_tokens", "first_token_seconds", "generated_tokens",
+    "tokens_per_second", "ending", "error",
 }  # fmt: skip
 REPORT = {"schema", "peak_bytes", "steps", "gaps", "unmeasured", *STEP}
 
@@ -57,6 +68,10 @@ def test_every_key_is_there_when_nothing_is_known(modeltop):
         (RECORDS / "format-1/dropped-failure", "alerts", {"seconds", "kind", "text"}),
         (LOGS / "ds4-repacked-healthy.log", "memory.gpus", {"name", "unified", "total_bytes", "peak_process_bytes"}),
         (LOGS / "imatrix-v4.pipe.log", "load.devices", {"name", "bytes", "layers"}),
+        (LOGS / "router.log", "serving.models", HELD_MODEL),
+        (LOGS / "server-requests.log", "serving.recent", REQUEST),
+        (LOGS / "trainer-healthy.log", "training.points", {"step", "loss"}),
+        (LOGS / "trainer-healthy.log", "training.eval_points", {"step", "loss"}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

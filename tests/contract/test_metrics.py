@@ -4,6 +4,9 @@ import shutil
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from modeltop.core import facts as f
+from modeltop.reports import metrics, summary
+from simulation import Simulation
 from support import LOGS, RECORDS, replaying, until
 
 MORE_LABELS = {
@@ -31,6 +34,10 @@ MORE_LABELS = {
     "perplexity": set(),
     "kl_divergence": set(),
     "tokens_per_second": {"stage"},
+    "serving_requests": set(),
+    "serving_failed": set(),
+    "serving_cancelled": set(),
+    "serving_tokens": {"kind"},
     "forecast_fits": set(),
     "forecast_needed_bytes": set(),
     "forecast_available_bytes": set(),
@@ -60,7 +67,7 @@ def test_every_metric_and_label(modeltop, replayed, nvml):
         return {sample.labels[label] for sample in found if label in sample.labels}
 
     assert values_of("stage") == {"prompt", "generation"} and "host" in values_of("pool")
-    assert values_of("kind") == {
+    assert values_of("kind") - {"prompt", "cached", "generated"} == {
         "will_not_fit",
         "low_memory",
         "stalled",
@@ -72,4 +79,49 @@ def test_every_metric_and_label(modeltop, replayed, nvml):
         "cpu_fallback",
         "throttled",
         "thin_imatrix",
+        "model_died",
+        "prompt_cut",
     }
+
+
+def exported(run):
+    """Each value of a simulated run, by its metric's name and its own labels."""
+    collector = metrics.RunCollector(lambda: [summary.summarize(run.snapshot)])
+    return {
+        (sample.name, *(f"{key}={value}" for key, value in sample.labels.items() if key not in ("run", "name", "task"))): sample.value
+        for family in collector.collect()
+        for sample in family.samples
+    }  # fmt: skip
+
+
+def test_the_metrics_of_servers_training_and_downloads():
+    router, queue, training = (
+        Simulation(("llama-server",)),
+        Simulation(("vllm", "serve", "m")),
+        Simulation(("python", "t.py")),
+    )
+    router.say((LOGS / "router.log").read_text().partition("0.02.637.038")[0])
+    queue.say("INFO:     Application startup complete.\n")
+    queue.say(
+        "Avg prompt throughput: 1.0 tokens/s, Avg generation throughput: 2.0 tokens/s, Running: 2 reqs, Waiting: 5 reqs\n"
+    )
+    training.add(f.DownloadRead(700, "org/model", finished=True))
+    training.say("{'loss': 2.5, 'epoch': 0.1}\n{'eval_loss': 2.75, 'epoch': 0.1}\n")
+    assert {
+        name: value for name, value in exported(router).items() if "model" in name[0][9:] or "active" in name[0]
+    } == {
+        **{("modeltop_serving_models", f"state={state}"): 0 for state in ("loading", "busy", "sleeping", "unloaded")},
+        ("modeltop_serving_models", "state=idle"): 2,
+        ("modeltop_serving_models", "state=failed"): 1,
+        ("modeltop_serving_model_deaths",): 0,
+        ("modeltop_serving_active",): 0,
+    }
+    assert exported(queue)["modeltop_serving_waiting",] == 5
+    assert (
+        exported(training).items()
+        >= {
+            ("modeltop_training_loss", "data=training"): 2.5,
+            ("modeltop_training_loss", "data=evaluation"): 2.75,
+            ("modeltop_download_bytes",): 700,
+        }.items()
+    )

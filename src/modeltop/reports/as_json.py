@@ -1,11 +1,14 @@
 """`report --json`. This is a public contract: add fields and values, change none."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from modeltop.core.serving import Request, Serving
 from modeltop.core.snapshot import Snapshot, StepSnapshot
+from modeltop.core.work import Training
 
 SCHEMA = 1
 Json = dict[str, Any]
@@ -54,7 +57,7 @@ def run_object(snapshot: Snapshot) -> Json | None:
 def job_object(step: StepSnapshot) -> Json:
     """The keys that the whole run and each of its `steps` have."""
     model, memory, verdict, imatrix = step.model, step.memory, step.verdict, step.imatrix
-    complete, tensors, usage = imatrix.complete, step.tensors, step.usage
+    complete, tensors, usage, download = imatrix.complete, step.tensors, step.usage, step.download
     return {
         "seconds": step.seconds,
         "engine": step.engine,
@@ -100,6 +103,7 @@ def job_object(step: StepSnapshot) -> Json:
             "done": step.progress.done,
             "total": None if step.progress.is_estimate else step.progress.total,
             "unit": step.progress.unit,
+            "label": step.progress.label,
         },
         "ppl": {
             "points": [
@@ -129,7 +133,15 @@ def job_object(step: StepSnapshot) -> Json:
             "fallbacks": step.quantize.fallbacks,
         },
         "tokens_per_second": {"prompt": step.throughput.prompt, "generation": step.throughput.generation},
-        "serving": {"address": step.throughput.address, "state": step.throughput.state},
+        "serving": {"address": step.throughput.address, "state": step.throughput.state, **_serving(step.serving)},
+        "training": _training(step.training),
+        "download": {
+            "name": download and download.name,
+            "bytes": download and download.done,
+            "total_bytes": download and download.total,
+            "bytes_per_second": download and download.rate,
+            "finished": download and download.finished,
+        },
         "suggestions": [{"text": one.text, "command": one.command} for one in step.suggestions],
         "forecast": {
             "fits": step.forecast.fits,
@@ -152,4 +164,61 @@ def job_object(step: StepSnapshot) -> Json:
             "signal": verdict.signal,
             "stopped_by": verdict.stopped_by,
         },
+    }
+
+
+def _serving(serving: Serving) -> Json:
+    tally = serving.tally
+    return {
+        "active": serving.active,
+        "waiting": serving.waiting,
+        "requests": tally and tally.requests,
+        "failed": tally and tally.failed,
+        "cancelled": tally and tally.cancelled,
+        "prompt_tokens": serving.tokens("prompt"),
+        "cached_tokens": serving.tokens("cached"),
+        "generated_tokens": serving.tokens("generated"),
+        "under_way": list(map(_request, serving.under_way)),
+        "recent": list(map(_request, serving.recent)),
+        "models": [
+            {
+                "name": model.name,
+                "state": model.state,
+                "bytes": model.memory,
+                "gpu_fraction": model.gpu_share,
+                "loads": model.loads,
+                "unloads": model.unloads,
+                "deaths": model.deaths,
+                "tokens_per_second": model.rate,
+                "reason": model.reason,
+            }
+            for model in serving.models
+        ],
+    }
+
+
+def _request(request: Request) -> Json:
+    return {
+        "model": request.model,
+        "seconds": request.seconds,
+        "prompt_fraction": request.prompt_fraction,
+        "prompt_tokens": request.prompt,
+        "cached_tokens": request.cached,
+        "first_token_seconds": request.first_token,
+        "generated_tokens": request.generated,
+        "tokens_per_second": request.rate,
+        "ending": request.ending,
+        "error": request.error,
+    }
+
+
+def _training(training: Training) -> Json:
+    return {
+        "points": [{"step": point.step, "loss": point.value} for point in training.losses],
+        "eval_points": [{"step": point.step, "loss": point.value} for point in training.evaluations],
+        "eval_loss": training.evaluations[-1].value if training.evaluations else None,
+        "grad_norm": None if training.gradient_norm == math.inf else training.gradient_norm,
+        "learning_rate": training.learning_rate,
+        "epoch": training.epoch,
+        "checkpoint": training.checkpoint,
     }

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from modeltop.core.board import StepRow, failures_first
 from modeltop.core.names import LIMIT_WORDS, LIVE_OUTCOMES, SOURCE_WORDS
+from modeltop.core.serving import Serving
 from modeltop.core.snapshot import Load, Snapshot, StepSnapshot, Verdict
 from modeltop.core.tensor_map import DeviceShare, TensorMap
 from modeltop.core.text import file_name, without_escapes
 from modeltop.core.units import clock, count_of, duration, energy, exact_size, percent, share_of, size
 from modeltop.core.vitals import Totals
-from modeltop.core.work import Scores
+from modeltop.core.work import Scores, Training
 from modeltop.reports.table import aligned
 
 _MOST_ALERTS = 5
-_MOST_STEPS = 60
+_MOST_STEPS = 20  # with more, the verdict above them would scroll out of sight
 
 
 def report(snapshot: Snapshot, steps: Sequence[StepRow]) -> str:
@@ -89,6 +90,8 @@ def _about_the_job(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     load, memory, ppl, progress = step.load, step.memory, step.ppl, step.progress
+    if download := step.download:
+        yield "download", _joined(download.name, size(download.done), download.rate and f"{size(download.rate)}/s")
     if load.finished:
         yield "load", _joined("complete", load.seconds and duration(load.seconds), load.rate and f"{size(load.rate)}/s")
     elif load.source:
@@ -109,13 +112,15 @@ def _figures(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     yield from _forecast(step)
     if progress.done is not None:
         done = share_of(progress.done, progress.total, progress.unit, " of about " if progress.is_estimate else " of ")
-        yield "progress", _joined(done, progress.eta is not None and f"ETA {clock(progress.eta)}")
+        yield "progress", _joined(progress.label, done, progress.eta is not None and f"ETA {clock(progress.eta)}")
     if ppl.final is not None or ppl.last:
         odd = ", ".join(f"outlier chunk {point.chunk}: {point.own:.4g}" for point in ppl.outliers[:3])
         yield "PPL", _ppl(ppl) + (f"; {odd}" if odd else "")
     if ppl.kld is not None:
         yield "KLD", _joined(f"mean {ppl.kld:.6f}", ppl.same_top is not None and f"same top token {ppl.same_top:g}%")
     yield from _products(step)
+    yield from _serving(step.serving)
+    yield from _training(step.training)
     yield from (("warning", warning) for warning in step.warnings)
     alerts = [alert for alert in step.alerts if alert.text not in step.verdict.cautions]
     for alert in alerts[-_MOST_ALERTS:]:
@@ -181,6 +186,28 @@ def _products(step: StepSnapshot) -> Iterator[tuple[str, str]]:
     if quantize.bits_per_weight:
         fell = quantize.fallbacks and f"{count_of(quantize.fallbacks, 'tensor')} fell back to another type"
         yield "quant", _joined(quantize.target, size(quantize.written), f"{quantize.bits_per_weight:.2f} BPW", fell)
-    if step.traits.panel == "tokens" and (speed.prompt or speed.generation):
+    if step.traits.panel in ("tokens", "serving", "progress") and (speed.prompt or speed.generation):
         rates = speed.prompt and f"prompt {speed.prompt:g}", speed.generation and f"generation {speed.generation:g}"
         yield "tokens/s", _joined(*rates)
+
+
+def _serving(serving: Serving) -> Iterator[tuple[str, str]]:
+    if (tally := serving.tally) and (tally.requests or serving.active):
+        endings = tally.failed and f"{tally.failed:,} failed", tally.cancelled and f"{tally.cancelled:,} cancelled"
+        yield "requests", _joined(f"{tally.requests:,} ended", *endings, serving.active and f"{serving.active} active")
+        if tally.prompt_tokens or tally.generated_tokens:
+            cached = f" ({tally.cached_tokens:,} cached)" if tally.cached_tokens else ""
+            yield "tokens", f"{tally.prompt_tokens:,} in prompts{cached}, {tally.generated_tokens:,} generated"
+    for model in serving.models:
+        on_gpu = model.gpu_share and f"{percent(model.gpu_share)} on the GPU"
+        about = _joined(model.state_word, model.memory and size(model.memory), on_gpu, *model.history, model.reason)
+        yield "holds" if model.is_held else "held", f"{model.name}: {about}"
+
+
+def _training(training: Training) -> Iterator[tuple[str, str]]:
+    for label, points in (("loss", training.losses), ("eval", training.evaluations)):
+        if points:
+            first, last = ("NaN" if one.value is None else f"{one.value:.4g}" for one in (points[0], points[-1]))
+            yield label, f"{last}, from {first}" if len(points) > 1 else last
+    if training.checkpoint:
+        yield "saved", training.checkpoint

@@ -28,13 +28,23 @@ HELP = {
     "usage_written_bytes": "What the run has written to disk",
     "usage_energy_joules": "What the GPUs that the run uses have drawn",
     "usage_limited_by": "1 for what holds the job back, or did for most of its time",
-    "progress_done": "Chunks, tensors or tokens done",
-    "progress_planned": "Chunks, tensors or tokens in all",
+    "progress_done": "Chunks, tensors, tokens or steps done",
+    "progress_planned": "Chunks, tensors, tokens or steps in all",
     "progress_ratio": "The share of the work that is done",
     "eta_seconds": "The time left for the load, or else for the work",
     "perplexity": "The running or final PPL",
     "kl_divergence": "The mean KL divergence",
     "tokens_per_second": "The speed of the last request",
+    "serving_active": "The requests that are being served",
+    "serving_waiting": "The requests that wait for their turn",
+    "serving_requests": "The requests that have ended",
+    "serving_failed": "Those of them that failed",
+    "serving_cancelled": "Those of them that were cancelled",
+    "serving_tokens": "The tokens of the requests that have ended",
+    "serving_models": "The server's models that are in this state",
+    "serving_model_deaths": "How often one of its models has died",
+    "training_loss": "The newest loss",
+    "download_bytes": "What the newest download has fetched",
     "forecast_fits": "Whether the run fits in the memory pool with the least room",
     "forecast_needed_bytes": "Memory the run is expected to need in the pool with the least room",
     "forecast_available_bytes": "Memory available to the run in the pool with the least room",
@@ -90,6 +100,15 @@ def _values(run: Summary) -> Iterator[Value]:
     yield from _named("perplexity kl_divergence", (figures["ppl"], figures["kld"]))
     for stage, rate in zip(("prompt", "generation"), figures["tokens"], strict=True):
         yield "tokens_per_second", {"stage": stage}, rate
+    if serving := figures.get("serving"):  # an earlier release's recorder has none
+        yield from _named("serving_active serving_waiting", serving["now"])
+        yield from _named("serving_requests serving_failed serving_cancelled", serving["ended"])
+        yield from (("serving_tokens", {"kind": kind}, count) for kind, count in serving["tokens"].items())
+        yield from (("serving_models", {"state": state}, count) for state, count in serving["models"].items())
+        yield "serving_model_deaths", {}, serving["deaths"]
+    for data, loss in zip(("training", "evaluation"), figures.get("loss", ()), strict=False):
+        yield "training_loss", {"data": data}, loss
+    yield "download_bytes", {}, figures.get("download")
     yield from _named("forecast_fits forecast_needed_bytes forecast_available_bytes", figures["forecast"])
     for kind in ALERT_KINDS:
         yield "alert", {"kind": kind}, kind in figures["alerts"]

@@ -1,10 +1,12 @@
 """The few figures that `list`, `status` and `metrics` need. The recorder keeps them in snapshot.json."""
 
-from typing import Any
+from typing import Any, get_args
 
 from modeltop.core.board import Standing, standing_of
+from modeltop.core.names import ServingState
+from modeltop.core.serving import Serving
 from modeltop.core.snapshot import Pool, Snapshot, StepSnapshot
-from modeltop.core.units import clock, percent
+from modeltop.core.units import clock, count_of, percent, size
 from modeltop.reports.as_json import run_object
 
 Summary = dict[str, Any]
@@ -13,7 +15,7 @@ Summary = dict[str, Any]
 def summarize(snapshot: Snapshot) -> Summary:
     """The summary of this moment, as plain JSON values."""
     step = snapshot.step
-    last = step.ppl.last
+    last, training = step.ppl.last, step.training
     summary: Summary = {
         **(run_object(snapshot) or {}),
         "outcome": step.verdict.outcome,
@@ -36,6 +38,9 @@ def summarize(snapshot: Snapshot) -> Summary:
             "ppl": step.ppl.final or (last and last.running),
             "kld": step.ppl.kld,
             "tokens": [step.throughput.prompt, step.throughput.generation],
+            "serving": _serving(step.serving),
+            "loss": [points[-1].value if points else None for points in (training.losses, training.evaluations)],
+            "download": step.download and step.download.done,
             "forecast": [step.forecast.fits, step.forecast.needed, step.forecast.available],
             "alerts": sorted({alert.kind for alert in step.alerts if alert.active}),
         },
@@ -44,6 +49,17 @@ def summarize(snapshot: Snapshot) -> Summary:
         summary |= {"status": f"{step.task or 'job'} running, recorder gone", "figures": None}
         summary["status_parts"] = [summary["status"], []]
     return summary
+
+
+def _serving(serving: Serving) -> dict[str, object]:
+    tally, states = serving.tally, [model.state for model in serving.models]
+    return {
+        "now": [serving.active, serving.waiting],
+        "ended": [tally.requests, tally.failed, tally.cancelled] if tally else [None] * 3,
+        "tokens": {kind: serving.tokens(kind) for kind in ("prompt", "cached", "generated")},
+        "models": {state: states.count(state) for state in get_args(ServingState) if serving.holds_models},
+        "deaths": sum(model.deaths for model in serving.models) if serving.holds_models else None,
+    }
 
 
 def _standing(snapshot: Snapshot) -> Standing:
@@ -87,6 +103,8 @@ def status_line(snapshot: Snapshot, with_memory: bool = True) -> str:
     loading = step.phase == "loading" and not step.load.finished
     if verdict.outcome != "running":
         parts.append(verdict.outcome + (f" ({verdict.cause})" if verdict.cause else ""))
+    elif step.download and step.phase == "downloading":
+        parts.append(f"downloading {size(step.download.done)}")
     elif loading:
         parts.append("loading" + (f" {percent(step.load.fraction)}" if step.load.fraction is not None else ""))
     elif step.progress.unit == "bytes" and step.progress.fraction is not None:
@@ -101,11 +119,26 @@ def status_line(snapshot: Snapshot, with_memory: bool = True) -> str:
         parts.append(f"KLD {step.ppl.kld:.4f}")
     elif last:
         parts.append("PPL NaN" if last.running is None else f"PPL {last.running:.2f}")
-    elif step.traits.serves and step.throughput.generation:
-        parts.append(f"{step.throughput.generation:.1f} t/s")
+    elif step.training.losses:
+        parts.append(step.result)
+    elif step.traits.serves:
+        parts += _serving_parts(step)
     if snapshot.live:
         if (eta := step.load.eta if loading else step.progress.eta) is not None:
             parts.append(f"ETA {clock(eta)}")
         parts += _memory_parts(step) if with_memory else []
         parts += [f"!{kind}" for kind in dict.fromkeys(alert.kind for alert in step.alerts if alert.active)]
     return " ".join(parts)
+
+
+def _serving_parts(step: StepSnapshot) -> list[str]:
+    serving, rate = step.serving, step.throughput.generation
+    held = sum(model.is_held and model.state != "loading" for model in serving.models)
+    parts = [
+        serving.holds_models and step.verdict.outcome == "ready" and count_of(held, "model"),
+        serving.active and f"{serving.active} active",
+        serving.tally and serving.tally.requests and f"{serving.tally.requests} req",
+        serving.tally and serving.tally.failed and f"{serving.tally.failed} failed",
+        rate and f"{rate:.1f} t/s",
+    ]
+    return [str(part) for part in parts if part]
