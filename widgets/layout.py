@@ -45,11 +45,10 @@ def board_room(width: int, rows: int) -> int:
 
 def shares_of(step: StepSnapshot) -> Shares:
     """The panel with the action gets the width."""
-    if not step.traits.loads_model or (step.traits.serves and step.load.finished):
+    if not step.traits.loads_model:
         return _BOTH_AT_WORK
-    return (
-        _LOADING if step.phase in ("starting", "loading") and step.load.source and not step.load.finished else _WORKING
-    )
+    is_loading = step.phase in ("starting", "loading") and step.load.source and not step.load.finished
+    return _LOADING if is_loading else _WORKING
 
 
 def arrange(

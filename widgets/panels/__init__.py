@@ -3,14 +3,19 @@
 from typing import Literal, get_args
 
 from modeltop.core.names import PanelKind
-from modeltop.core.snapshot import Snapshot
+from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.widgets.panels.base import Panel
 from modeltop.widgets.panels.divergence import DivergencePanel
+from modeltop.widgets.panels.download import DownloadPanel
 from modeltop.widgets.panels.load import LoadPanel
 from modeltop.widgets.panels.memory import MemoryPanel
+from modeltop.widgets.panels.models import ModelsPanel
 from modeltop.widgets.panels.perplexity import PerplexityPanel
+from modeltop.widgets.panels.progress import ProgressPanel
 from modeltop.widgets.panels.quantize import QuantizePanel
+from modeltop.widgets.panels.serving import ServingPanel
 from modeltop.widgets.panels.tokens import TokensPanel
+from modeltop.widgets.panels.training import TrainingPanel
 from modeltop.widgets.panels.writing import WritingPanel
 
 Slot = Literal["memory", "load", "work"]
@@ -22,6 +27,9 @@ WORK_PANELS: dict[PanelKind, type[Panel]] = {
     "quantize": QuantizePanel,
     "tokens": TokensPanel,
     "writing": WritingPanel,
+    "serving": ServingPanel,
+    "training": TrainingPanel,
+    "progress": ProgressPanel,
 }
 
 
@@ -29,6 +37,14 @@ def panels_of(snapshot: Snapshot, chunk: int | None = None, tensor: int | None =
     """The three panels of this moment. The user may point at a `chunk` and at a `tensor`."""
     return {
         "memory": MemoryPanel.of(snapshot, None),
-        "load": LoadPanel.of(snapshot, tensor),
+        "load": (LoadPanel if tensor is not None else _middle_panel(snapshot.step)).of(snapshot, tensor),
         "work": WORK_PANELS[snapshot.step.traits.panel].of(snapshot, chunk),
     }
+
+
+def _middle_panel(step: StepSnapshot) -> type[Panel]:
+    if step.download and not step.download.finished:
+        return DownloadPanel
+    models = step.serving.models
+    is_loading = models[-1].state == "loading" if models else step.load.source is not None
+    return ModelsPanel if step.serving.holds_models and not is_loading else LoadPanel

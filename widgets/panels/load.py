@@ -208,6 +208,8 @@ def _why_nothing(snapshot: Snapshot) -> str:
     step = snapshot.step
     if not step.traits.loads_model:
         return "This job does not load the whole model. It reads one tensor at a time."
+    if step.throughput.state == "sleeping":
+        return "It has let go of its model, and will load it again for the next request."
     if why := snapshot.why_missing("load"):
         return f"Its progress is unknown: {why}"
     if step.phase == "loading":

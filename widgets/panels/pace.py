@@ -19,12 +19,14 @@ def counter(pace: Pace) -> str:
     if pace.done is None:
         return f"{pace.total} {pace.unit}" if pace.total else ""
     count = share_of(pace.done, pace.total, pace.unit, of=" / ≈" if pace.is_estimate else " / ")
+    if pace.unit == "steps":
+        return f"step {count.removesuffix(' steps')}"
     return f"chunk {count.removesuffix(' chunks')}" if pace.unit == "chunks" else count
 
 
 def short_counter(pace: Pace) -> str:
     """Such as "8/42"."""
-    return counter(pace).removeprefix("chunk ").replace(" / ", "/")
+    return counter(pace).removeprefix("chunk ").removeprefix("step ").removesuffix(" items").replace(" / ", "/")
 
 
 def pace_rows(pen: Pen, pace: Pace, width: int) -> list[Line]:
@@ -35,6 +37,17 @@ def pace_rows(pen: Pen, pace: Pace, width: int) -> list[Line]:
     eta = f" ETA {'≈' * pace.is_estimate}{clock(pace.eta)}" if pace.eta is not None else ""
     words = pen.choose(width - _LEAST_BAR, [(speed, DIM), (eta, TEXT)], [(eta or " ", TEXT)], [])
     return [bars.progress(pen, pace.fraction, width - width_of(words), WORK, thick=False) + words]
+
+
+def inner_rows(pen: Pen, pace: Pace, width: int) -> list[Line]:
+    """A row for the bar that runs inside the main one, if there is one."""
+    if pace.inner is None:
+        return []
+    label, done, total = pace.inner
+    words = pen.fit([(f" {label or 'inside it'} ", DIM)], min(len(label or "inside it") + 2, width // 2))
+    words += [(f"{done}/{total}" if total else str(done), TEXT)]
+    bar = bars.progress(pen, done / total, width - width_of(words), DIM, thick=False) if total else []
+    return [bar + words]
 
 
 def _speed(seconds_each: float) -> str:

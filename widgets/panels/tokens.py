@@ -1,11 +1,11 @@
-"""The work panel of a server, a text generation or a benchmark."""
+"""The work panel of a text generation or a benchmark."""
 
 from dataclasses import dataclass
 
 from modeltop.core.snapshot import Snapshot, StepSnapshot
 from modeltop.core.work import Throughput
 from modeltop.widgets.drawing import bars
-from modeltop.widgets.drawing.ink import DIM, GOOD, TEXT, WARN, WORK
+from modeltop.widgets.drawing.ink import DIM, TEXT, WORK
 from modeltop.widgets.drawing.pen import Line, Pen, Span
 from modeltop.widgets.drawing.stack import Stack
 from modeltop.widgets.panels.base import Panel
@@ -33,13 +33,14 @@ class TokensPanel(Panel):
 
     def body(self, pen: Pen, width: int, height: int) -> list[Line]:
         speed, stack = self.speed, Stack()
-        stack.add(0, pen.pair([self.state], [(speed.address or self.count, DIM)], width))
+        stack.add(0, pen.pair([self.state], [(self.count, DIM)], width))
         for label, rate in (("generation", speed.generation), ("prompt", speed.prompt)):
             if rate:
                 stack.add(1, pen.spread([(label, DIM)], [(f"{rate:.1f}", WORK.bold), (" tokens/s", DIM)], width))
         if not (speed.generation or speed.prompt):
             stack.add(1, *pen.wrap(self.why_no_speed, DIM, width))
-        stack.add(3, *pen.wrap(f"no PPL: this is {self.activity}", DIM, width))
+        if self.activity:
+            stack.add(3, *pen.wrap(f"no PPL: this is {self.activity}", DIM, width))
         rows = stack.within(height)
         if len(speed.history) > 1 and (left := height - len(rows) - 1) > 0:
             rows += [[], *bars.area(pen, speed.history, max(speed.history), width, left, WORK)]
@@ -51,8 +52,4 @@ class TokensPanel(Panel):
 
 
 def _state(step: StepSnapshot) -> Span:
-    if step.verdict.outcome == "ready":
-        return "● ready, asleep" if step.throughput.state == "sleeping" else "● ready", GOOD.bold
-    if step.verdict.outcome != "running":
-        return step.verdict.outcome, DIM
-    return ("not ready", WARN) if step.traits.serves else (step.phase, TEXT)
+    return (step.phase, TEXT) if step.verdict.outcome == "running" else (step.verdict.outcome, DIM)

@@ -1,0 +1,198 @@
+"""The work panel of a server: its requests under way, the last few, and totals."""
+
+from dataclasses import dataclass
+
+from modeltop.core.names import RequestEnding
+from modeltop.core.serving import Request, Serving
+from modeltop.core.snapshot import Snapshot, StepSnapshot
+from modeltop.core.units import clock, percent
+from modeltop.core.work import Throughput
+from modeltop.widgets.drawing import bars
+from modeltop.widgets.drawing.ink import BAD, DIM, FIGURE, GOOD, LOAD, TEXT, WARN, WORK, Ink
+from modeltop.widgets.drawing.pen import Line, Pen, Span
+from modeltop.widgets.drawing.stack import Stack
+from modeltop.widgets.drawing.table import Cells, Column, draw_headings, draw_row, widths_within
+from modeltop.widgets.panels.base import Panel
+
+_BAR = 10
+_HISTORY_ROWS = 3
+_NEARLY_FULL = 0.9
+_UNDER_WAY = (
+    Column("time", 3, is_figure=True, has_heading=False),
+    Column("model", 1, least=8, has_heading=False),
+    Column("doing", has_heading=False),
+    Column("bar", 4, has_heading=False),
+    Column("figure", is_figure=True, has_heading=False),
+    Column("pace", has_heading=False),
+    Column("context", 2, has_heading=False),
+)
+_RECENT = (
+    Column("mark", has_heading=False),
+    Column("model", 1, least=8),
+    Column("prompt", 3, is_figure=True),
+    Column("cached", 5, is_figure=True),
+    Column("1st token", 4, is_figure=True),
+    Column("tokens", 2, is_figure=True),
+    Column("t/s", 2, is_figure=True),
+    Column("time", 6, is_figure=True),
+    Column("end"),
+)
+_ENDINGS: dict[RequestEnding | None, tuple[str, Span]] = {
+    "done": ("✔", ("done", DIM)),
+    "answered": ("✔", ("answered", DIM)),
+    "cancelled": ("■", ("cancelled", WARN)),
+    "failed": ("✘", ("failed", BAD.bold)),
+    "context_full": ("▲", ("context full", WARN)),
+    "prompt_cut": ("▲", ("prompt cut", WARN)),
+    "lost": ("?", ("end not seen", WARN)),
+}
+
+
+@dataclass(frozen=True)
+class ServingPanel(Panel):
+    """It shows no prompt and no answer."""
+
+    title = "Serving"
+    ink = WORK
+
+    serving: Serving
+    speed: Throughput
+    state: Span
+    why_nothing: str
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, cursor: int | None) -> Panel:
+        step, why = snapshot.step, snapshot.why_missing("log")
+        nothing = "No request has been logged yet." if snapshot.live else "No request was logged."
+        serving = step.serving._replace(models=())
+        return cls(serving, step.throughput, _state(step), f"Its requests are unknown: {why}" if why else nothing)
+
+    def body(self, pen: Pen, width: int, height: int) -> list[Line]:
+        serving, stack = self.serving, Stack()
+        stack.add(0, pen.pair([self.state], [(self.speed.address or "", DIM)], width))
+        for number, row in enumerate(pen.flow(self._totals(), width)):
+            stack.add(2 if number == 0 else 6, row)
+        if serving.under_way:
+            stack.add_blank(7)
+            stack.add(1, *_table(pen, _UNDER_WAY, [_under_way(pen, one) for one in serving.under_way], width)[1:])
+        if serving.recent:
+            self._add_recent(pen, stack, width)
+        elif not (serving.under_way or serving.active or self.speed.generation):
+            stack.add(3, *pen.wrap(self.why_nothing, DIM, width))
+        speeds = self._speeds(pen, width)
+        has_history = len(self.speed.history) > 1 and height >= stack.count(up_to_rank=5) + _HISTORY_ROWS
+        rows = stack.within(height - len(speeds) * (height > stack.count(up_to_rank=3)) - has_history * _HISTORY_ROWS)
+        left = height - len(rows) - len(speeds)
+        if not has_history or left < 1:
+            return [*rows, *speeds][:height]
+        gap: list[Line] = [[]] * (left > _HISTORY_ROWS - 1)
+        history = self.speed.history
+        return [*rows, *gap, *speeds, *bars.area(pen, history, max(history), width, left - len(gap), WORK)]
+
+    def _totals(self) -> list[Line]:
+        serving, tally = self.serving, self.serving.tally
+        if tally is None or not tally.requests:
+            return []
+        cached = tally.cached_tokens / tally.prompt_tokens if tally.prompt_tokens else 0
+        return [
+            [(f"{tally.requests:,}", FIGURE), (" request" + "s" * (tally.requests > 1), DIM)],
+            [(f"{tally.failed:,} failed", BAD)] * bool(tally.failed),
+            [(f"{tally.cancelled:,} cancelled", WARN)] * bool(tally.cancelled),
+            [(f"{tally.prompt_tokens:,}", TEXT), (" tokens in", DIM)] * serving.counts_tokens,
+            [(f"{tally.generated_tokens:,}", TEXT), (" out", DIM)] * serving.counts_tokens,
+            [(percent(cached), TEXT), (" cached", DIM)] * bool(cached),
+        ]
+
+    def _add_recent(self, pen: Pen, stack: Stack, width: int) -> None:
+        recent = self.serving.recent
+        headings, *rows = _table(pen, _RECENT, [_recent(pen, one) for one in recent], width)
+        stack.add_blank(7)
+        stack.add(4, headings)
+        newest_error = next((one for one in recent if one.error), None)
+        for number, (request, row) in enumerate(zip(recent, rows, strict=True)):
+            rank = 3 if number == 0 else 5 if number < 3 else 8 + number
+            stack.add(rank, row)
+            if request is newest_error:
+                stack.add(rank, pen.fit([(f"   {request.error}", BAD)], width))
+
+    def _speeds(self, pen: Pen, width: int) -> list[Line]:
+        speed, model = self.speed, self.serving.timed_model
+        generation: Line = [(f"{speed.generation:.1f}", WORK.bold), (" tokens/s", DIM)] if speed.generation else []
+        prompt: Line = [("prompt ", DIM), (f"{speed.prompt:.1f}", TEXT), (" tokens/s", DIM)] if speed.prompt else []
+        named: Line = [(f"{model} ", TEXT)] if model else []
+        return [pen.pair([*named, *(generation or prompt)], prompt * bool(generation), width)] * bool(
+            generation or prompt
+        )
+
+    def brief(self, pen: Pen, width: int) -> Line:
+        rate, tally = self.speed.generation, self.serving.tally
+        speed = (f" {rate:.1f} tokens/s" if rate else "", TEXT)
+        failed = (f" {tally.failed} failed" if tally and tally.failed else "", BAD)
+        return pen.choose(width, [self.state, speed, failed], [self.state, speed])
+
+
+def _state(step: StepSnapshot) -> Span:
+    serving = step.serving
+    if step.verdict.outcome == "running":
+        return "not ready", WARN
+    if step.verdict.outcome != "ready":
+        return step.verdict.outcome, DIM
+    if serving.active:
+        return f"● {serving.active} active" + (f", {serving.waiting} waiting" if serving.waiting else ""), WORK.bold
+    return "● ready, asleep" if step.throughput.state == "sleeping" else "● ready", GOOD.bold
+
+
+def _table(pen: Pen, columns: tuple[Column, ...], rows: list[Cells], width: int) -> list[Line]:
+    """The headings, and then each row."""
+    widths = widths_within(columns, rows, width)
+    return [draw_headings(pen, widths), *(draw_row(pen, widths, row) for row in rows)]
+
+
+def _under_way(pen: Pen, request: Request) -> Cells:
+    """For its first few seconds, the log does not say which stage a request is in."""
+    cells = {
+        "time": _cell(request.seconds is not None and clock(request.seconds), DIM),
+        "model": pen.line((request.model or "", TEXT)),
+        "doing": _cell("working", DIM),
+    }
+    fraction = request.prompt_fraction
+    if request.generated is not None:
+        cells["doing"], cells["figure"] = _cell("writing", WORK), _cell(f"{request.generated:,} tokens")
+        cells["pace"] = [(f"{request.rate:.1f}", WORK.bold), (" t/s", DIM)] if request.rate else []
+    elif fraction is not None and fraction < 1:
+        cells["doing"], cells["figure"] = _cell("prompt", LOAD), _cell(percent(fraction))
+        cells["bar"] = bars.progress(pen, fraction, _BAR, LOAD, thick=False)
+        cells["pace"] = [("ETA ", DIM), (clock(request.prompt_eta), FIGURE)] if request.prompt_eta is not None else []
+    if request.held and request.context:
+        full = min(request.held / request.context, 1)
+        at_least = "≥" * (request.prompt is None)
+        cells["context"] = pen.line(
+            ("context ", DIM), (at_least + percent(full), WARN if full > _NEARLY_FULL else TEXT)
+        )
+    return cells
+
+
+def _recent(pen: Pen, request: Request) -> Cells:
+    glyph, ending = _ENDINGS[request.ending]
+    cached = request.cached
+    return {
+        "mark": pen.line((glyph, GOOD if ending[1] is DIM else ending[1])),
+        "model": pen.line((request.model or "", TEXT)),
+        "prompt": _cell(request.prompt and f"{request.prompt:,}"),
+        "cached": _cell(
+            cached is not None and request.prompt and percent(cached / request.prompt), TEXT if cached else DIM
+        ),
+        "1st token": _cell(request.first_token is not None and _seconds(request.first_token)),
+        "tokens": _cell(request.generated is not None and f"{request.generated:,}"),
+        "t/s": _cell(request.rate and f"{request.rate:.1f}", WORK),
+        "time": _cell(request.seconds is not None and _seconds(request.seconds), DIM),
+        "end": [ending],
+    }
+
+
+def _cell(text: object, ink: Ink = TEXT) -> Line:
+    return [(text, ink)] if isinstance(text, str) else []
+
+
+def _seconds(seconds: float) -> str:
+    return clock(seconds) if seconds >= 100 else f"{seconds:.1f} s" if seconds >= 1 else f"{seconds:.2f} s"
