@@ -1,15 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LLAMA := .cache/llama.cpp
-WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/$(LLAMA)/bin"
+OLLAMA := .cache/ollama
+TRAINING := .cache/training
+WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/$(LLAMA)/bin:$(CURDIR)/$(OLLAMA)/bin"
 
-.PHONY: demo test test-unit lint test-oom test-faults bench screenshots llama smollm2
+.PHONY: demo test test-unit lint test-oom test-faults test-training bench screenshots llama ollama smollm2
 
 demo: .venv/installed
 	$(BIN)/modeltop demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3 -m 'not smallvm' $(ARGS)
+	$(BIN)/pytest -n 3 -m 'not smallvm and not training' $(ARGS)
 
 test-unit: .venv/installed-dev
 	$(BIN)/pytest -n 3 tests/unit $(ARGS)
@@ -27,6 +29,10 @@ test-oom: .venv/installed-dev llama
 test-faults: .venv/installed-dev llama
 	for round in $$(seq 20); do $(BIN)/pytest -q -n 3 tests/system/test_faults.py tests/unit/test_crash_points.py tests/unit/test_store.py || exit; done
 
+# Real runs of transformers' Trainer. Installs PyTorch, which takes several GB.
+test-training: .venv/installed-dev $(TRAINING)/installed
+	$(BIN)/pytest -m training $(ARGS)
+
 bench: .venv/installed-dev llama smollm2
 	$(BIN)/pip install -q nvitop
 	$(WITH_TOOLS) $(BIN)/python benchmarks/run.py $(ARGS)
@@ -36,11 +42,21 @@ screenshots: .venv/installed-dev
 
 llama: $(LLAMA)/bin/llama-imatrix
 
+ollama: $(OLLAMA)/bin/ollama
+
 smollm2: .venv/installed-dev
 	$(BIN)/python scripts/smollm2.py .cache/smollm2
 
 $(LLAMA)/bin/llama-imatrix:
 	micromamba create -y -q -p $(CURDIR)/$(LLAMA) -c conda-forge 'llama.cpp=9222=cpu*'
+
+$(OLLAMA)/bin/ollama:
+	micromamba create -y -q -p $(CURDIR)/$(OLLAMA) -c conda-forge 'ollama=0.24.0=cpu*'
+
+$(TRAINING)/installed:
+	$(PYTHON) -m venv $(TRAINING)
+	$(TRAINING)/bin/pip install -q torch==2.13.0 transformers==5.27.1 accelerate
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

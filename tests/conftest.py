@@ -20,13 +20,15 @@ WORDS = "the quick model loads its weights while memory fills and every chunk of
 
 
 def pytest_configure():
-    """The project's own commands, and the llama.cpp that `make llama` installs, come first."""
-    folders = [Path(sys.executable).parent, ROOT / ".cache/llama.cpp/bin"]
-    os.environ["PATH"] = os.pathsep.join([str(folders[0]), os.environ["PATH"], str(folders[1]), "/usr/sbin"])
+    """The project's own commands come first, and what `make llama ollama` installs comes last."""
+    installed = [str(ROOT / ".cache" / name / "bin") for name in ("llama.cpp", "ollama")]
+    os.environ["PATH"] = os.pathsep.join(
+        [str(Path(sys.executable).parent), os.environ["PATH"], *installed, "/usr/sbin"]
+    )
     for name in [
         name
         for name in os.environ
-        if name.startswith(("MODELTOP_", "LLAMA_", "SLURM_", "TMUX", "TEXTUAL_THEME", "LC_"))
+        if name.startswith(("MODELTOP_", "LLAMA_", "OLLAMA_", "SLURM_", "TMUX", "TEXTUAL_THEME", "LC_"))
     ]:
         if name != "MODELTOP_TEST_ALL":
             del os.environ[name]

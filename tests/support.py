@@ -1,6 +1,7 @@
 """What the tests drive modeltop with."""
 
 import contextlib
+import http.client
 import json
 import os
 import shlex
@@ -250,3 +251,11 @@ def tree(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(f"{text}\n")
     return str(root)
+
+
+def post(port, path, body):
+    """The status and the JSON of the answer, from a server that the test has started."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=200)) as connection:
+        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+        answer = connection.getresponse()
+        return answer.status, json.loads(answer.read().decode(errors="replace").splitlines()[-1])

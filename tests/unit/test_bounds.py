@@ -14,6 +14,7 @@ from modeltop.core.units import MIB
 from modeltop.engines import COMMON_PATTERNS, ENGINES
 from modeltop.reports import as_json
 from modeltop.store import log_source
+from modeltop.tasks import train
 from simulation import PID, Simulation
 from support import ending
 
@@ -54,7 +55,8 @@ def test_more_alerts_than_are_kept():
     ids=[*(engine.name for engine in ENGINES), "common"],
 )
 @pytest.mark.parametrize("live", [False, True], ids=["bare", "live"])
-def test_no_repeated_message_makes_the_state_grow(patterns, live):
+def test_no_repeated_message_makes_the_state_grow(patterns, live, monkeypatch):
+    monkeypatch.setattr(train, "_MOST_POINTS", 4)
     for pattern in patterns:
         analysis = Simulation(("llama-cli", "-m", "other.gguf")).analysis if live else Analysis()
         sizes = []

@@ -281,7 +281,10 @@ def test_a_closing_summary_ends_generation_even_without_its_total():
 def test_ds4_in_full():
     loaded = "ds4: Metal device Apple M3 Max, 64.00 GiB RAM\nds4: metal backend initialized for graph diagnostics\n"
     scored = report_of(loaded + "ds4: perplexity scored 256/4064\r")
-    assert (scored["task"], scored["progress"]) == ("perplexity", {"done": 256, "total": 4064, "unit": "tokens"})
+    assert (scored["task"], scored["progress"]) == (
+        "perplexity",
+        {"done": 256, "total": 4064, "unit": "tokens", "label": None},
+    )
     done = report_of(loaded + "tokens=4096 scored=4064 nll=4064.000000000 avg_nll=1.000000000 ppl=2.718281828\n")
     assert (ending(done), done["ppl"]["final"]) == (("succeeded", None), 2.718281828)
     wrote = report_of(

@@ -1,0 +1,128 @@
+"""A real Ollama, with models that are made here."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from support import TOOLS, ending, free_port, post, require, until
+
+
+class Ollama:
+    def __init__(self, modeltop):
+        self.modeltop, self.port = modeltop, free_port()
+        self.env = {"HOME": str(modeltop.folder), "OLLAMA_HOST": f"127.0.0.1:{self.port}", "OLLAMA_NO_CLOUD": "1"}
+        modeltop.detached("ollama", "serve", env=self.env | {"OLLAMA_NOPRUNE": "1"})
+        ready = modeltop.report_when(lambda report: report["verdict"]["outcome"] == "ready")
+        self.process = psutil.Process(ready["run"]["pid"])
+
+    def create(self, name, model):
+        (self.modeltop.folder / "Modelfile").write_text(f"FROM {model}\n")
+        env = self.modeltop.env | self.env
+        subprocess.run(["ollama", "create", name], cwd=self.modeltop.folder, env=env, check=True, capture_output=True)
+
+    def generate(self, name, prompt="hello", keep_alive=600, **options):
+        options = {"num_predict": 4, "num_ctx": 256, "num_thread": 1} | options
+        body = {"model": name, "prompt": prompt, "stream": False, "keep_alive": keep_alive, "options": options}
+        return post(self.port, "/api/generate", body)[0]
+
+    def runners(self):
+        return [
+            child for child in self.process.children() if child.status() != "zombie" and "--model" in child.cmdline()
+        ]
+
+    def models_when(self, **wanted):
+        def states(report):
+            return {one["name"].removesuffix(":latest"): one["state"] for one in report["serving"]["models"]}
+
+        return self.modeltop.report_when(lambda report: states(report) == wanted)
+
+
+@pytest.fixture
+def ollama(modeltop, files):
+    require("ollama")
+    return Ollama(modeltop)
+
+
+def deaths(report):
+    return [alert["text"] for alert in report["alerts"] if alert["kind"] == "model_died"]
+
+
+def test_models_are_listed_by_name_and_an_unload_is_told_from_a_kill(modeltop, ollama, make_model):
+    ollama.create("tiny", "tiny.gguf")
+    ollama.create("me/slow", make_model("slow.gguf", "--layers", 12, "--embd", 512, "--ff", 1024))
+    assert ollama.generate("tiny") == ollama.generate("me/slow", "word " * 300) == 200
+    ollama.models_when(**{"tiny": "idle", "me/slow": "idle"})
+    report = modeltop.report_when(lambda report: all(one["gpu_fraction"] == 0 for one in report["serving"]["models"]))
+    assert [one["name"] for one in report["serving"]["models"]] == ["tiny:latest", "me/slow:latest"]
+    assert [one["ending"] for one in report["serving"]["recent"]] == ["prompt_cut", "answered"]
+    assert [alert["kind"] for alert in report["alerts"]] == ["prompt_cut"]
+
+    ollama.generate("me/slow", "", keep_alive=0)
+    report = ollama.models_when(**{"tiny": "idle", "me/slow": "unloaded"})
+    assert (deaths(report), report["load"]["fraction"]) == ([], None)
+
+    (idle,) = ollama.runners()
+    idle.kill()
+    assert "tiny:latest died" in deaths(ollama.models_when(**{"tiny": "failed", "me/slow": "unloaded"}))[0]
+
+    assert ollama.generate("me/slow", num_ctx=2048) == 200
+    ollama.models_when(**{"tiny": "failed", "me/slow": "idle"})
+    (busy,) = ollama.runners()
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ollama.generate, "me/slow", "word " * 380, num_ctx=2048)
+        ollama.models_when(**{"tiny": "failed", "me/slow": "busy"})
+        busy.kill()
+        assert answer.result() == 500
+    assert "me/slow:latest died" in deaths(ollama.models_when(**{"tiny": "failed", "me/slow": "failed"}))[1]
+
+    modeltop("stop", "last")
+    modeltop("wait", "last")
+    report = modeltop.report()
+    assert ending(report) == ("succeeded", None)
+    assert sum("died" in line for line in report["verdict"]["evidence"]) == 2
+    # Three loads and three ends, and a load may take a second try.
+    assert (modeltop.record() / "output.log").read_text().count('"/api/ps"') <= 9
+
+
+def install(ollama, name, model):
+    """Puts a model in Ollama's store as `ollama create` would, but without hashing and copying it."""
+    store = ollama.modeltop.folder / ".ollama/models"
+    digest = hashlib.sha256(name.encode()).hexdigest()
+    size = model.stat().st_size
+    shutil.move(model, store / "blobs" / f"sha256-{digest}")
+    manifest = json.loads((store / "manifests/registry.ollama.ai/library/tiny/latest").read_text())
+    manifest["layers"][0] |= {"digest": f"sha256:{digest}", "size": size}
+    (store / "manifests/registry.ollama.ai/library" / name).mkdir()
+    (store / "manifests/registry.ollama.ai/library" / name / "latest").write_text(json.dumps(manifest))
+    return size
+
+
+def test_a_load_is_within_ten_points_all_the_way(modeltop, ollama):
+    shape = ["--embd", "2048", "--ff", "8192", "--layers", "20"]
+    subprocess.run([sys.executable, TOOLS / "tiny-gguf", "big.gguf", *shape], cwd=modeltop.folder, check=True)
+    ollama.create("tiny", "tiny.gguf")
+    size = install(ollama, "big", modeltop.folder / "big.gguf")
+    assert size > 2.4 * 2**30
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ollama.generate, "big", "")
+        (runner,) = until(ollama.runners)
+        for share in (0.15, 0.45, 0.75):
+            while runner.memory_info().rss < size * share:
+                pass  # a sleep would miss it
+            runner.suspend()
+            until(lambda: runner.status() == "stopped")
+            truth = runner.memory_info().rss / size
+            assert truth < 0.95
+            report = modeltop.report_when(lambda report: abs((report["load"]["fraction"] or 0) - truth) < 0.1)  # noqa: B023
+            assert [(one["name"], one["state"]) for one in report["serving"]["models"]] == [("big:latest", "loading")]
+            runner.resume()
+        assert answer.result() == 200
+    report = ollama.models_when(big="idle")
+    assert report["load"]["fraction"] == 1
+    assert sum(device["bytes"] for device in report["load"]["devices"]) == pytest.approx(size, rel=0.02)

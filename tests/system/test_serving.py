@@ -1,0 +1,174 @@
+"""A real llama-server, alone and as a router, with a client that counts what it is given."""
+
+import http.client
+import json
+import os
+import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+
+from support import ending, free_port, post, until
+
+# A model of random weights would otherwise write bytes that are no text.
+LETTERS = {"grammar": "root ::= [a-z]+", "ignore_eos": True}
+
+
+def complete(port, prompt, tokens, **more):
+    return post(port, "/completion", {"prompt": prompt, "n_predict": tokens, **LETTERS, **more})
+
+
+def serving_when(modeltop, condition):
+    return modeltop.report_when(lambda report: condition(report["serving"]))["serving"]
+
+
+def start(modeltop, *words):
+    port = free_port()
+    modeltop.detached("llama-server", "--host", "127.0.0.1", "--port", port, "-t", 1, *words)
+    report = modeltop.report_when(
+        lambda report: report["verdict"]["outcome"] == "ready" and report["serving"]["address"]
+    )
+    return port, psutil.Process(report["run"]["pid"])
+
+
+def stream(port, prompt):
+    """A request that goes on until its connection is closed."""
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    connection.request("POST", "/completion", json.dumps({"prompt": prompt, "stream": True, **LETTERS}))
+    answer = connection.getresponse()
+    answer.read(100)
+    return answer, connection
+
+
+def test_the_totals_equal_the_clients_and_no_prompt_is_shown(modeltop, llama):
+    port, _ = start(modeltop, "-m", "tiny.gguf", "-c", 1024)
+    assert serving_when(modeltop, lambda serving: serving["requests"] == 0)["state"] == "idle"
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda n: complete(port, f"secret {n} " * (n + 3), 20 + n)[1], range(4)))
+    answers += [complete(port, "secret " * 40 + ending, 5)[1] for ending in ("one", "two")]
+    assert complete(port, "secret " * 900, 5)[0] == 400
+    serving = serving_when(modeltop, lambda serving: serving["requests"] == 7)
+    assert [serving[key] for key in ("prompt_tokens", "cached_tokens", "generated_tokens", "failed", "active")] == [
+        sum(answer["tokens_evaluated"] for answer in answers),
+        sum(answer["timings"]["cache_n"] for answer in answers),
+        sum(answer["tokens_predicted"] for answer in answers),
+        1,
+        0,
+    ]
+    too_long, cached = serving["recent"][:2]
+    assert "exceeds the available context size" in too_long["error"] and cached["cached_tokens"] > 270
+    assert cached["first_token_seconds"] == pytest.approx(answers[-1]["timings"]["prompt_ms"] / 1000, abs=1e-4)
+    until(lambda: "7 req 1 failed" in modeltop("status").stdout)
+    metrics = modeltop("metrics").stdout
+    assert "modeltop_serving_requests{" in metrics and 'kind="generated"' in metrics
+    assert "secret" not in metrics + modeltop("report", "--json").stdout + modeltop("report").stdout
+
+
+def test_streams_a_long_prompt_and_a_cancel_are_seen_while_they_happen(modeltop, llama, make_model, tmux):
+    model = make_model("slow.gguf", "--layers", 12, "--embd", 512, "--ff", 1024)
+    port, server = start(modeltop, "-m", model, "-c", 8192, "-np", 3, "-b", 64, "-ub", 64)
+    tmux.open("modeltop view last", 140, 36)
+    streams = [stream(port, f"stream {number}") for number in range(2)]
+    serving = serving_when(
+        modeltop, lambda serving: sum(bool(one["tokens_per_second"]) for one in serving["under_way"]) == 2
+    )
+    assert (serving["active"], serving["state"]) == (2, "busy")
+    tmux.shows("2 active", "writing", "context ≥")
+    for answer, connection in streams:
+        answer.close()
+        connection.close()
+    assert serving_when(modeltop, lambda serving: serving["cancelled"] == 2)["active"] == 0
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(complete, port, "a long prompt " * 130, 2)
+        serving_when(modeltop, lambda serving: serving["active"] == 1)
+        reading = serving_when(modeltop, lambda serving: any(one["prompt_fraction"] for one in serving["under_way"]))
+        server.suspend()
+        assert 0 < reading["under_way"][0]["prompt_fraction"] < 1
+        tmux.shows("prompt", "ETA", "2 cancelled")
+        server.resume()
+        assert waiting.result()[0] == 200
+
+
+def test_a_router_lists_its_models_and_notices_one_that_fails_and_one_that_is_killed(modeltop, llama, tmux):
+    (llama / "models").mkdir()
+    for name in ("alpha", "beta"):
+        shutil.copy(llama / "tiny.gguf", llama / "models" / f"{name}.gguf")
+    (llama / "models/broken.gguf").write_bytes((llama / "tiny.gguf").read_bytes()[:300_000])
+    port, router = start(modeltop, "--models-dir", "models", "-c", 256)
+    tmux.open("modeltop view last", 140, 36)
+    assert "loaded" not in tmux.shows("Models", "no model is loaded").replace("no model is loaded", "").split("╰")[0]
+    assert modeltop.report()["load"]["fraction"] is None
+
+    def states(wanted):
+        serving = serving_when(
+            modeltop, lambda serving: {one["name"]: one["state"] for one in serving["models"]} == wanted
+        )
+        return {one["name"]: one for one in serving["models"]}
+
+    assert [complete(port, "hello", 8, model=name)[0] for name in ("alpha", "beta", "broken")] == [200, 200, 500]
+    models = states({"alpha": "idle", "beta": "idle", "broken": "failed"})
+    assert "cut short" in models["broken"]["reason"] and models["broken"]["bytes"] is None
+    assert models["alpha"]["tokens_per_second"] != models["beta"]["tokens_per_second"]
+    report = modeltop.report()
+    assert (report["serving"]["address"], report["model"]["bytes"]) == (f"http://127.0.0.1:{port}", None)
+    assert (len(report["steps"]), report["serving"]["requests"], report["serving"]["failed"]) == (1, 3, 1)
+    serving_when(modeltop, lambda serving: all(one["bytes"] for one in serving["models"] if one["state"] == "idle"))
+
+    post(port, "/models/unload", {"model": "alpha"})
+    states({"alpha": "unloaded", "beta": "idle", "broken": "failed"})
+    assert "model_died" not in [alert["kind"] for alert in modeltop.report()["alerts"]]
+    (beta,) = (child for child in router.children() if child.status() != "zombie" and "beta" in child.cmdline())
+    os.kill(beta.pid, signal.SIGKILL)
+    assert states({"alpha": "unloaded", "beta": "failed", "broken": "failed"})["beta"]["deaths"] == 1
+    tmux.shows("the model beta died")
+    modeltop("stop", "last")
+    modeltop("wait", "last")
+    report = modeltop.report()
+    assert ending(report) == ("succeeded", None) and any("beta died" in line for line in report["verdict"]["evidence"])
+
+
+def test_a_sleeping_server_does_not_say_that_it_is_loaded(modeltop, llama):
+    start(modeltop, "-m", "tiny.gguf", "-c", 256, "--sleep-idle-seconds", 1)
+    assert modeltop.report_when(lambda report: report["serving"]["state"] == "sleeping")["load"]["fraction"] is None
+
+
+class SlowFile(BaseHTTPRequestHandler):
+    """Sends a file's first half at once, and the rest when it may."""
+
+    def __init__(self, content, may_finish, *arguments):
+        self.content, self.may_finish = content, may_finish
+        super().__init__(*arguments)
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", len(self.content))
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        half = len(self.content) // 2
+        self.wfile.write(self.content[:half])
+        self.may_finish.wait(60)
+        self.wfile.write(self.content[half:])
+
+
+def test_a_download_is_a_phase_with_its_bytes(modeltop, llama):
+    content, may_finish = (llama / "tiny.gguf").read_bytes(), threading.Event()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SlowFile, content, may_finish)) as source:
+        threading.Thread(target=source.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{source.server_port}/fetched.gguf"
+        modeltop.detached("llama-server", "-mu", url, "-m", "fetched.gguf", "--port", free_port(), "-c", 256)
+        report = modeltop.report_when(lambda report: (report["download"]["bytes"] or 0) > len(content) * 0.45)
+        assert (report["phase"], report["download"]["name"]) == ("downloading", "fetched.gguf")
+        assert report["download"]["bytes"] <= len(content) // 2
+        until(lambda: "downloading" in modeltop("status").stdout)
+        may_finish.set()
+        report = modeltop.report_when(lambda report: report["download"]["finished"] and report["phase"] == "serving")
+        assert report["download"]["bytes"] == len(content) and report["download"]["bytes_per_second"]
+        source.shutdown()
