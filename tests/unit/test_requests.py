@@ -86,6 +86,11 @@ def test_a_routers_children_are_its_models_and_not_its_steps():
     assert ending(report_of(log("router.log", until="0.02.637.038"))) == ("ready", None)
 
 
+def test_a_routers_child_that_gives_up_has_failed_though_it_never_exits():
+    report = report_of(log("router.log", until="0.02.622.621"))
+    assert states(report["serving"])[-1] == ("broken", "failed") and ending(report) == ("ready", None)
+
+
 def test_ollamas_plan_neither_ends_the_load_nor_counts_twice():
     planned = report_of(log("ollama.log", until='msg="total memory"'))
     assert (planned["phase"], planned["load"]["fraction"]) == ("loading", None)

@@ -138,7 +138,7 @@ def _mark(step: Step, event: e.Mark, found: e.Found, now: float | None) -> None:
             step.signs.failures.pop()
         case e.HARMLESS_ERROR_FOLLOWS:
             step.signs.expects_harmless_error = True
-        case e.ASLEEP | e.AWAKE | s.HOLDS_MODELS:
+        case e.ASLEEP | e.AWAKE | s.HOLDS_MODELS | s.GIVES_UP:
             step.task.take_event(step, found, now)
         case e.WORKING:
             step.begin_work(now)

@@ -3,6 +3,7 @@
 from modeltop.core.events import Event, Mark
 
 HOLDS_MODELS = Mark("holds_models")  # this server starts a process for each model that is asked for
+GIVES_UP = Mark("gives_up")  # on its load; a router's child can then hang, and never be seen to exit
 
 
 class RequestEvent(Event, frozen=True):

@@ -73,6 +73,8 @@ class Serve(Task, tag="serve"):
             case s.ContextSize(tokens):
                 (child or self).context = tokens
                 self.requests.expect_details()
+            case s.GIVES_UP if child:
+                self._end(step, child, False, None, now)
             case _ if child:
                 _take_childs_event(child, event)
             case e.Ready(address):

@@ -64,6 +64,8 @@ _MODELS = (
             rf"proxying request to model (\S.{{0,200}}?) on port ({COUNT})", "serve"),
     Pattern("stopping model instance|unloading model instance", lambda m: s.ModelStopping(m[1]),
             "srv        unload: stopping model instance name=alpha", rf"(?:stopping|unloading) model instance {_NAME} ?$", "serve"),
+    Pattern("exiting due to model loading error", s.GIVES_UP, "[40089] srv          main: exiting due to model loading error",
+            r"\[ ?\d{4,5}\] .{0,60}exiting due to model loading error", "serve"),
     Pattern("instance name=", lambda m: s.ModelExited(m[1], int(m[2])), "srv    operator(): instance name=broken exited with status 1",
             rf"instance {_NAME} exited with status (-?{COUNT})", "serve"),
 )
