@@ -23,7 +23,7 @@ class LoadWatch:
     """The `number`th load of the step whose process is `job`. `member` is the process that loads."""
 
     def __init__(self, job: int, member: Member, invocation: Invocation, path: str, number: int) -> None:
-        self.number, self.root, self._birth, self._job = number, process.root_of(member.pid), member.stat.birth, job
+        self.number, self.root, self.birth, self._job = number, process.root_of(member.pid), member.stat.birth, job
         self._shards = [_resolved(shard, self.root) for shard in shards(path)]
         self.files = frozenset(shard for shard in self._shards if os.path.isfile(self.root + shard))
         self.total = sum(os.path.getsize(self.root + shard) for shard in self.files)
@@ -47,7 +47,7 @@ class LoadWatch:
     def _progress(self) -> f.LoadRead | None:
         intake = self.probe.measure(self.files)
         closed = self._engine.closes_loaded_model and not (intake and intake.holds_open)
-        long_ago = closed and process.age(self._birth) > _LONG_SINCE_LOADED and self._last is None
+        long_ago = closed and process.age(self.birth) > _LONG_SINCE_LOADED and self._last is None
         if not self.total or (intake is None and not long_ago):
             return None
         intake = intake or load.Intake(self.total, "mapped pages", holds_open=False)

@@ -226,6 +226,8 @@ class StepWatch:
             self._loaders.add(member.pid)
             if self._load and path in self._load.files and process.stat(self._load.probe.pid):
                 continue  # a worker beside the one being measured
+            if self._load and self.runners and not own and member.stat.birth < self._load.birth:
+                continue  # a server's load is that of its newest model, even if an older one was too quick to be seen
             path = shards(hub_cache.real_name(path, process.root_of(member.pid)))[0]
             self._load = LoadWatch(self.pid, member, invocation, path, self._load.number + 1 if self._load else 0)
             if not (own and self._reads_own_header):
