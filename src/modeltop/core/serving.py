@@ -53,11 +53,12 @@ class Tally(Value, frozen=True):
 
     def counting(self, request: Request, times: int = 1) -> "Tally":
         """With one more request or, -1 `times`, without it."""
+        was_refused = request.ending == "failed" and not request.generated  # so its prompt was never read
         return Tally(
             self.requests + times,
             self.failed + times * (request.ending == "failed"),
             self.cancelled + times * (request.ending == "cancelled"),
-            self.prompt_tokens + times * ((request.prompt or 0) if request.ending != "failed" else 0),
+            self.prompt_tokens + times * (0 if was_refused else request.prompt or 0),
             self.cached_tokens + times * (request.cached or 0),
             self.generated_tokens + times * (request.generated or 0),
         )
