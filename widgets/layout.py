@@ -15,6 +15,7 @@ _TALLEST = 30
 Shares = tuple[tuple[int, float], tuple[int, float]]
 _LOADING: Shares = ((27, 0.27), (35, 0.6))
 _WORKING: Shares = ((26, 0.2), (24, 0.3))
+_SERVING: Shares = ((24, 0.15), (22, 0.2))
 _BOTH_AT_WORK: Shares = ((24, 0.2), (30, 0.55))
 
 
@@ -48,7 +49,9 @@ def shares_of(step: StepSnapshot) -> Shares:
     if not step.traits.loads_model:
         return _BOTH_AT_WORK
     is_loading = step.phase in ("starting", "loading") and step.load.source and not step.load.finished
-    return _LOADING if is_loading else _WORKING
+    if is_loading:
+        return _LOADING
+    return _SERVING if step.traits.serves else _WORKING
 
 
 def arrange(
