@@ -26,7 +26,7 @@ FLAGS = {
     "rm": {"--older-than"},
 }
 ARGUMENTS = {
-    "demo": "[imatrix|oom|pipeline]",
+    "demo": "[imatrix|oom|pipeline|server]",
     "resume": "[RUN]",
     "card": "RUN|FILE...",
     "run": "COMMAND...",

@@ -70,8 +70,8 @@ def simulated(run):
     return Still(run.analysis, run.run, log_file(run.log))
 
 
-def demo_at(seconds):
-    source = RecordSource(str(ROOT / "src/modeltop/demo/imatrix"))
+def demo_at(seconds, name="imatrix"):
+    source = RecordSource(str(ROOT / "src/modeltop/demo" / name), from_start=True)
     source.advance(seconds, float("inf"))
     return Still(source.analysis, source.run, source.log)
 
@@ -108,6 +108,29 @@ def quantizing():
     return Still(source.analysis, source.run, source.log)
 
 
+def saying(command, log, until):
+    run = Simulation(command)
+    run.memory(own=1)
+    run.say((LOGS / log).read_bytes().decode().partition(until)[0])
+    return simulated(run)
+
+
+def downloading():
+    run = Simulation(("python", "job.py"))
+    for second in range(5):
+        run.add(f.DownloadRead(second * GIB // 10, "HuggingFaceTB/SmolLM2-1.7B", 3 * GIB))
+        run.memory(own=0.3)
+    return simulated(run)
+
+
+def nested_bars():
+    run = Simulation(("python", "job.py"))
+    run.memory(own=1)
+    run.say("\rEpochs:  33%|███   | 1/3 [01:00<02:00, 60.0s/it]\n\rBatches:   0%|   | 0/50 [00:00<?, ?it/s]\x1b[A\n")
+    run.say("\rBatches:  40%|██ | 20/50 [00:20<00:30,  1.00it/s]\x1b[A\n")
+    return simulated(run)
+
+
 STATES = {
     "loading": lambda: simulated(founding_load(until=150)),
     "computing": lambda: demo_at(58),
@@ -121,7 +144,14 @@ MAPS = {
     "130-layers": lambda: simulated(Offloading(8, "-ngl", 999, tensors=tensors_of(130)).load().compute(20)),
     "2-layers": lambda: simulated(Offloading(0, tensors=tensors_of(2)).read_until(0.7)),
 }
-SNAPSHOTS = [make().snapshot() for make in (*STATES.values(), *MAPS.values(), eight_cards)] + [
+SERVERS_AND_SCRIPTS = {
+    "requests": lambda: demo_at(24, "server"),
+    "router": lambda: saying(("llama-server", "--models-dir", "m"), "router.log", until="0.07.815.551"),
+    "training": lambda: saying(("python", "train.py"), "trainer-nan.log", until="20/24"),
+    "download": downloading,
+    "bars": nested_bars,
+}
+SNAPSHOTS = [make().snapshot() for make in (*STATES.values(), *MAPS.values(), *SERVERS_AND_SCRIPTS.values(), eight_cards)] + [
     bare(name).snapshot() for name in ("kld.pipe.log", "quantize.pipe.log", "bench.pipe.log", "fail-nan-perplexity.pipe.log", "vllm-shards.log", "convert.log")
 ]  # fmt: skip
 
@@ -139,6 +169,14 @@ def test_snapshot(snap_compare, monkeypatch, state, size):
 def test_map(snap_compare, monkeypatch, state, size):
     monkeypatch.setenv("TEXTUAL_THEME", "modeltop")
     assert snap_compare(ModeltopApp(lambda: RunPage(MAPS[state]())), terminal_size=tuple(map(int, size.split("x"))))
+
+
+@pytest.mark.parametrize("state", SERVERS_AND_SCRIPTS)
+@pytest.mark.parametrize("size", ["80x24", "120x32"])
+def test_servers_and_scripts(snap_compare, monkeypatch, state, size):
+    monkeypatch.setenv("TEXTUAL_THEME", "modeltop")
+    app = ModeltopApp(lambda: RunPage(SERVERS_AND_SCRIPTS[state]()))
+    assert snap_compare(app, terminal_size=tuple(map(int, size.split("x"))))
 
 
 def rows_of(panel, width, height):

@@ -11,7 +11,7 @@ from modeltop.cli.shared.options import SPEED, ascii_option
 from modeltop.store.lookup import Target
 
 _FOLDER = os.path.join(os.path.dirname(modeltop.__file__), "demo")
-_RECORDINGS = ("imatrix", "oom", "pipeline")
+_RECORDINGS = ("imatrix", "oom", "pipeline", "server")
 _SECONDS = 30
 
 
@@ -23,7 +23,7 @@ def command(recording: str, speed: float | None) -> None:
     """Play a recording of a real run. It needs no model.
 
     `imatrix`, the default, loads a model and scores a text. `oom` is a load that runs out of memory.
-    `pipeline` is a script that makes and measures quants.
+    `pipeline` is a script that makes and measures quants. `server` is a llama-server under load.
     """
     record = Target(os.path.join(_FOLDER, recording))
     with contextlib.closing(opening.read(record)) as source:
