@@ -129,7 +129,7 @@ def test_a_router_lists_its_models_and_notices_one_that_fails_and_one_that_is_ki
     (beta,) = (child for child in router.children() if child.status() != "zombie" and "beta" in child.cmdline())
     os.kill(beta.pid, signal.SIGKILL)
     assert states({"alpha": "unloaded", "beta": "failed", "broken": "failed"})["beta"]["deaths"] == 1
-    tmux.shows("the model beta died")
+    tmux.shows("The model beta died")
     modeltop("stop", "last")
     modeltop("wait", "last")
     report = modeltop.report()
