@@ -10,8 +10,9 @@ from modeltop.analysis.signs import MOST_SIGNS, SeenDeath, SeenFailure, SeenStat
 from modeltop.analysis.step import Step
 from modeltop.core import events as e
 from modeltop.core import server_events as s
+from modeltop.core.secrets import mask_secrets
 from modeltop.core.snapshot import ModelInfo
-from modeltop.core.text import file_name, mask_secrets, one_line
+from modeltop.core.text import file_name, one_line
 from modeltop.engines import engine_named
 
 _HEEDED_WHILE_QUOTING = (

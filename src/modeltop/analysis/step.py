@@ -23,9 +23,10 @@ from modeltop.core.codec import State
 from modeltop.core.hardware import HOST
 from modeltop.core.invocation import Invocation
 from modeltop.core.names import PASSING_CLUES, AlertKind, BackendName, Cause, Phase, TaskName, Unit
+from modeltop.core.secrets import mask_secrets
 from modeltop.core.series import Rate
 from modeltop.core.snapshot import ModelInfo
-from modeltop.core.text import mask_secrets, one_line
+from modeltop.core.text import one_line
 from modeltop.engines import engine_named, identify
 from modeltop.engines.base import Engine
 from modeltop.logs.scanner import Scanner

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from modeltop.cli.shared import recording, terminal
 from modeltop.cli.shared.options import recording_options
 from modeltop.core.errors import UserError, reason
-from modeltop.core.text import mask_command, one_line
+from modeltop.core.secrets import mask_command
+from modeltop.core.text import one_line
 from modeltop.core.units import parse_size
 from modeltop.logs.decoding import Decoder, binary_kind
 from modeltop.probes import discover, process, services

@@ -10,7 +10,8 @@ from modeltop.cli.shared.gpus import read_memory
 from modeltop.cli.shared.options import TAKES_A_COMMAND, json_option
 from modeltop.cli.shared.terminal import ascii_only, say
 from modeltop.core.facts import Finding
-from modeltop.core.text import file_name, mask_secrets, one_line
+from modeltop.core.secrets import mask_secrets
+from modeltop.core.text import file_name, one_line
 from modeltop.core.units import count_of, size
 from modeltop.core.work import Quant
 from modeltop.engines import engine_named

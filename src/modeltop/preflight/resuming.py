@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from modeltop.core.errors import UserError, reason
 from modeltop.core.facts import ProcessStarted
+from modeltop.core.secrets import MASK
 from modeltop.core.snapshot import StepSnapshot
 from modeltop.core.stamps import stamp_of
-from modeltop.core.text import MASK, file_name, numbered_names
+from modeltop.core.text import file_name, numbered_names
 from modeltop.core.wrappers import Launch
 from modeltop.engines import identify, kept_variables
 from modeltop.gguf.binary import DamagedFile, open_regular

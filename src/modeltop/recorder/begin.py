@@ -15,7 +15,7 @@ from modeltop.analysis.run import Analysis
 from modeltop.core import facts as f
 from modeltop.core.errors import UserError, reason
 from modeltop.core.run_header import Run
-from modeltop.core.text import mask_command
+from modeltop.core.secrets import mask_command
 from modeltop.core.units import duration
 from modeltop.probes import discover, process, programs, system
 from modeltop.recorder.journal import Journal

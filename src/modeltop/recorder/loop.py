@@ -13,7 +13,8 @@ from types import FrameType
 
 from modeltop.core import facts as f
 from modeltop.core.names import Figure
-from modeltop.core.text import mask_command, mask_secrets, one_line
+from modeltop.core.secrets import mask_command, mask_secrets
+from modeltop.core.text import one_line
 from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, process, programs

@@ -11,9 +11,9 @@ from functools import partial
 from modeltop.analysis.step import Step
 from modeltop.core import facts as f
 from modeltop.core.invocation import Invocation
+from modeltop.core.secrets import mask_secrets
 from modeltop.core.stamps import stamp_of
 from modeltop.core.tensors import pack
-from modeltop.core.text import mask_secrets
 from modeltop.engines import engine_named, identify, kept_variables
 from modeltop.gguf import hub_cache
 from modeltop.gguf.binary import DamagedFile

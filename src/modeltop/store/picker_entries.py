@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple, get_args
 from modeltop.analysis.naming import default_name
 from modeltop.core.board import Standing
 from modeltop.core.errors import UserError
-from modeltop.core.text import mask_command, one_line
+from modeltop.core.secrets import mask_command
+from modeltop.core.text import one_line
 from modeltop.probes import discover, process
 from modeltop.store import home, listing, record
 from modeltop.store.summary_cache import Summary

@@ -9,8 +9,9 @@ from modeltop.core.codec import State
 from modeltop.core.events import Failure
 from modeltop.core.gauges import Runner
 from modeltop.core.names import VAGUE_CAUSES, ServingState
+from modeltop.core.secrets import mask_secrets
 from modeltop.core.serving import ModelRow
-from modeltop.core.text import file_name, mask_secrets, one_line
+from modeltop.core.text import file_name, one_line
 from modeltop.tasks.speeds import Speeds
 
 # A model has `failed` where it could not be loaded, and has `died` where it went after that.

@@ -10,9 +10,10 @@ from modeltop.core import events as e
 from modeltop.core import facts as f
 from modeltop.core.invocation import Continuation, Invocation
 from modeltop.core.names import Cause
+from modeltop.core.secrets import MASK
 from modeltop.core.snapshot import StepSnapshot
 from modeltop.core.stamps import stamp_of
-from modeltop.core.text import MASK, file_name, numbered_names, one_line
+from modeltop.core.text import file_name, numbered_names, one_line
 from modeltop.core.work import Saves
 from modeltop.core.wrappers import Launch
 from modeltop.gguf.imatrix import read_imatrix, thinness

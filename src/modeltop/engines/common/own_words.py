@@ -4,7 +4,8 @@ import re
 
 from modeltop.core.events import Failure
 from modeltop.core.names import Cause
-from modeltop.core.text import mask_secrets, one_line
+from modeltop.core.secrets import mask_secrets
+from modeltop.core.text import one_line
 
 _LONGEST_QUOTE = 200
 _FOR_THIS_GPU = (
