@@ -1,34 +1,146 @@
-"""Keeps secrets out of records and reports."""
+"""Keeps secrets out of records and reports. A value is a secret where its name, its place or its shape says so."""
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 MASK = "***"
 
-_SECRET_NAME = r"(?:[\w-]{0,40}[-_])?(?:api[-_]?key|token|password|passwd|secret|secret[-_]?key|access[-_]?key)"
-_SECRET_FLAG = rf"(?:-hft|--{_SECRET_NAME})"
-_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"';&|]+)"""
-_MAY_HOLD_SECRET = re.compile("key|token|passw|secret|bearer|hf[t_]|@")
-_IS_SECRET_FLAG = re.compile(_SECRET_FLAG, re.IGNORECASE)
-_SECRETS = re.compile(
-    rf"((?<![\w-]){_SECRET_FLAG}(?:=|\s+)|(?<![\w-]){_SECRET_NAME}=|\bBearer\s+){_VALUE}"
-    r"|(://[^/\s:@]{0,256}:)[^/\s]{1,256}(?=@)"
-    r"|\bhf_[A-Za-z0-9]{20,}",
-    re.IGNORECASE,
+# A `sure` name stands for nothing else. A `likely` one, such as "token", is also a word of ordinary sentences.
+_Kind = Literal["sure", "likely"]
+
+_MAY_HOLD_SECRET = re.compile("key|token|pass|pwd|secret|bearer|auth|cred|cookie|sig|pat|hft|-u|@|[a-z0-9_-]{24}")
+_WORD_OF_NAME = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SURE_NAME = re.compile(
+    "passw(?:or)?d|passphrase|secret|authorization|cookie"
+    "|(?:api|access|account|admin|auth|client|license|master|private|session|signing|subscription)key"
+    "|(?:api|access|auth|bearer|hf|hub|private|refresh|security|session)token(?!s|iz)"
 )
+_LIKELY_LAST_WORDS = {"key", "keys", "credential", "credentials", "signature", "sig", "auth", "pass", "pwd", "pat"}
+# Such a name gives the place of a secret, or is that of an error.
+_HARMLESS_LAST_WORDS = {"file", "path", "dir", "stdin", "env", "error", "exception", "warning"}
+_VOCABULARY_TOKENS = re.compile("(?:bos|eos|eot|eom|pad|unk|sep|cls|mask|stop|start|end|image|special|per|next)token$")
+
+_BLANK = r"(?:\s|\\\r?\n)"
+_NAMED_VALUE = re.compile(
+    rf"""(?<![\w.-])(?P<name>-{{0,2}}[A-Za-z][\w.-]{{0,80}})(?:
+        (?P<quoted>\\*["']\s*[:,]\s*(?=\\*["'\d]))  # JSON, or a command as Python prints a list
+        |(?P<equals>=(?:\\\r?\n)*)
+        |(?P<spaced_equals>[ ]+=[ ]*)
+        |(?P<colon>:(?!//)[ \t]*)
+        |(?P<blank>{_BLANK}+)
+    )""",
+    re.VERBOSE,
+)
+_SHELL_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+|["']\S+""", re.DOTALL)
+_STRING_OR_NUMBER = re.compile(r"""(\\*["'])(?P<value>(?:(?!\1)(?:\\.|.))*)|\d+""")
+_QUERY_VALUE = re.compile(r"""(?:(?!&[\w.-]+=)[^\s"'])+""")
+_HEADER_VALUE = re.compile(r"(?i)(?:(?:basic|bearer|token)\s+)?\S+")
+_REST_OF_LINE = re.compile(r"[^\n]+")
+_A_FLAG = re.compile(r"--[a-z][\w-]*(?:=.*)?|-[a-z]{1,4}", re.DOTALL)
+_TAKES_A_SCRIPT = re.compile("-[a-z]*c")
+_TAKES_A_LOGIN = ("-u", "--user", "--proxy-user")
+
+_URL_LOGIN = re.compile(r"""(?P<scheme>\w{1,20}://)(?P<user>[^\s/:@"']{0,512})(?P<password>:[^\s"']{0,512})?@""")
+_LONGEST_USER_NAME = 15
+_KNOWN_SHAPES = re.compile(
+    r"(?P<before>\b(?i:bearer)\s+)[^\s\"']+"
+    r"|\b(?:hf_[A-Za-z0-9]{20}|sk-[\w-]{20}|gh[pousr]_\w{20}|github_pat_\w{20}|glpat-[\w-]{20}|eyJ[\w-]{16,}\.)[\w.-]*"
+)
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a flag or a variable of this name holds a secret."""
+    return _kind_of(name) is not None
 
 
 def mask_secrets(text: str) -> str:
     """The text, with `***` for each key, token and password in it."""
     if not _MAY_HOLD_SECRET.search(text.lower()):
         return text
-    return _SECRETS.sub(lambda found: (found[1] or found[2] or "") + MASK, text)
+    text = _URL_LOGIN.sub(_masked_login, text)
+    text = _mask_named_values(text)
+    return _KNOWN_SHAPES.sub(lambda found: (found["before"] or "") + MASK, text)
 
 
 def mask_command(command: Sequence[str]) -> tuple[str, ...]:
     """The command, with `***` for each secret, whether it is a word of its own or part of one."""
-    before = ("", *command)
-    return tuple(
-        MASK if _IS_SECRET_FLAG.fullmatch(previous) else mask_secrets(word)
-        for previous, word in zip(before, command, strict=False)
-    )
+    return tuple(_mask_word(word, previous) for previous, word in zip(("", *command), command, strict=False))
+
+
+def _mask_word(word: str, previous: str) -> str:
+    """No shell will split this word again, so a secret in it runs to its end, unless the word is a script."""
+    is_a_value = not _A_FLAG.fullmatch(word)
+    if is_a_value and re.fullmatch(r"-[\w.-]+", previous) and is_secret_name(previous):
+        return MASK
+    if previous in _TAKES_A_LOGIN and (login := _masked_user_and_password(word)):
+        return login
+    name, equals, _ = word.partition("=")
+    if equals and re.fullmatch(r"[\w.-]+", name) and is_secret_name(name) and not _TAKES_A_SCRIPT.fullmatch(previous):
+        return f"{name}={MASK}"
+    return mask_secrets(word)
+
+
+def _kind_of(name: str) -> _Kind | None:
+    words = [word.lower() for word in _WORD_OF_NAME.findall(name)]
+    if not words or words[0] == "no" or words[-1] in _HARMLESS_LAST_WORDS or name == "PWD":
+        return None
+    joined = "".join(words)
+    if _SURE_NAME.search(joined) or name == "-hft":
+        return "sure"
+    is_a_token = joined.endswith("token") and not _VOCABULARY_TOKENS.search(joined)
+    return "likely" if is_a_token or words[-1] in _LIKELY_LAST_WORDS else None
+
+
+def _mask_named_values(text: str) -> str:
+    parts, done = [], 0
+    for named in _NAMED_VALUE.finditer(text):
+        if named.start() >= done and (span := _secret_after(named)) and span[0] < span[1]:
+            parts += [text[done : span[0]], MASK]
+            done = span[1]
+    return "".join(parts) + text[done:]
+
+
+def _secret_after(named: re.Match[str]) -> tuple[int, int] | None:
+    """Where the secret lies that this name and its joint lead to, if they lead to one."""
+    text, name, start = named.string, named["name"], named.end()
+    is_flag = name.startswith("-")
+    if name in _TAKES_A_LOGIN and (word := _SHELL_WORD.match(text, start)) and _masked_user_and_password(word[0]):
+        return text.index(":", start) + 1, word.end() - word[0].endswith(("'", '"'))
+    if (kind := _kind_of(name)) is None:
+        return None
+    before = text[named.start() - 1] if named.start() else ""
+    if named["quoted"]:
+        value = _STRING_OR_NUMBER.match(text, start) if is_flag or ":" in named["quoted"] else None
+        return value and value.span("value" if value[1] else 0)
+    if named["colon"] and (kind != "sure" or before == "/" or "." in name):  # a sentence, or a file's name
+        return None
+    if (named["spaced_equals"] and kind != "sure") or (named["blank"] and not is_flag):
+        return None
+    if before in ("'", '"') and not is_flag and (closing := text.find(before, start)) > start:
+        return start, closing - (text[closing - 1] == "\\")
+    if named["colon"]:
+        value = (_HEADER_VALUE if before else _REST_OF_LINE).match(text, start)
+    else:
+        value = (_QUERY_VALUE if before in ("?", "&") else _SHELL_WORD).match(text, start)
+    if value is None or (named["blank"] and _A_FLAG.fullmatch(value[0])):
+        return None
+    return start, start + len(value[0].rstrip(";&|,"))
+
+
+def _masked_user_and_password(word: str) -> str | None:
+    """Of `user:password`. Docker's `-u 1000:1000` and `python -u a:b.py` are something else."""
+    user, _, password = word.partition(":")
+    is_login = password and not password.isdecimal() and not password.endswith(".py") and "$" not in user
+    return f"{user}:{MASK}" if is_login else None
+
+
+def _masked_login(login: re.Match[str]) -> str:
+    """A user with no password, or with a long name, may itself be the token."""
+    scheme, user, password = login["scheme"], login["user"], login["password"]
+    is_host_and_port = password and ("." in user or user == "localhost") and re.match(r":\d{1,5}/", password)
+    if is_host_and_port or (scheme == "ssh://" and not password):
+        return login[0]
+    if not password:
+        return f"{scheme}{MASK}@"
+    return f"{scheme}{MASK if len(user) > _LONGEST_USER_NAME else user}:{MASK}@"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from modeltop.core.invocation import MODEL_SUFFIXES, CommandLine, Invocation
+from modeltop.core.secrets import is_secret_name
 from modeltop.engines import common
 from modeltop.engines.base import Engine
 from modeltop.engines.ds4 import Ds4
@@ -39,7 +40,6 @@ _DEVICE_VARIABLES = re.compile(
     r"(CUDA|HIP|ROCR|GGML_VK)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR"
     r"|(DY)?LD_LIBRARY_PATH|OMP_NUM_THREADS"
 )
-_MAY_BE_SECRET = re.compile("KEY|TOKEN$|SECRET|PASSWORD|URL")
 
 
 def engine_named(name: str | None) -> Engine:
@@ -63,8 +63,12 @@ def kept_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environment.items()
-        if _DEVICE_VARIABLES.fullmatch(name) or (settings.fullmatch(name) and not _MAY_BE_SECRET.search(name))
+        if _DEVICE_VARIABLES.fullmatch(name) or (settings.fullmatch(name) and not _may_hold_a_secret(name))
     }
+
+
+def _may_hold_a_secret(variable: str) -> bool:
+    return is_secret_name(variable) or "URL" in variable
 
 
 @cache
