@@ -8,6 +8,7 @@ _SCALES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _NAMES = (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB))
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)"
+_TIME_UNITS = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:(?:ee)?ks?)?"
 
 
 def in_bytes(number: str, unit: str) -> int:
@@ -15,9 +16,17 @@ def in_bytes(number: str, unit: str) -> int:
     return round(float(number) * _SCALES.get(unit[:1].lower(), 1))
 
 
+def _with_decimal_point(text: str) -> str:
+    """Much of the world writes 1,5 for 1.5. Before three digits, the comma could as well part the thousands."""
+    if doubtful := re.search(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)", text):
+        readings = f"{doubtful[0].replace(',', '')} or {doubtful[0].replace(',', '.')}"
+        raise ValueError(f"the comma in {text!r} can be read in two ways: write {readings}")
+    return re.sub(r"(?<=\d),(?=\d)", ".", text)
+
+
 def parse_size(text: str, whole: int | None = None) -> int:
-    """Reads `2G`, `1.5 GB` or `512m`, and `5%` of `whole` where that is given."""
-    found = re.fullmatch(rf"{_NUMBER}\s*(%|[kmgt]i?b?|b?)", text.strip(), re.IGNORECASE)
+    """Reads `2G`, `1.5 GB`, `1,5G` or `512m`, and `5%` of `whole` where that is given."""
+    found = re.fullmatch(rf"{_NUMBER}\s*(%|[kmgt]i?b?|b?)", _with_decimal_point(text).strip(), re.IGNORECASE)
     if found and found[2] != "%":
         return in_bytes(found[1], found[2])
     if found and whole is not None and float(found[1]) <= 100:
@@ -26,13 +35,12 @@ def parse_size(text: str, whole: int | None = None) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Reads `90`, `15m` or `1h 30min` as seconds."""
-    words = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
-    part = rf"{_NUMBER}\s*({words}|$)\s*"
-    text = text.strip().lower()
-    if not re.fullmatch(f"(?:{part})+", text):
+    """Reads `90`, `15m`, `2 hrs` or `1h 30min` as seconds."""
+    part = rf"{_NUMBER}\s*({_TIME_UNITS}|$)\s*"
+    plain = _with_decimal_point(text).strip().lower()
+    if not re.fullmatch(f"(?:{part})+", plain):
         raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 2h or 30d")
-    return sum(float(number) * _SECONDS[unit[:1]] for number, unit in re.findall(part, text))
+    return sum(float(number) * _SECONDS[unit[:1]] for number, unit in re.findall(part, plain))
 
 
 def _unit_for(count: float) -> tuple[str, int]:
