@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from modeltop.store import checkpoint, listing
+from modeltop.store import checkpoint, listing, summary_cache
 from modeltop.store.fingerprint import analysis_fingerprint
 from modeltop.store.record_source import RecordSource
 from support import RECORDS, ROOT
@@ -35,8 +35,8 @@ def rewrite(path, change):
 
 def test_a_summary_that_other_code_wrote_is_worked_out_again(copy_of):
     folder = copy_of(RECORDS / "format-1/single-job")
-    listing.summary_of(str(folder))
-    rewrite(folder / "snapshot.json", lambda cache: cache["summary"].update(outcome="failed"))
+    summary = listing.summary_of(str(folder))
+    summary_cache.write(str(folder), summary | {"outcome": "failed"}, (folder / "samples.jsonl").stat().st_size)
     assert listing.summary_of(str(folder))["outcome"] == "failed"
     rewrite(folder / "snapshot.json", lambda cache: cache.update(written_by="other code"))
     assert listing.summary_of(str(folder))["outcome"] == "succeeded"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from typing import Any
 
 from modeltop.store import home
@@ -13,6 +14,7 @@ Summary = dict[str, Any]
 def write(folder: str, summary: Summary, samples_size: int) -> None:
     """Keeps a summary, with the length that samples.jsonl had when it was made."""
     cache = {"written_by": analysis_fingerprint(), "samples_size": samples_size, "summary": summary}
+    cache["checksum"] = _checksum(summary)
     home.replace_file(os.path.join(folder, home.SUMMARY), json.dumps(cache).encode())
 
 
@@ -22,10 +24,17 @@ def read(folder: str) -> Summary | None:
         with open(os.path.join(folder, home.SUMMARY), "rb") as file:
             cache = json.load(file)
         summary: Summary = cache["summary"]
+        if cache["checksum"] != _checksum(summary):
+            return None
         if summary["live"]:
             fresh = home.has_recorder(folder)
         else:
             fresh = cache["samples_size"] == os.path.getsize(os.path.join(folder, home.SAMPLES))
         return summary if fresh and cache["written_by"] == analysis_fingerprint() else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
+
+
+def _checksum(summary: Summary) -> int:
+    """Damage can leave valid JSON, with a field missing or of another type."""
+    return zlib.crc32(json.dumps(summary).encode())
