@@ -1,8 +1,12 @@
 """The state folder, and the lock that shows a live recorder. `status` imports this, so it stays light."""
 
+import contextlib
 import fcntl
 import os
+import re
 from collections.abc import Iterable
+
+from modeltop.core.errors import UserError
 
 LOCK = "recorder.lock"
 RUN = "run.json"
@@ -12,6 +16,7 @@ SUMMARY = "snapshot.json"
 CHECKPOINT = "checkpoint.json"
 HOOK = "on-event"
 DEBUG_LOG = "recorder.log"  # in the state folder, since a run that fails to start leaves no folder of its own
+_AN_ID = re.compile(r"\d{8}-\d{6}-\d{3}")
 
 
 def state_folder() -> str:
@@ -20,7 +25,22 @@ def state_folder() -> str:
         return os.path.abspath(os.path.expanduser(chosen))
     import platformdirs
 
-    return platformdirs.user_state_dir("modeltop")
+    with contextlib.suppress(RuntimeError):
+        if os.path.isabs(folder := platformdirs.user_state_dir("modeltop")):
+            return folder
+    return _temporary_folder()
+
+
+def _temporary_folder() -> str:
+    """For a user with no HOME and no passwd entry, as in many containers."""
+    import tempfile
+
+    folder = os.path.join(tempfile.gettempdir(), f"modeltop-{os.getuid()}")
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+    if os.lstat(folder).st_uid != os.getuid():
+        raise UserError(f"you have no home folder, and {folder} is another user's: set MODELTOP_HOME")
+    return folder
 
 
 def is_debugging() -> bool:
@@ -34,13 +54,20 @@ def runs_folder() -> str:
 
 
 def run_folders() -> list[str]:
-    """Every record, the newest first: ids sort by time."""
-    runs = runs_folder()
+    """Every record. Those that have an id for a name come first, the newest first, and then copies with other names."""
     try:
-        with os.scandir(runs) as entries:
-            return sorted((entry.path for entry in entries if entry.is_dir() and entry.name[0] != "."), reverse=True)
+        with os.scandir(runs_folder()) as entries:
+            folders = [entry for entry in entries if entry.is_dir() and entry.name[0] != "."]
     except (FileNotFoundError, NotADirectoryError):
         return []
+    runs = [folder.path for folder in folders if _AN_ID.fullmatch(folder.name)]
+    copies = [folder.path for folder in folders if not _AN_ID.fullmatch(folder.name) and is_record(folder.path)]
+    return sorted(runs, reverse=True) + sorted(copies, reverse=True)
+
+
+def is_record(folder: str) -> bool:
+    """Whether a run has been written into this folder."""
+    return any(os.path.exists(os.path.join(folder, name)) for name in (RUN, SAMPLES))
 
 
 def is_held(lock: int) -> bool:

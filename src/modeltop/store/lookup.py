@@ -38,13 +38,17 @@ def find(word: str, files_too: bool = False) -> Target:
 def _find(word: str, files_too: bool) -> Target | None:
     if files_too and word == "-":
         return Target("-", is_record=False)
-    folders = (folder for folder in home.run_folders() if word in ("last", os.path.basename(folder)))
+    folders = (
+        folder
+        for folder in home.run_folders()
+        if word == os.path.basename(folder) or (word == "last" and home.is_record(folder))
+    )
     if folder := next((folder for folder in folders if not listing.is_starting(folder)), None):
         return Target(folder)
     file = Target(os.path.abspath(word), os.path.isdir(word)) if files_too and os.path.exists(word) else None
     is_a_file = file is not None and not file.is_record
     is_a_log = is_a_file and not word.endswith(_SCRIPT_SUFFIXES) and not os.access(word, os.X_OK)
-    if is_a_log or (file and any(os.path.exists(os.path.join(word, name)) for name in (home.RUN, home.SAMPLES))):
+    if is_a_log or (file and home.is_record(word)):
         return file
     named = (folder for folder in home.run_folders() if _answers_to(listing.summary_of(folder), word, is_a_file))
     return Target(folder) if (folder := next(named, None)) else file

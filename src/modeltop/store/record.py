@@ -43,10 +43,9 @@ def write_run(folder: str, run: Run) -> None:
 
 def read_run(folder: str) -> tuple[Run, str | None]:
     """The run, and what was wrong with its record. The first sample is a copy of run.json, in case that is damaged."""
-    names = (home.RUN, home.SAMPLES)
-    if not any(os.path.exists(os.path.join(folder, name)) for name in names):
+    if not home.is_record(folder):
         raise UserError(f"{folder} is a folder, and not a run's record")
-    for name in names:
+    for name in (home.RUN, home.SAMPLES):
         try:
             with open(os.path.join(folder, name), "rb") as file:
                 fields = codec.parse_json((file.read if name == home.RUN else file.readline)(_LONGEST_RUN_FILE))
