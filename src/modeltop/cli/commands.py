@@ -1,0 +1,128 @@
+"""Finds the command that was asked for, runs it, and turns any error into one line and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from modeltop import __version__
+from modeltop.cli.shared import terminal
+from modeltop.cli.shared.onward import Onward
+from modeltop.cli.shared.options import ascii_option
+from modeltop.core.errors import UserError, reason
+from modeltop.store import home
+
+_OWN_FAILURE = 125
+_EXITS_AS_THE_JOB = ("run", "attach", "resume", "wait")
+
+
+# Each is the `command` in the file of its name, in the order of --help.
+_COMMANDS = (
+    "run", "attach", "resume", "view", "demo", "report", "compare", "card", "check", "metrics", "doctor", "list",
+    "status", "wait", "stop", "detach", "rm",
+)  # fmt: skip
+
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for, so that `status` starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            return _command_named(cmd_name)
+        self.commands = {name: _command_named(name) for name in _COMMANDS}  # for click to suggest one of
+        return None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except Onward as onward:
+            return importlib.import_module("modeltop.cli.pick").browse(onward)
+
+
+def _command_named(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"modeltop.cli.{name}").command
+    return command
+
+
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "-V", "--version", message="modeltop %(version)s")
+@click.option("--host", metavar="HOST", multiple=True, expose_value=False, help="Run the command on HOST, through ssh.")
+@ascii_option
+@click.pass_context
+def modeltop(context: click.Context) -> None:
+    """Watch a local model job: memory, load and perplexity side by side.
+
+    With no command, pick a run or a model process to look at. RUN is an id, a name or `last`, and RUN:2 is its second
+    step.
+
+    \b
+    Examples:
+      modeltop demo
+      modeltop run -- llama-imatrix -m model.gguf -f calibration.txt
+      modeltop attach llama-server
+      modeltop report old-run.log
+      modeltop --host spark view last
+    """
+    if context.invoked_subcommand is None:
+        context.exit(context.invoke(_command_named("pick" if terminal.is_interactive() else "list")))
+
+
+def _split_hosts(words: list[str]) -> tuple[list[str], list[str]]:
+    """The --host options before the command, and the rest exactly as typed."""
+    hosts, rest, words = [], [], list(words)
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        if word.startswith("--host="):
+            hosts.append(word.partition("=")[2])
+        elif word == "--host" and words:
+            hosts.append(words.pop(0))
+        else:
+            rest.append(word)
+    return hosts, rest + words
+
+
+def _dispatch(hosts: list[str], words: list[str]) -> int:
+    command = next((word for word in words if not word.startswith("-")), None)
+    if hosts and command in ("list", "status"):
+        at = words.index(command) + 1
+        words = [*words[:at], *(f"--host={host}" for host in hosts), *words[at:]]
+    elif len(hosts) > 1:
+        raise click.UsageError("only `list` and `status` take more than one --host")
+    elif hosts:
+        from modeltop.cli.shared import remote
+
+        return remote.run_there(hosts[0], words)
+    status = modeltop.main(words, "modeltop", standalone_mode=False)
+    sys.stdout.flush()
+    return status if isinstance(status, int) else 0
+
+
+def main() -> NoReturn:
+    """The `modeltop` command."""
+    hosts, words = _split_hosts(sys.argv[1:])
+    failure = _OWN_FAILURE if next((w for w in words if not w.startswith("-")), None) in _EXITS_AS_THE_JOB else 1
+    terminal.prepare_streams()
+    try:
+        status = _dispatch(hosts, words)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "modeltop"
+        status = terminal.fail(f"{error.format_message().rstrip('.')} (see `{command} --help`)", 2)
+    except UserError as error:
+        status = terminal.fail(str(error), error.status or failure)
+    except (KeyboardInterrupt, click.Abort):
+        terminal.die_by(signal.SIGINT)
+    except (BrokenPipeError, terminal.ClosedOutput):
+        os._exit(0)
+    except OSError as error:
+        status = terminal.fail(f"{error.filename}: {reason(error)}" if error.filename else reason(error), failure)
+    except Exception as error:
+        if home.is_debugging():
+            raise
+        status = terminal.fail(f"internal error: {error!r} (MODELTOP_DEBUG=1 shows where)", failure)
+    sys.exit(status)
