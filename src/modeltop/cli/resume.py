@@ -56,8 +56,8 @@ def resume(target: Target, options: recording.Options) -> int:
         terminal.note("only the imatrix goes on, and not the rest of its script")
     orders = options.orders()
     orders = replace(
-        orders, command=launch.command, environment=launch.environment, folder=launch.folder, resumed=resumed,
-        name=orders.name or run.run.name,
+        orders, command=launch.command, environment=launch.environment, folder=launch.folder, enters_folder=True,
+        resumed=resumed, name=orders.name or run.run.name,
     )  # fmt: skip
     return recording.start(orders, options)
 

@@ -22,3 +22,9 @@ class Run(Recorded, frozen=True):
     max_log: int = 2**30
     label: str | None = None
     host_name: str | None = None
+    error_source: str | None = None  # with --split-streams, where `log_source` brings only standard output
+
+    @property
+    def own_pipes(self) -> tuple[str, ...]:
+        """What a process's descriptor may lead to, if its output reaches the log."""
+        return tuple(source for source in (self.log_source, self.error_source) if source)

@@ -33,20 +33,20 @@ class Route(NamedTuple):
     is_settled: bool = True  # not so while a shell may still be starting the rest of the pipeline
 
 
-def routes_of(pid: int, our_pipe: str | None) -> list[Route]:
+def routes_of(pid: int, our_pipes: tuple[str, ...]) -> list[Route]:
     """Where its standard error and its standard output go."""
-    return [_follow(pid, descriptor, our_pipe, _LONGEST_PIPELINE) for descriptor in (2, 1)]
+    return [_follow(pid, descriptor, our_pipes, _LONGEST_PIPELINE) for descriptor in (2, 1)]
 
 
-def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Route:
+def _follow(pid: int, descriptor: int, our_pipes: tuple[str, ...], hops: int) -> Route:
     handle = f"/proc/{pid}/fd/{descriptor}"
     target = read_link(handle) if LINUX else process.open_files(pid).get(descriptor)
-    if target is None and not our_pipe:
+    if target is None and not our_pipes:
         return Route(why="its output does not go to a file: name its log with --log FILE")
-    if target is None or target == our_pipe:  # outside Linux, only files are listed
+    if target is None or target in our_pipes:  # outside Linux, only files are listed
         return Route(reaches_us=True)
     if target.startswith("pipe:") and hops:
-        return _through_pipe(target, our_pipe, hops)
+        return _through_pipe(target, our_pipes, hops)
     if target.startswith(("/dev/pts/", "/dev/tty")):
         why = "its output goes to a terminal outside tmux: next time start it in tmux, or add `2>&1 | tee LOG`"
         return Route(why=why, terminal=target)
@@ -58,20 +58,20 @@ def _follow(pid: int, descriptor: int, our_pipe: str | None, hops: int) -> Route
     return Route(why="its output goes to a socket: pipe its log to `modeltop attach NAME --log -`", is_socket=True)
 
 
-def _through_pipe(pipe: str, our_pipe: str | None, hops: int) -> Route:
+def _through_pipe(pipe: str, our_pipes: tuple[str, ...], hops: int) -> Route:
     reader = next((pid for pid in process.all_pids() if read_link(f"/proc/{pid}/fd/0") == pipe), None)
     if reader is None:
         return Route(
             why="its output goes to a pipe: add `| tee LOG`, or give `attach` its log with --log FILE", is_settled=False
         )
-    command, onward = process.command(reader), _follow(reader, 1, our_pipe, hops - 1)
+    command, onward = process.command(reader), _follow(reader, 1, our_pipes, hops - 1)
     if not command or is_wrapper(command):
         return onward._replace(is_settled=False)
     if file_name(command[0]) != "tee":
         return onward
     # While it starts, the files that it has open are its libraries.
     written = [n for n in sorted(process.open_files(reader)) if n > 2 and _open_flags(reader, n) & os.O_WRONLY]
-    copy = next(filter(None, (_follow(reader, number, our_pipe, 0).file for number in written)), None)
+    copy = next(filter(None, (_follow(reader, number, our_pipes, 0).file for number in written)), None)
     if copy is None:
         return onward._replace(is_settled=False)
     return onward._replace(tee_copy=copy) if onward.reaches_us else Route(copy)

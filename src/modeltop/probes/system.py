@@ -1,6 +1,7 @@
 """The clock, the machine's identity, and small reads that may fail."""
 
 import os
+import resource
 import sys
 import time
 import zlib
@@ -107,3 +108,9 @@ def shares_pids_with_kernel() -> bool:
     """Whether the driver and the kernel's log use the same pids as we do. In a container or WSL they do not."""
     in_first_namespace = read_link("/proc/self/ns/pid") in (None, _FIRST_PID_NAMESPACE)
     return in_first_namespace and "microsoft" not in os.uname().release.lower()
+
+
+def largest_file() -> int | None:
+    """The limit that `ulimit -f` puts on every file that we write, if there is one."""
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return None if limit == resource.RLIM_INFINITY else limit

@@ -3,14 +3,16 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import sys
+import threading
 
 from modeltop.core import codec
 from modeltop.core.errors import UserError, reason
 from modeltop.recorder import begin, debug
 from modeltop.store.starter import Orders
+
+_STACK = 2**20  # the usual 8 MiB for each thread would soon use up what `ulimit -v` allows
 
 
 def main(folder: str, channel: int, lock: int) -> None:
@@ -21,23 +23,29 @@ def main(folder: str, channel: int, lock: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "CHLD", "TSTP", "TTIN", "TTOU", "ALRM"):
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
+    threading.stack_size(_STACK)
     with open(channel, "rb", closefd=False) as requests:
         orders = codec.from_plain(Orders, json.loads(requests.readline()))
+
+    def answer(**fields: object) -> None:
+        with contextlib.suppress(OSError):
+            os.write(channel, json.dumps(fields).encode() + b"\n")
+
     debug.log("recording", folder)
     recorder = None
-    answer: dict[str, object]
     try:
-        recorder, warnings = begin.begin(folder, lock, orders)
-        answer = {"warnings": warnings}
-    except (UserError, OSError) as error:
+        recorder, warnings = begin.begin(folder, lock, orders, on_launch=lambda pid: answer(pid=pid))
+        answer(warnings=warnings)
+    except UserError as error:
+        answer(error=str(error), status=error.status)
+    except OSError as error:
         debug.log_fault("starting")
-        if orders.command or orders.pid:
-            shutil.rmtree(folder, ignore_errors=True)
-        told = error if isinstance(error, UserError) else UserError(f"cannot write to {folder}: {reason(error)}")
-        answer = {"error": str(told), "status": told.status}
-    with contextlib.suppress(OSError):
-        os.write(channel, json.dumps(answer).encode() + b"\n")
+        answer(error=f"cannot record in {folder}: {reason(error)}")
+    except Exception as error:
+        debug.log_fault("starting")
+        answer(error=f"the recorder failed with {error!r}: memory or processes may be limited (see `ulimit -a`)")
     os.close(channel)
+    os.chdir("/")  # so that the job's folder can be unmounted
     if recorder:
         recorder.record()
     debug.log("leaving")

@@ -4,10 +4,13 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import mmap
 import os
 import subprocess
 import termios
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,22 +19,27 @@ from modeltop.core import facts as f
 from modeltop.core.errors import UserError, reason
 from modeltop.core.run_header import Run
 from modeltop.core.secrets import mask_command
-from modeltop.core.units import duration
+from modeltop.core.units import MIB, duration
 from modeltop.probes import discover, process, programs, system
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.lookout import Lookout
-from modeltop.recorder.loop import Recorder
+from modeltop.recorder.loop import Launched, Recorder
 from modeltop.recorder.output import copier
+from modeltop.recorder.output.tees import Tee, start_tee
 from modeltop.store import home, record
 from modeltop.store.record_source import RecordSource
 from modeltop.store.starter import Orders
 
 _PR_SET_CHILD_SUBREAPER = 36
+_ROOM_TO_WORK = 12 * MIB
 
 
-def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list[str]]:
-    """The recorder, unless there is nothing left to record, and warnings for the user."""
+def begin(
+    folder: str, lock: int, orders: Orders, on_launch: Callable[[int], None]
+) -> tuple[Recorder | None, list[str]]:
+    """The recorder, unless there is nothing left to record, and warnings. `on_launch` gets a new job's pid at once."""
     record.sign_lock(lock)
+    _make_sure_of_room()
     if not orders.command and not orders.pid:
         return _take_over(folder, lock), []
     run = Run(
@@ -43,60 +51,73 @@ def begin(folder: str, lock: int, orders: Orders) -> tuple[Recorder | None, list
     # Before the job starts, so that a full disk is an error and not an unrecorded job.
     record.add_hook(folder, orders.on_event)
     os.close(home.private(os.path.join(folder, home.OUTPUT), os.O_WRONLY | os.O_CREAT))
-    recorder = _launch(folder, lock, run, orders) if orders.command else _attach(folder, lock, run, orders)
+    recorder = _launch(folder, lock, run, orders, on_launch) if orders.command else _attach(folder, lock, run, orders)
     recorder.copier.never_follow = tuple(orders.viewer_output)
     recorder.tick()
     problem = recorder.arm_guard(orders.min_free) if orders.min_free else None
     return recorder, [f"the memory guard cannot stop the job: {problem}"] if problem else []
 
 
-def _start_tee(folder: str, source: int) -> "subprocess.Popen[bytes]":
-    """The job's output depends on nothing of ours, and tee keeps draining it on a full disk."""
-    null = subprocess.DEVNULL
-    search = os.pathsep.join(("/usr/bin", "/bin", os.environ.get("PATH", "")))
+def _make_sure_of_room() -> None:
+    """Before any job starts. Python can hang for good in starting a thread that has no memory to run in."""
     try:
-        return subprocess.Popen(
-            ["tee", "-a", home.OUTPUT], stdin=source, stdout=null, stderr=null, cwd=folder, env={"PATH": search},
-            start_new_session=True,
-        )  # fmt: skip
-    except OSError as error:
-        raise UserError(f"cannot start tee: {reason(error)}") from None
-    finally:
-        os.close(source)
+        mmap.mmap(-1, _ROOM_TO_WORK).close()
+    except (OSError, MemoryError):
+        raise UserError("too little memory is left for the recorder (see `ulimit -v`): nothing was started") from None
 
 
-def _launch(folder: str, lock: int, run: Run, orders: Orders) -> Recorder:
+class _Outlet(NamedTuple):
+    """Where the job is to write. `name` is what /proc shows for that descriptor."""
+
+    descriptor: int
+    name: str
+    tee: Tee
+
+
+def _outlets(folder: str, orders: Orders) -> list[_Outlet]:
+    """One for both of the job's streams, or one for its standard output and one for its errors."""
+    if orders.terminal is not None and orders.stdin is not None:
+        return [_Outlet(os.dup(orders.terminal), os.ttyname(orders.terminal), start_tee(folder, os.dup(orders.stdin)))]
+    outlets = []
+    for echo in orders.echo or (None,):
+        reading_end, writing_end = os.pipe()
+        name = f"pipe:[{os.fstat(writing_end).st_ino}]"
+        outlets.append(_Outlet(writing_end, name, start_tee(folder, reading_end, echo)))
+    return outlets
+
+
+def _launch(folder: str, lock: int, run: Run, orders: Orders, on_launch: Callable[[int], None]) -> Recorder:
     if system.LINUX:  # orphans become our children, so a job that daemonises stays in sight
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    if orders.terminal is not None and orders.stdin is not None:
-        reading_end, writing_end = os.dup(orders.stdin), os.dup(orders.terminal)
-        destination = os.ttyname(writing_end)
-    else:
-        reading_end, writing_end = os.pipe()
-        destination = f"pipe:[{os.fstat(writing_end).st_ino}]"
-    tee = _start_tee(folder, reading_end)
-    lookout = Lookout(os.getpid(), os.path.join(folder, home.OUTPUT), destination)
+    outlets = _outlets(folder, orders)
+    run = replace(run, log_source=outlets[0].name, error_source=outlets[1].name if outlets[1:] else None)
+    lookout = Lookout(os.getpid(), os.path.join(folder, home.OUTPUT), run.own_pipes)
     if not discover.is_known_job(orders.command):
         lookout.watch(programs.likely_folders(orders.command, orders.environment, orders.folder or ""))
     try:
-        job = _start_job(orders, writing_end)
+        if record.take_requests(folder):
+            raise UserError("interrupted: the job was not started")
+        job = _start_job(orders, outlets[0].descriptor, outlets[-1].descriptor)
+        on_launch(job.pid)
     finally:
-        for descriptor in (writing_end, *orders.descriptors):
+        for descriptor in (*(outlet.descriptor for outlet in outlets), *orders.descriptors):
             os.close(descriptor)
     born = process.stat(job.pid)
-    run = replace(run, pid=job.pid, birth=born.birth if born else 0.0, log_source=destination)
+    run = replace(run, pid=job.pid, birth=born.birth if born else 0.0)
     journal = Journal(folder, lock, run, Analysis(recorded=True))
-    return Recorder(journal, lookout, children=(job, tee), launched=orders.command, resumed=orders.resumed)
+    launched = Launched(job, orders.command, orders.resumed)
+    return Recorder(journal, lookout, [outlet.tee for outlet in outlets], launched)
 
 
-def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
+def _start_job(orders: Orders, output: int, errors: int) -> "subprocess.Popen[bytes]":
     has_terminal = orders.terminal is not None
     stdin = orders.terminal if has_terminal else orders.stdin
+    folder = orders.folder if orders.enters_folder else None
 
     def start(command: tuple[str, ...]) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
-            command, stdin=subprocess.DEVNULL if stdin is None else stdin, stdout=output, stderr=output,
-            cwd=orders.folder, env=orders.environment, pass_fds=orders.inherited, start_new_session=True,
+            command, stdin=subprocess.DEVNULL if stdin is None else stdin, stdout=output, stderr=errors,
+            cwd=folder, env=orders.environment, pass_fds=orders.inherited, start_new_session=True,
             preexec_fn=_take_terminal if has_terminal else None,
         )  # fmt: skip
 
@@ -104,7 +125,7 @@ def _start_job(orders: Orders, output: int) -> "subprocess.Popen[bytes]":
     try:
         return start(orders.command)
     except OSError as error:
-        path = os.path.join(orders.folder or "", program)
+        path = os.path.join(folder or "", program)
         if error.errno == errno.ENOEXEC and _is_script(path):  # a shell runs one that has no #! line
             return start(("/bin/sh", *orders.command))
         if error.errno == errno.ENOENT and "/" in program and os.path.exists(path):
@@ -136,15 +157,15 @@ def _attach(folder: str, lock: int, run: Run, orders: Orders) -> Recorder:
         started=run.started - age, origin=run.origin - age, folder=process.folder(orders.pid) or orders.folder,
         log_source=orders.log,
     )  # fmt: skip
-    tees = () if orders.stdin is None else (_start_tee(folder, orders.stdin),)
+    tees = () if orders.stdin is None else (start_tee(folder, orders.stdin),)
     journal = Journal(folder, lock, run, Analysis(recorded=True, attached=True))
-    return Recorder(journal, _lookout_for(run, folder), children=tees)
+    return Recorder(journal, _lookout_for(run, folder), tees)
 
 
 def _lookout_for(run: Run, folder: str) -> Lookout:
     """For a command that was running before this recorder was."""
     assert run.pid
-    lookout = Lookout(run.pid, os.path.join(folder, home.OUTPUT), run.log_source)
+    lookout = Lookout(run.pid, os.path.join(folder, home.OUTPUT), run.own_pipes)
     if process.is_alive(run.pid, run.birth) and not discover.is_known_job(run.command):
         lookout.watch(programs.likely_folders(run.command, process.environment(run.pid), run.folder or ""))
     return lookout

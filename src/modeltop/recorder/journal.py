@@ -10,7 +10,7 @@ from modeltop.analysis.snapshots import SnapshotBuilder
 from modeltop.core import facts as f
 from modeltop.core.run_header import Run
 from modeltop.core.units import MIB, size
-from modeltop.probes.system import uptime
+from modeltop.probes.system import largest_file, uptime
 from modeltop.recorder import debug
 from modeltop.reports.summary import summarize
 from modeltop.store import checkpoint, home, record, summary_cache
@@ -19,7 +19,7 @@ from modeltop.store.record_source import read_log
 from modeltop.store.samples import SampleWriter
 
 LARGEST_SAMPLES = 12 * MIB
-_THINNED_SLOTS = 1000
+_THINNED_SLOTS, _BYTES_FOR_A_SLOT = 1000, 4096
 _PARSE_BUDGET = 0.1
 _LONGEST_BACKLOG = 8.0  # seconds of reading
 _TIME_TO_PASS_ON = 0.5  # what --plain gets, to copy output before it is dropped
@@ -35,19 +35,20 @@ class Journal:
 
     def __init__(self, folder: str, lock: int, run: Run, analysis: Analysis) -> None:
         self.folder, self.run, self.analysis, self._lock = folder, run, analysis, lock
+        with contextlib.suppress(OSError):  # the job is running by now, and the first sample is a copy
+            record.write_run(folder, run)
         self.log = LogFile.of_record(folder, run.max_log, os.O_RDWR | os.O_CREAT)
         self._samples = SampleWriter(folder, run)
         self._stopped_clock: float | None = None
         self._summary_at = self._sync_at = self._checkpoint_at = float("-inf")
         self._summary_due = False
         self._since_checkpoint, self._checkpoint_position = 0, analysis.position
-        self._thin_at = LARGEST_SAMPLES
+        self._largest_file = largest_file()
+        self._thin_at = self._largest_samples = min(LARGEST_SAMPLES, (self._largest_file or 2 * LARGEST_SAMPLES) // 2)
         self._read_bytes, self._read_seconds = 0, 0.0
         self._droppable, self._next_droppable, self._droppable_at = 0, 0, time.monotonic()
         self._told: set[str] = set()
         self._sees_it_written = not analysis.met_zeros  # zeros from before a takeover may be damage
-        with contextlib.suppress(OSError):  # the job is running by now, and the first sample is a copy
-            record.write_run(folder, run)
 
     def now(self) -> float:
         """Seconds since the job started."""
@@ -104,9 +105,12 @@ class Journal:
             if not urgent and now - self._checkpoint_at >= self._checkpoint_gap and self._checkpoint_due:
                 self._checkpoint()
             if not urgent and self._samples.size > self._thin_at:
-                self._thin_at = self._samples.size + LARGEST_SAMPLES // 2
-                self._samples.rewrite(_THINNED_SLOTS, self.log.gap)
-                self._thin_at = max(LARGEST_SAMPLES, self._samples.size * 3 // 2)
+                self._thin()
+
+    def _thin(self) -> None:
+        self._thin_at = self._samples.size + self._largest_samples // 2
+        self._samples.rewrite(min(_THINNED_SLOTS, self._largest_samples // _BYTES_FOR_A_SLOT + 1), self.log.gap)
+        self._thin_at = max(self._largest_samples, self._samples.size * 3 // 2)
 
     @property
     def _checkpoint_gap(self) -> float:
@@ -142,6 +146,9 @@ class Journal:
             self.log.drop_until(until, patience)
 
     def _watch_disk(self) -> None:
+        if self._largest_file is not None and self.log.size >= self._largest_file:
+            limited = f"`ulimit -f` lets output.log hold only {size(self._largest_file)}: later output was not recorded"
+            self.tell_once(f.Trouble(limited, gap=True), "ulimit")
         with contextlib.suppress(OSError):
             disk = os.fstatvfs(self.log.descriptor)
             free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize

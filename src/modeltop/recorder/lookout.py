@@ -27,8 +27,8 @@ _THREAD_TURN = 0.0002
 class Lookout:
     """Looks at `top` and all below it. `handle` becomes readable when there is an arrival to take."""
 
-    def __init__(self, top: int, log_path: str, our_pipe: str | None) -> None:
-        self._top, self._log_path, self._our_pipe = top, log_path, our_pipe
+    def __init__(self, top: int, log_path: str, our_pipes: tuple[str, ...]) -> None:
+        self._top, self._log_path, self._our_pipes = top, log_path, our_pipes
         self._openings: Openings | None = None
         self._thread: threading.Thread | None = None
         self._caught: set[tuple[int, float]] = set()
@@ -84,7 +84,7 @@ class Lookout:
 
     def _catch(self, job: Member, company: frozenset[int]) -> None:
         log_length = os.path.getsize(self._log_path)
-        arrival, routes = Arrival.of(job, company), routes_of(job.pid, self._our_pipe)
+        arrival, routes = Arrival.of(job, company), routes_of(job.pid, self._our_pipes)
         arrival.log_length = log_length
         if process.is_readable(job.pid):  # else it went while it was being looked at
             arrival.routes = routes

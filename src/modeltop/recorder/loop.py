@@ -10,6 +10,7 @@ import time
 from collections.abc import Collection, Sequence
 from itertools import zip_longest
 from types import FrameType
+from typing import NamedTuple
 
 from modeltop.core import facts as f
 from modeltop.core.names import Figure
@@ -19,7 +20,7 @@ from modeltop.core.units import parse_size, signal_name
 from modeltop.core.wrappers import is_container_client, is_wrapper, timeout_of
 from modeltop.probes import discover, process, programs
 from modeltop.probes.exits import ExitWatch
-from modeltop.recorder import debug, final_file, leftovers
+from modeltop.recorder import debug, final_file, leftovers, pacing
 from modeltop.recorder.arrival import Arrival
 from modeltop.recorder.download_watch import DownloadWatch
 from modeltop.recorder.endings import Endings
@@ -29,6 +30,7 @@ from modeltop.recorder.hooks import Hooks
 from modeltop.recorder.journal import Journal
 from modeltop.recorder.lookout import Lookout
 from modeltop.recorder.output import JobOutput, Outputs
+from modeltop.recorder.output.tees import Tee, running
 from modeltop.recorder.sampler import Sampler
 from modeltop.recorder.step_watch import Inspector, StepWatch
 from modeltop.recorder.tree import MOST_MEMBERS, Member, Tree
@@ -38,28 +40,35 @@ _DRAIN = 0.3
 _LAST_INSPECTION = 20.0
 
 
+class Launched(NamedTuple):
+    """A job that this recorder started, and its `command` with the secrets still in it."""
+
+    process: "subprocess.Popen[bytes]"
+    command: tuple[str, ...]
+    resumed: f.Resumed | None
+
+
 class Recorder:
-    """Records one run. It started the `children`, and the command `launched` if that is given, with its secrets."""
+    """Records one run. It started the `tees`, and the job too where that is `launched`."""
 
     def __init__(
         self,
         journal: Journal,
         lookout: Lookout,
-        children: Sequence["subprocess.Popen[bytes]"] = (),
-        launched: tuple[str, ...] = (),
+        tees: Sequence[Tee] = (),
+        launched: Launched | None = None,
         took_over: bool = False,
-        resumed: f.Resumed | None = None,
     ) -> None:
         run, analysis = journal.run, journal.analysis
         assert run.pid is not None and run.birth is not None
-        self._journal, self._children = journal, children  # kept, so that subprocess does not reap them
+        self._journal = journal
+        self._tees, self._launched = tees, launched  # kept, so that subprocess does not reap them
         self._told: queue.SimpleQueue[f.Fact] = queue.SimpleQueue()
         self._wake, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         known = [(one.pid, one.birth) for one in analysis.live_processes]
         self._tree = Tree(run.id, [(run.pid, run.birth), *known], None if run.attached else run.pid, bool(launched))
-        self._tee = next((child.pid for child in children if child.pid != run.pid), None)
-        self._tree.helpers.update([self._tee] if self._tee else [])
+        self._tree.helpers.update(tee.process.pid for tee in tees)
         self._jobs: dict[int, StepWatch] = {}
         self._lookout, self._finder, self._sampler = lookout, Finder(self._tree, lookout), Sampler(self._tree)
         self._inspector, self._outputs = Inspector(self._tell), Outputs(journal, self._tell)
@@ -76,12 +85,12 @@ class Recorder:
         self._direct = not is_wrapper(run.command) or is_container_client(run.command)
         self._sampler.host.follow(run.pid)
         journal.add(f.RecorderStarted(os.getpid(), took_over))
-        if resumed:
-            journal.add(resumed)
+        if launched and launched.resumed:
+            journal.add(launched.resumed)
         if took_over:
             self._resume()
         else:
-            self._first_look(launched)
+            self._first_look(launched.command if launched else ())
 
     def _tell(self, fact: f.Fact) -> None:
         """Hands a fact over from another thread, and wakes the loop."""
@@ -315,17 +324,16 @@ class Recorder:
             self._journal.add(f.StopAsked("user", signal_name(number), problem=self._tree.signal(number)))
 
     def _sleep(self) -> None:
-        analysis, since_job = self._journal.analysis, time.monotonic() - self._job_began
+        now, log = time.monotonic(), self._journal.log
+        seconds = pacing.sleep_for(
+            self._journal.analysis,
+            has_a_job=bool(self._jobs),
+            since_job=now - self._job_began,
+            since_exit=now - self._endings.last_at,
+            is_urgent=self._sampler.urgent,
+        )
         if self._behind:
-            seconds = 0.1 if self._journal.log.size == self._log_size else 0.9  # a flood gets a tenth of a core
-        elif analysis.is_loading or (self._jobs and analysis.current.phase == "starting" and since_job < 5):
-            seconds = 0.1 if since_job < 5 else 0.25 if since_job < 120 else 0.5
-        elif not self._jobs:  # the lookout does not know every program
-            quiet = time.monotonic() - max(self._endings.last_at, self._job_began)
-            seconds = 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
-        else:
-            hurried = self._sampler.urgent or since_job < 3 or analysis.stop is not None
-            seconds = 0.2 if hurried else 1.0
+            seconds = 0.1 if log.size == self._log_size else 0.9  # a flood gets a tenth of a core
         handles = [self._lookout.handle, self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
         handles += (handle for job in self._jobs.values() if job.runners for handle in job.runners.handles)
         waiter = select.poll()
@@ -344,14 +352,22 @@ class Recorder:
             return not self._tree.members or waited > (6 if stop.by == "guard" else 1.5)
         return not self._tree.members or waited > leftovers.patience(self._tree, self._journal.run.pid)
 
+    def _drain_tees(self) -> None:
+        """One that echoes has not logged the job's last words until the user's pipe has taken those before them."""
+        deadline = time.monotonic() + _DRAIN
+        while not self._detaching and (tees := running(self._tees, self._tree)):
+            is_late = time.monotonic() > deadline
+            is_held_up = any(tee.echoes for tee in tees) and not self._tree.members and not self._terminated
+            if is_late and (not is_held_up or record.has_requests(self._journal.folder)):
+                return
+            time.sleep(0.1 if is_late else 0.005)
+            self._endings.reap({})
+
     def _finish(self) -> None:
         journal = self._journal
         journal.stop_clock(journal.now())  # reading what is left of a flood is no part of the run's time
         self._outputs.close_feed()
-        deadline = time.monotonic() + _DRAIN
-        while not self._detaching and self._tee in self._tree.helpers and time.monotonic() < deadline:
-            time.sleep(0.005)
-            self._endings.reap({})
+        self._drain_tees()
         while not self.copier.copy() and not self._detaching:
             pass
         self._outputs.read_tees()
@@ -365,8 +381,8 @@ class Recorder:
             time.sleep(0.005)
         self._take_told()
         self._endings.reap({})
-        if self._tee in self._tree.helpers and journal.run.attached and not self._detaching:
-            os.kill(self._tee, signal.SIGTERM)  # so that whatever feeds it, such as `journalctl -f`, ends too
+        for tee in running(self._tees, self._tree) if journal.run.attached and not self._detaching else ():
+            os.kill(tee.process.pid, signal.SIGTERM)  # so that whatever feeds it, such as `journalctl -f`, ends too
         if self._detaching:
             ended = f.Ended("detached")
         else:
@@ -376,7 +392,7 @@ class Recorder:
             may_kill = programs.may_kill(journal.run.command, journal.run.folder or "")
             code, killed_by = self._endings.root_code, self._endings.root_signal
             ended = f.Ended("finished", code, killed_by, self._direct, left, may_kill, self._tree.spent())
-        journal.finish(ended, writers_gone=self._tee not in self._tree.helpers and not self._detaching)
+        journal.finish(ended, writers_gone=not running(self._tees, self._tree) and not self._detaching)
         self._hooks.announce()
         self.copier.close()
         journal.close()

@@ -23,6 +23,7 @@ from modeltop.gguf.shape import shape_of
 from modeltop.preflight.inputs import Preflight
 from modeltop.preflight.models import Models
 from modeltop.probes import load, process
+from modeltop.probes.closed_folders import is_closed, way_into
 from modeltop.probes.system import free_space
 from modeltop.recorder import debug
 from modeltop.recorder.arrival import Arrival
@@ -73,6 +74,7 @@ class StepWatch:
         member = arrival.member
         self.member, self.pid, self._inspector = member, member.pid, inspector
         self.folder, self.exit, self._root = arrival.folder, arrival.exit, arrival.root
+        self._way_in = way_into(self.folder, self.pid) if self.folder and is_closed(self.folder) else None
         self.environment = kept_variables(arrival.environment)
         self.invocation = identify(member.command, self.environment)
         self._task = task_named(self.invocation.task)
@@ -95,7 +97,11 @@ class StepWatch:
 
     def place(self, path: str) -> str | None:
         """The path by which we reach a file that the job's command names, if there is one."""
-        return self._root + os.path.join(self.folder or "", path) if self.folder or os.path.isabs(path) else None
+        if os.path.isabs(path):
+            return self._root + path
+        if self.folder and (self._root or not is_closed(self.folder)):
+            return self._root + os.path.join(self.folder, path)
+        return self._way_in and os.path.join(self._way_in, path)
 
     def begin(self, resumed: Step | None = None) -> None:
         """Starts looking at the job's files. `resumed` is the step as an earlier recorder left it."""

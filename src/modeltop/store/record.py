@@ -48,7 +48,8 @@ def read_run(folder: str) -> tuple[Run, str | None]:
     for name in (home.RUN, home.SAMPLES):
         try:
             with open(os.path.join(folder, name), "rb") as file:
-                fields = codec.parse_json((file.read if name == home.RUN else file.readline)(_LONGEST_RUN_FILE))
+                most = min(os.fstat(file.fileno()).st_size, _LONGEST_RUN_FILE)  # `read` allocates this much
+                fields = codec.parse_json((file.read if name == home.RUN else file.readline)(most))
             if fields["format"] > FORMAT:
                 raise UserError(
                     f"{folder} has record format {fields['format']}, from a newer modeltop: upgrade to open it"
@@ -73,6 +74,16 @@ def _is_from_here(run: Run) -> bool:
     if run.machine == system.machine_id():
         return True
     return bool(run.boot) and run.machine == system.machine_id(run.host_name) and run.boot == system.boot_id()
+
+
+def is_running(folder: str) -> bool:
+    """Whether the run goes on, without reading its samples. A recorder outlives its job only for a moment."""
+    with contextlib.suppress(UserError, OSError):
+        run, _ = read_run(folder)
+        if is_ours(folder, run) and process.is_alive(run.pid, run.birth):
+            return True
+    wait_for_recorder_to_leave(folder, patience=2)
+    return home.has_recorder(folder)
 
 
 def ask(folder: str, request: str) -> None:
@@ -109,6 +120,11 @@ def sign_lock(lock: int) -> None:
     with contextlib.suppress(OSError):
         os.ftruncate(lock, 0)
         os.pwrite(lock, f"{os.getpid()} {own and own.birth} {system.machine_id()}".encode(), 0)
+
+
+def has_requests(folder: str) -> bool:
+    """Whether any wait."""
+    return any(name.startswith(_REQUEST) for name in system.list_folder(folder))
 
 
 def take_requests(folder: str) -> list[str]:

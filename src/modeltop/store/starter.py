@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -15,6 +16,13 @@ from modeltop.core import codec
 from modeltop.core.errors import UserError, reason
 from modeltop.core.facts import Resumed
 from modeltop.store import home, record
+
+_NOT_RECORDED = 75  # the exit status for a job that was left running
+# Like `python -m`, but the job's folder cannot shadow the recorder's imports. From Python 3.11, `-P` does this.
+_RUN_MODULE = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+)
 
 
 class Orders(Struct, frozen=True):
@@ -31,6 +39,8 @@ class Orders(Struct, frozen=True):
     pid: int | None = None
     log: str | None = None
     folder: str | None = None
+    enters_folder: bool = False  # or else the job inherits ours, which works even where its path is closed to us
+    echo: tuple[int, ...] = ()  # descriptors that get the job's output too: one for all, or for stdout and stderr
     name: str | None = None
     min_free: str | None = None
     on_event: str | None = None
@@ -41,17 +51,26 @@ class Orders(Struct, frozen=True):
     @property
     def descriptors(self) -> tuple[int, ...]:
         """The open files that go with these orders."""
-        return (*self.inherited, *(one for one in (self.stdin, self.terminal) if one is not None))
+        return (*self.inherited, *self.echo, *(one for one in (self.stdin, self.terminal) if one is not None))
 
 
 class Starting:
     """A recorder on its way up. The caller can do other work before it calls `wait`."""
 
     def __init__(self, folder: str, lock: int, orders: Orders, prefix: tuple[str, ...] = ()) -> None:
-        self.folder = folder
+        self.folder, self._is_new = folder, bool(orders.command or orders.pid)
         self._channel, theirs = socket.socketpair()
         passed = [theirs.fileno(), lock, *orders.descriptors]
-        command = [*prefix, sys.executable, "-m", "modeltop.recorder", folder, str(theirs.fileno()), str(lock)]
+        command = [
+            *prefix,
+            sys.executable,
+            "-c",
+            _RUN_MODULE,
+            "modeltop.recorder",
+            folder,
+            str(theirs.fileno()),
+            str(lock),
+        ]
         paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         environment = os.environ | {"MODELTOP_HOME": home.state_folder()}
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
@@ -59,9 +78,8 @@ class Starting:
         errors = os.path.join(home.state_folder(), home.DEBUG_LOG) if home.is_debugging() else os.devnull
         try:
             with open(errors, "ab", opener=home.private) as stderr:
-                # It starts in /, since the job's folder could shadow its imports.
                 self._first = subprocess.Popen(
-                    command, stdin=null, stdout=null, stderr=stderr, cwd="/", env=environment, pass_fds=passed,
+                    command, stdin=null, stdout=null, stderr=stderr, env=environment, pass_fds=passed,
                     start_new_session=True,
                 )  # fmt: skip
         finally:
@@ -71,16 +89,22 @@ class Starting:
             self._channel.sendall(codec.to_json(orders) + b"\n")
 
     def wait(self) -> list[str]:
-        """Returns its warnings once the run is under way."""
-        with self._channel, self._channel.makefile("rb") as answers:
-            try:
-                answer = json.loads(answers.readline())
-            except (OSError, ValueError):
-                answer = {"error": "the recorder did not start"}
+        """Returns its warnings once the run is under way. It tells the job's pid first, in case it gets no further."""
+        answer: dict[str, Any] = {}
+        with self._channel, self._channel.makefile("rb") as answers, contextlib.suppress(OSError, ValueError):
+            while not answer.keys() & {"warnings", "error"}:
+                answer |= json.loads(answers.readline())
         self._first.wait()
-        if "error" in answer:
-            raise UserError(answer["error"], answer.get("status"))
-        return list(answer["warnings"])
+        if "warnings" in answer:
+            return list(answer["warnings"])
+        why = answer.get("error", "the recorder did not start: memory or processes may be limited (see `ulimit -a`)")
+        if "pid" in answer:
+            output = os.path.join(self.folder, home.OUTPUT)
+            running = f"the job was started, as pid {answer['pid']}, and its output goes to {output}"
+            raise UserError(f"{running}, but nothing is watching it: {why}", _NOT_RECORDED)
+        if self._is_new:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        raise UserError(why, answer.get("status"))
 
 
 def _lock(folder: str) -> int | None:

@@ -43,7 +43,7 @@ class Outputs:
 
         run = self._journal.run
         assert run.pid is not None
-        routes = routes_of(run.pid, None) if process.is_readable(run.pid) else []
+        routes = routes_of(run.pid, ()) if process.is_readable(run.pid) else []
         if any(route.file for route in routes):
             return None
         feed = feed_for(run, routes, os.path.join(self._journal.folder, home.OUTPUT), self._tell)
@@ -78,11 +78,11 @@ class Outputs:
 
     def _settled_routes(self, pid: int, birth: float) -> list[Route]:
         """A shell starts the parts of a pipeline one by one, so a new job may be there before its `tee` is."""
-        our_pipe, deadline = self._journal.run.log_source, time.monotonic() + _PIPELINE_STARTS_WITHIN
-        routes = routes_of(pid, our_pipe)
+        our_pipes, deadline = self._journal.run.own_pipes, time.monotonic() + _PIPELINE_STARTS_WITHIN
+        routes = routes_of(pid, our_pipes)
         while not all(route.is_settled for route in routes) and process.age(birth) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
-            again = routes_of(pid, our_pipe)
+            again = routes_of(pid, our_pipes)
             if not process.is_readable(pid):
                 break
             routes = again
