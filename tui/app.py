@@ -23,6 +23,7 @@ from modeltop.widgets.drawing.palette import Palette
 from modeltop.widgets.drawing.pen import Pen
 
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
 class ModeltopApp(QuietApp):
@@ -77,8 +78,14 @@ class ModeltopApp(QuietApp):
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())  # after Ctrl-Z the screen is blank
         signal.signal(signal.SIGHUP, signal.SIG_DFL)  # ignored, as under nohup, it would leave Textual spinning
         threading.Thread(target=_exit_on_hang_up, daemon=True).start()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+        for number in _ENDING_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+        if self.ended_by:
+            self._on_signal(self.ended_by)
+
+    def _note_signal(self, number: int, frame: object) -> None:
+        """Until the app is mounted it cannot give the terminal back, so a signal waits for that."""
+        self.ended_by = number
 
     def _on_signal(self, number: int) -> None:
         self.ended_by = number
@@ -105,9 +112,12 @@ class ModeltopApp(QuietApp):
 
     def show(self) -> Any:
         """Runs the app on the terminal, and puts the title back."""
+        earlier = {number: signal.signal(number, self._note_signal) for number in _ENDING_SIGNALS}
         try:
             return self.run()
         finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
             if self._title is not None:
                 with contextlib.suppress(OSError):
                     os.write(sys.stderr.fileno(), _RESTORE_TITLE.encode())

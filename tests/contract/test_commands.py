@@ -7,7 +7,7 @@ import pytest
 ASCII = {"--ascii", "--no-ascii"}
 RECORDING = {"--name", "--detach", "--plain", "--hold", "--keep-env", "--min-free", "--on-event", "--max-log", *ASCII}
 FLAGS = {
-    "run": {"--tty", *RECORDING},
+    "run": {"--tty", "--split-streams", *RECORDING},
     "attach": {"--log", *RECORDING},
     "resume": RECORDING,
     "view": {"--speed", *ASCII},

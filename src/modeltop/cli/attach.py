@@ -44,7 +44,7 @@ def attach(target: str, log: str | None, options: recording.Options) -> int:
     pid = _pid_of(target)
     if folder := picker_entries.folder_recording(pid, picker_entries.recorded_pids()):
         _join(folder, log, options)
-        return recording.follow(folder, options, owns=False)
+        return recording.follow(folder, options)
     if log == "-" and not terminal.is_piped_in():
         raise UserError("--log - needs a log piped in, as in `journalctl -fu NAME | modeltop attach NAME --log -`")
     if log and log != "-":

@@ -8,7 +8,7 @@ import click
 
 from modeltop.cli.shared.gpus import read_memory
 from modeltop.cli.shared.options import TAKES_A_COMMAND, json_option
-from modeltop.cli.shared.terminal import ascii_only, say
+from modeltop.cli.shared.terminal import ascii_only, say, unwind_on_ctrl_c
 from modeltop.core.facts import Finding
 from modeltop.core.secrets import mask_secrets
 from modeltop.core.text import file_name, one_line
@@ -37,6 +37,7 @@ def command(job: tuple[str, ...], as_json: bool) -> int:
       modeltop check -- llama-server -m model.gguf -ngl 99 -c 32768
       modeltop check -- llama-quantize model.gguf out.gguf IQ2_XS
     """
+    unwind_on_ctrl_c()  # so that a program which is being asked is ended too
     checked = check_command(job, lambda: read_memory(_GPU_PATIENCE), may_ask=True)
     say(_as_json(checked) if as_json else _as_text(checked))
     return int(checked.would_fail)

@@ -12,7 +12,7 @@ from modeltop import __version__
 from modeltop.cli.shared import terminal
 from modeltop.cli.shared.onward import Onward
 from modeltop.cli.shared.options import ascii_option
-from modeltop.core.errors import UserError, reason
+from modeltop.core.errors import UserError, describe_fault, reason
 from modeltop.store import home
 
 _OWN_FAILURE = 125
@@ -70,7 +70,7 @@ def modeltop(context: click.Context) -> None:
       modeltop --host spark view last
     """
     if context.invoked_subcommand is None:
-        context.exit(context.invoke(_command_named("pick" if terminal.is_interactive() else "list")))
+        context.exit(context.invoke(_command_named("pick" if terminal.take_for_a_screen() else "list")))
 
 
 def _split_hosts(words: list[str]) -> tuple[list[str], list[str]]:
@@ -104,7 +104,7 @@ def _dispatch(hosts: list[str], words: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    """The `modeltop` command."""
+    """Runs the command line."""
     hosts, words = _split_hosts(sys.argv[1:])
     failure = _OWN_FAILURE if next((w for w in words if not w.startswith("-")), None) in _EXITS_AS_THE_JOB else 1
     terminal.prepare_streams()
@@ -121,8 +121,10 @@ def main() -> NoReturn:
         os._exit(0)
     except OSError as error:
         status = terminal.fail(f"{error.filename}: {reason(error)}" if error.filename else reason(error), failure)
+    except MemoryError:
+        status = terminal.fail("modeltop itself ran out of memory: check `ulimit -v`", failure)
     except Exception as error:
         if home.is_debugging():
             raise
-        status = terminal.fail(f"internal error: {error!r} (MODELTOP_DEBUG=1 shows where)", failure)
+        status = terminal.fail(describe_fault(error), failure)
     sys.exit(status)

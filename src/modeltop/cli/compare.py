@@ -10,7 +10,7 @@ import click
 from modeltop.analysis.compare import ComparedStep, compare
 from modeltop.cli.shared import opening, screens
 from modeltop.cli.shared.options import ascii_option, complete_run_or_file
-from modeltop.cli.shared.terminal import is_interactive, say
+from modeltop.cli.shared.terminal import say, take_for_a_screen
 from modeltop.core.snapshot import StepSnapshot
 from modeltop.reports import comparison, table
 from modeltop.store import lookup
@@ -36,7 +36,7 @@ def command(targets: tuple[str, ...], form: str | None) -> None:
     if form:
         say(comparison.markdown(rows) if form == "markdown" else comparison.as_csv(rows))
         return
-    if is_interactive():
+    if take_for_a_screen():
         show_comparison(rows)
     say("\n".join(table.aligned(comparison.cells(rows))))
 

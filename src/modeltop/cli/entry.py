@@ -1,5 +1,27 @@
-"""The `modeltop` command."""
+"""The first of our code to run. It imports nothing at the top, so that Ctrl-C cannot interrupt an import here."""
 
-from modeltop.cli.commands import main
+_OWN_FAILURE, _INTERRUPTED = 125, 130
 
-__all__ = ["main"]
+
+def main() -> None:
+    """The `modeltop` command."""
+    try:
+        _end_quietly_on_ctrl_c()
+    except KeyboardInterrupt:
+        raise SystemExit(_INTERRUPTED) from None
+    try:
+        from modeltop.cli import commands
+    except (ImportError, MemoryError, OSError) as error:
+        import sys
+
+        print(f"modeltop: cannot start: {str(error) or 'out of memory'}", file=sys.stderr)
+        raise SystemExit(_OWN_FAILURE) from None
+    commands.main()
+
+
+def _end_quietly_on_ctrl_c() -> None:
+    """Python's own handler raises wherever the program happens to be, and not every place can catch that."""
+    import signal
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from modeltop.cli.shared import recording, terminal
 from modeltop.cli.shared.options import TAKES_A_COMMAND, recording_options
+from modeltop.core.errors import UserError
 from modeltop.core.wrappers import unwrap
 from modeltop.engines import engine_named, identify
 
 
 @click.command("run", context_settings=TAKES_A_COMMAND)
 @click.option("--tty", is_flag=True, help="Run the job in this terminal. Default for chats, such as llama-cli.")
+@click.option("--split-streams", is_flag=True, help="Like --plain, but the job's stdout and stderr stay apart.")
 @recording_options
 @click.argument("job", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(job: tuple[str, ...], tty: bool, **given: Any) -> int:
@@ -32,6 +34,8 @@ def command(job: tuple[str, ...], tty: bool, **given: Any) -> int:
       modeltop run --detach --name night -- bash quantize-all.sh
     """
     options, environment = recording.Options(**given), terminal.original_environment()
+    if options.split_streams and (options.detach or tty):
+        raise click.UsageError("--split-streams cannot be used with --detach or --tty: they print no separate streams")
     if not options.keep_env:
         environment = _with_variables_added(job, environment)
     orders = replace(options.orders(), command=job, environment=environment, inherited=_inherited_descriptors())
@@ -58,13 +62,16 @@ def _waits_for_input(job: Sequence[str]) -> bool:
 
 def _gets_the_terminal(job: Sequence[str], is_asked_for: bool, options: recording.Options) -> bool:
     """Unasked, only a job that would be of no use without it gets it. Any other must be able to outlive it."""
-    must_outlive_it = options.detach or options.plain
+    must_outlive_it = options.detach or options.plain or options.split_streams
     if is_asked_for and must_outlive_it:
         raise click.UsageError("--tty cannot be used with --detach or --plain: they run the job without a terminal")
     if is_asked_for and not os.isatty(0):
         raise click.UsageError("--tty needs a terminal on standard input")
     is_of_use = not must_outlive_it and os.isatty(0) and terminal.is_in_foreground(0) and _waits_for_input(job)
-    return is_asked_for or is_of_use
+    gets_it = (is_asked_for or is_of_use) and terminal.take()
+    if is_asked_for and not gets_it:
+        raise UserError("--tty needs this terminal to itself, but another modeltop is using it")
+    return gets_it
 
 
 def _with_variables_added(job: Sequence[str], environment: dict[str, str]) -> dict[str, str]:

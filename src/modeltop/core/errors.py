@@ -12,3 +12,10 @@ class UserError(Exception):
 def reason(error: OSError) -> str:
     """The system's words for an error, to continue a sentence with."""
     return (error.strerror or str(error)).lower()
+
+
+def describe_fault(error: Exception) -> str:
+    """An error that was not expected, for the user."""
+    if isinstance(error, ImportError):
+        return f"a part of modeltop cannot be loaded, as happens during a reinstall or when memory is short: {error}"
+    return f"internal error: {error!r} (MODELTOP_DEBUG=1 shows where)"

@@ -15,6 +15,7 @@ OUTPUT = "output.log"
 SUMMARY = "snapshot.json"
 CHECKPOINT = "checkpoint.json"
 HOOK = "on-event"
+TERMINAL_LOCK = "terminal.lock"  # in the state folder
 DEBUG_LOG = "recorder.log"  # in the state folder, since a run that fails to start leaves no folder of its own
 _AN_ID = re.compile(r"\d{8}-\d{6}-\d{3}")
 

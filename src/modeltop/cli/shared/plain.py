@@ -1,41 +1,35 @@
 """--plain: the job's own bytes on stdout, and alerts and the verdict on stderr."""
 
-import contextlib
 import os
-import select
 import signal
 import time
-from types import FrameType
 
 from modeltop.cli.shared import terminal
+from modeltop.cli.shared.signals import Forwarder
 from modeltop.cli.shared.waiting import LEFT_RUNNING, exit_status
-from modeltop.core.errors import UserError, reason
+from modeltop.core.errors import reason
 from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.reports.as_text import verdict_text
 from modeltop.store import record
 from modeltop.store.record_source import RecordSource
 
-_ESCALATION = ("SIGINT", "SIGTERM", "SIGKILL")
-
 
 class _Passage:
     """Copies the log to standard output, and keeps our own lines from landing in the middle of the job's."""
 
-    def __init__(self, source: RecordSource) -> None:
-        self._source, self.position = source, 0
+    def __init__(self, source: RecordSource, is_echoed: bool) -> None:
+        self._source, self._is_echoed, self.position = source, is_echoed, 0
         self._in_mid_line = False
         self._told: set[object] = set()
 
     def copy(self) -> bool:
         """Copies what is new, and returns whether there was any."""
         start, data = self._source.log.read(self.position, 2**20)
-        if start > self.position:
+        if start > self.position and not self._is_echoed:
             self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be printed")
-        self.position, rest = start + len(data), memoryview(data)
-        while rest:
-            select.select([], [1], [])
-            with contextlib.suppress(BlockingIOError):
-                rest = rest[os.write(1, rest) :]
+        self.position = start + len(data)
+        if not self._is_echoed:
+            terminal.write_all(1, data)
         self._in_mid_line = not data.endswith(b"\n") if data else self._in_mid_line
         return bool(data)
 
@@ -62,20 +56,10 @@ class _Passage:
         self._told |= news.keys()
 
 
-def follow(folder: str, owns: bool) -> int:
-    """Passes a run's output on until it ends, and returns the exit status. Only a job that we `own` gets signals."""
+def follow(folder: str, forwarder: Forwarder | None, is_echoed: bool) -> int:
+    """Passes a run's output on until it ends, unless that `is_echoed` to us already. Returns the exit status."""
     source = RecordSource(folder, revive=True)
-    passage, interrupts = _Passage(source), []
-
-    def forward(number: int, frame: FrameType | None) -> None:
-        interrupts.append(number)
-        # A script's background job ignores SIGINT, so each further Ctrl-C is firmer.
-        name = "SIGTERM" if number == signal.SIGTERM else _ESCALATION[min(interrupts.count(number), 3) - 1]
-        with contextlib.suppress(UserError):
-            record.ask(folder, f"stop-{name}")
-
-    for number in (signal.SIGINT, signal.SIGTERM) if owns else ():
-        signal.signal(number, forward)
+    passage = _Passage(source, is_echoed)
     try:
         _pass_through(source, passage)
     except OSError as error:
@@ -86,7 +70,7 @@ def follow(folder: str, owns: bool) -> int:
     passage.end_line()
     terminal.say(verdict_text(source.snapshot().step.verdict, source.board()), to_stderr=True)
     record.wait_for_recorder_to_leave(folder)
-    if signal.SIGINT in interrupts:
+    if forwarder and signal.SIGINT in forwarder.received:
         terminal.die_by(signal.SIGINT)
     return exit_status(source)
 

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import click
+from msgspec.structs import replace
 
-from modeltop.cli.shared import terminal
-from modeltop.core.errors import UserError
+from modeltop.cli.shared import launch, terminal
+from modeltop.cli.shared.signals import Forwarder
 from modeltop.core.text import one_line
 from modeltop.core.units import parse_size
+from modeltop.probes import system
 from modeltop.store import starter
 
 
@@ -21,6 +23,7 @@ class Options:
     name: str | None = None
     detach: bool = False
     plain: bool = False
+    split_streams: bool = False
     hold: bool = False
     keep_env: bool = False
     min_free: str | None = None
@@ -37,9 +40,9 @@ class Options:
         if self.name == "last":
             raise click.UsageError("a run cannot be named `last`, which means the newest one")
         try:
-            folder = os.getcwd()
+            folder: str | None = os.getcwd()
         except OSError:
-            raise UserError("the current folder has been removed") from None
+            folder = None  # it has been removed, which does not keep a job from running
         output = os.fstat(1)
         return starter.Orders(
             folder=folder, name=self.name and one_line(self.name, 200), min_free=self.floor, on_event=self.on_event,
@@ -48,35 +51,47 @@ class Options:
 
 
 def _shows_screen(options: Options) -> bool:
-    return not options.detach and not options.plain and terminal.is_interactive()
+    return not (options.detach or options.plain or options.split_streams) and terminal.take_for_a_screen()
 
 
 def start(orders: starter.Orders, options: Options, findings: Sequence[str] = ()) -> int:
     """Starts a recorder and follows its run. `findings` are warnings to show first. Returns the exit status."""
-    piped = orders.stdin is not None
-    starting = starter.start(orders)
-    # Only the job may hold these open, or whatever feeds them would wait for us.
-    for descriptor in orders.descriptors:
-        os.close(descriptor)
-    if piped:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    if _shows_screen(options):
-        importlib.import_module("modeltop.tui.run_page")  # while the recorder starts
-    warnings = starting.wait()
-    for warning in (*findings, *warnings) if options.detach or _shows_screen(options) else ():
-        terminal.note(f"warning: {warning}")
-    return follow(starting.folder, options, owns=bool(orders.command), piped=piped)
+    piped, shows_screen = orders.stdin is not None, _shows_screen(options)
+    if orders.command and not (shows_screen or options.detach):
+        orders = replace(orders, echo=_echo_for(options))
+
+    def get_ready() -> None:
+        if piped:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if shows_screen:
+            importlib.import_module("modeltop.tui.run_page")
+
+    folder, warnings, forwarder = launch.launch(orders, meanwhile=get_ready)
+    with launch.telling_on_failure(folder):
+        for warning in (*findings, *warnings) if options.detach or shows_screen else ():
+            terminal.note(f"warning: {warning}")
+        return follow(folder, options, forwarder, piped, is_echoed=bool(orders.echo))
 
 
-def follow(folder: str, options: Options, owns: bool, piped: bool = False) -> int:
-    """Shows a live run in the way that was asked for. We `own` a job that we launched."""
-    if options.detach:
+def _echo_for(options: Options) -> tuple[int, ...]:
+    """Where the job's output must go straight, since output.log cannot carry it as it is."""
+    if options.split_streams:
+        return os.dup(1), os.dup(2)
+    return (os.dup(1),) if system.largest_file() is not None else ()
+
+
+def follow(
+    folder: str, options: Options, forwarder: Forwarder | None = None, piped: bool = False, is_echoed: bool = False
+) -> int:
+    """Shows a live run in the way that was asked for. A job that we launched has a `forwarder`."""
+    is_stopping = forwarder is not None and bool(forwarder.received)
+    if options.detach and not is_stopping:
         terminal.say(os.path.basename(folder))
         return 0
-    if _shows_screen(options):
+    if not is_stopping and not is_echoed and _shows_screen(options):
         from modeltop.cli.shared import screens
 
-        return screens.watch(folder, owns, options.hold, piped)
+        return screens.watch(folder, forwarder is not None, options.hold, piped)
     from modeltop.cli.shared import plain
 
-    return plain.follow(folder, owns)
+    return plain.follow(folder, forwarder, is_echoed)

@@ -9,6 +9,8 @@ import termios
 import tty
 from collections.abc import Callable, Iterator
 
+from modeltop.cli.shared.terminal import write_all
+
 _BLOCK = 2**16
 _LOOK_EVERY = 0.5
 
@@ -47,9 +49,9 @@ class Relay:
             if self._master in readable:
                 if not (printed := os.read(self._master, _BLOCK)):
                     return
-                _write_all(1, printed)
+                write_all(1, printed)
                 with contextlib.suppress(OSError):  # the job must not notice if the recording has broken
-                    _write_all(self._copier, printed)
+                    write_all(self._copier, printed)
             if 0 in readable and not (typed := os.read(0, _BLOCK)):
                 return
             if writable:
@@ -69,10 +71,3 @@ def _raw_mode() -> Iterator[None]:
     finally:
         with contextlib.suppress(termios.error):
             termios.tcsetattr(0, termios.TCSADRAIN, settings)
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        select.select([], [descriptor], [])
-        with contextlib.suppress(BlockingIOError):
-            data = data[os.write(descriptor, data) :]

@@ -72,7 +72,8 @@ def _problem(host: str, status: int, complaints: str) -> str | None:
 
 def run_there(host: str, words: Sequence[str]) -> int:
     """Runs a modeltop command on a host, with this terminal, and returns its exit status."""
-    with_terminal = os.isatty(0) and terminal.is_interactive()
+    terminal.unwind_on_ctrl_c()
+    with_terminal = os.isatty(0) and terminal.take_for_a_screen()
     if with_terminal:  # the locale that matters is this terminal's
         words = ["--ascii" if terminal.ascii_only() else "--no-ascii", *words]
     with tempfile.NamedTemporaryFile("r", errors="replace") as complaints:
@@ -108,6 +109,7 @@ def _ask(host: str, words: Sequence[str]) -> Answer:
 
 def ask_all(hosts: Sequence[str], words: Sequence[str]) -> Iterator[Answer]:
     """Runs a modeltop command on all these hosts at once, and gives their answers as they come."""
+    terminal.unwind_on_ctrl_c()
     with ThreadPoolExecutor(min(len(hosts), 64)) as pool:
         for future in as_completed([pool.submit(_ask, host, words) for host in dict.fromkeys(hosts)]):
             yield future.result()

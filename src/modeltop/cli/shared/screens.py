@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from modeltop.cli.shared import terminal
+from modeltop.cli.shared.launch import say_how_to_return, tell_if_running
 from modeltop.cli.shared.onward import Onward
 from modeltop.core.snapshot import Snapshot
 from modeltop.store import lookup, record
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 _FIRST_READ = 0.15
 
 
-def show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
-    """Runs the app on this terminal, and returns what its screen closed with."""
+def show(first_screen: Callable[[], "Screen[Any]"], farewell: Callable[[], object] = lambda: None) -> Any:
+    """Runs the app on this terminal, and returns what its screen closed with. Ended by a signal, it says `farewell`."""
     from modeltop.tui.app import ModeltopApp
 
     if not os.isatty(0):  # it was a pipe, and Textual takes its keys from there
@@ -41,6 +42,7 @@ def show(first_screen: Callable[[], "Screen[Any]"]) -> Any:
     if app.failure:
         raise app.failure
     if app.ended_by:
+        farewell()
         terminal.die_by(app.ended_by)
     return result
 
@@ -66,10 +68,6 @@ def _print_panels(snapshot: Snapshot) -> None:
     print_lines(final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8)), width)
 
 
-def _say_how_to_return(source: RecordSource) -> None:
-    terminal.say(f"The job is still running. To come back: modeltop view {source.run.id}")
-
-
 def _go_on(leaving: "Leaving", source: RecordSource) -> None:
     if leaving.to != "shell":
         raise Onward(leaving.to, source.folder, source.step_number)
@@ -81,11 +79,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
 
     source = RecordSource(folder, revive=True)
     source.poll(_FIRST_READ)
-    try:
-        leaving = show(lambda: RunPage(source, owns, close_at_end=not hold)) or Leaving()
-    except Exception:
-        _say_how_to_return(source)
-        raise
+    leaving = show(lambda: RunPage(source, owns, close_at_end=not hold), lambda: tell_if_running(folder)) or Leaving()
     from modeltop.cli.shared.waiting import exit_status
     from modeltop.reports.as_text import verdict_text
 
@@ -94,7 +88,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     source.poll()
     snapshot = source.snapshot(at_fault=True)
     if snapshot.live:
-        _say_how_to_return(source)
+        say_how_to_return(folder)
         if piped and not owns:
             terminal.say("The command piping in the log is still running too: Ctrl-Z, then `bg`, frees the prompt.")
     else:
@@ -110,7 +104,7 @@ def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
 
 def view(target: lookup.Target, speed: float | None = None, from_picker: bool = False) -> None:
     """Shows a run or a log, from its start where a `speed` is given. With no terminal it prints the report."""
-    if not terminal.is_interactive():
+    if not terminal.take_for_a_screen():
         from modeltop.cli.shared import opening
 
         opening.print_report(opening.read(target, revive=True))
@@ -135,6 +129,6 @@ def view(target: lookup.Target, speed: float | None = None, from_picker: bool = 
         if isinstance(source, RecordSource):
             _go_on(leaving, source)
             if source.snapshot().live:
-                _say_how_to_return(source)
+                say_how_to_return(source.folder)
     if leaving.interrupted:
         terminal.die_by(signal.SIGINT)

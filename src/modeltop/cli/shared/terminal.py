@@ -1,14 +1,21 @@
 """The streams and the environment that modeltop was started with."""
 
 import contextlib
+import errno
+import fcntl
 import io
 import os
+import select
 import signal
 import stat
 import sys
+from functools import cache
 from typing import NoReturn
 
 import click
+
+from modeltop.core.text import one_line
+from modeltop.store import home
 
 ASCII_KEY = "modeltop.ascii"
 
@@ -47,11 +54,29 @@ def ascii_only() -> bool:
     return "utf8" not in locale.lower().replace("-", "") or os.environ.get("TERM") in ("linux", "vt100", "vt220")
 
 
-def is_interactive() -> bool:
-    """Whether a screen can be shown: output goes to a capable terminal, and we are not one of its background jobs."""
+def take_for_a_screen() -> bool:
+    """Whether a screen can be shown: output goes to a capable terminal, which is then ours until we end."""
     if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
         return False
-    return is_in_foreground(1)
+    return is_in_foreground(1) and take()
+
+
+@cache
+def take() -> bool:
+    """Whether the terminal is ours. Under `xargs -P` or `make -j` several of us are in its foreground at once.
+
+    They share a process group, so each tries to lock the byte of that number. A suspended screen is in another group.
+    """
+    try:
+        os.makedirs(home.state_folder(), 0o700, exist_ok=True)
+        lock = home.private(os.path.join(home.state_folder(), home.TERMINAL_LOCK), os.O_WRONLY | os.O_CREAT)
+    except OSError:  # a log can be viewed without a state folder
+        return True
+    try:
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, os.getpgrp())
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True
 
 
 def is_in_foreground(descriptor: int) -> bool:
@@ -75,23 +100,37 @@ def say(text: str, to_stderr: bool = False, end: str = "\n") -> None:
         text = text.replace("±", "+/-").replace("Δ", "d").replace("≈", "~").replace("†", "(x)")
     try:
         print(text, file=stream, end=end, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
         if not to_stderr:
-            raise ClosedOutput from None
+            raise ClosedOutput() if isinstance(error, BrokenPipeError) else error from None
+        # Our remarks have nowhere to go. That must not change the exit status, now or when Python flushes them.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Writes all of it, even where another program has left the descriptor non-blocking."""
+    rest = memoryview(data)
+    while rest:
+        select.select([], [descriptor], [])
+        with contextlib.suppress(BlockingIOError):
+            rest = rest[os.write(descriptor, rest) :]
 
 
 def note(text: str) -> None:
     """Tells the user something, in one line on standard error."""
-    from modeltop.core.text import one_line
-
-    with contextlib.suppress(OSError):
-        say(f"modeltop: {one_line(text, 2000)}", to_stderr=True)
+    say(f"modeltop: {one_line(text, 2000)}", to_stderr=True)
 
 
 def fail(text: str, status: int) -> int:
     """Prints an error, and returns the exit status that goes with it."""
     note(text)
     return status
+
+
+def unwind_on_ctrl_c() -> None:
+    """For a command that has something to clean up. Otherwise Ctrl-C ends modeltop on the spot."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def die_by(number: int, whole_group: bool = False) -> NoReturn:

@@ -2,20 +2,17 @@
 
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Iterator
-from types import FrameType
 
 from msgspec.structs import replace
 
-from modeltop.cli.shared import terminal
+from modeltop.cli.shared import launch, terminal
 from modeltop.cli.shared.relay import Relay
 from modeltop.cli.shared.waiting import exit_status, wait_for
-from modeltop.core.errors import UserError
 from modeltop.probes import tmux
 from modeltop.reports.as_text import verdict_text
-from modeltop.store import home, record, starter
+from modeltop.store import home, starter
 from modeltop.store.record_source import RecordSource
 
 _SIDE_BY_SIDE_FROM = 160  # columns
@@ -25,23 +22,16 @@ def run(orders: starter.Orders) -> int:
     """Launches the job on a terminal, passes that on until the job ends, and returns the exit status."""
     relay = Relay()
     orders = replace(orders, terminal=relay.terminal, stdin=relay.copy)
-    starting = starter.start(orders)
-    for descriptor in orders.descriptors:
-        os.close(descriptor)
-    for warning in starting.wait():
-        terminal.note(f"warning: {warning}")
-    source = RecordSource(starting.folder, revive=True)
-
-    def pass_sigterm_on(number: int, frame: FrameType | None) -> None:
-        with contextlib.suppress(UserError):
-            record.ask(starting.folder, "stop-SIGTERM")
-
-    signal.signal(signal.SIGTERM, pass_sigterm_on)
-    with _monitor_beside(source.run.id):
-        relay.run(is_over=lambda: source.poll() and not source.snapshot().live)
-    wait_for(source, lambda _: False)
-    terminal.say("\n" + verdict_text(source.snapshot().step.verdict, source.board()), to_stderr=True)
-    return exit_status(source)
+    folder, warnings, _ = launch.launch(orders)
+    with launch.telling_on_failure(folder):
+        for warning in warnings:
+            terminal.note(f"warning: {warning}")
+        source = RecordSource(folder, revive=True)
+        with _monitor_beside(source.run.id):
+            relay.run(is_over=lambda: source.poll() and not source.snapshot().live)
+        wait_for(source, lambda _: False)
+        terminal.say("\n" + verdict_text(source.snapshot().step.verdict, source.board()), to_stderr=True)
+        return exit_status(source)
 
 
 @contextlib.contextmanager

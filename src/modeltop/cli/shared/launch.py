@@ -1,0 +1,74 @@
+"""Starts a recorder, and sees to it that modeltop never ends in silence while a job that it launched runs on."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from modeltop.cli.shared import terminal
+from modeltop.cli.shared.onward import Onward
+from modeltop.cli.shared.signals import Forwarder
+from modeltop.core.errors import UserError
+from modeltop.store import record, starter
+
+
+class Launched(NamedTuple):
+    """A run that is under way. One that was attached to has no `forwarder`, since its job is not ours to signal."""
+
+    folder: str
+    warnings: list[str]
+    forwarder: Forwarder | None
+
+
+def launch(orders: starter.Orders, meanwhile: Callable[[], None] = lambda: None) -> Launched:
+    """Returns once the run is under way. A signal that comes first either prevents the job, or reaches it."""
+    forwarder = Forwarder() if orders.command else None
+    starting = starter.start(orders)
+    if forwarder:
+        forwarder.aim_at(starting.folder)
+    # Only the job may hold these open, or whatever feeds them would wait for us.
+    for descriptor in orders.descriptors:
+        os.close(descriptor)
+    with contextlib.suppress(Exception):  # it only saves time, and will fail again where that can be told
+        meanwhile()
+    try:
+        return Launched(starting.folder, starting.wait(), forwarder)
+    except MemoryError:
+        terminal.note("the job may have been started: `modeltop list` says whether")
+        raise
+    except UserError as error:
+        if forwarder and forwarder.received:
+            terminal.note(str(error))
+            terminal.die_by(forwarder.received[0])
+        raise
+
+
+def say_how_to_return(folder: str) -> None:
+    """For a job that is still running."""
+    text = f"The job is still running. To come back: modeltop view {os.path.basename(folder)}"
+    terminal.say(text, to_stderr=not os.isatty(1))
+
+
+def tell_if_running(folder: str) -> bool:
+    """Looks whether the job is running now, and says so if it is."""
+    if is_running := record.is_running(folder):
+        with contextlib.suppress(OSError):  # the terminal may have gone
+            say_how_to_return(folder)
+    return is_running
+
+
+@contextlib.contextmanager
+def telling_on_failure(folder: str) -> Iterator[None]:
+    """Whatever goes wrong inside, the user learns what has become of the job."""
+    try:
+        yield
+    except (Onward, terminal.ClosedOutput):
+        raise
+    except BaseException:
+        report = f"modeltop report {os.path.basename(folder)}"
+        try:
+            if not tell_if_running(folder):
+                terminal.note(f"the job has ended: `{report}` says how")
+        except Exception:  # the same fault again, such as a lack of memory
+            terminal.note(f"the job was started, and may be running: `{report}` says whether")
+        raise

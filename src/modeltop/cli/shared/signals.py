@@ -1,0 +1,37 @@
+"""What Ctrl-C and SIGTERM do, where they must not simply end modeltop."""
+
+import contextlib
+import signal
+from types import FrameType
+
+from modeltop.core.errors import UserError
+from modeltop.store import record
+
+_ESCALATION = ("SIGINT", "SIGTERM", "SIGKILL")
+
+
+class Forwarder:
+    """From now on both signals go to a job that we launch. Those that come before `aim_at` wait for it."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self._folder: str | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._receive)
+
+    def aim_at(self, folder: str) -> None:
+        """Names the job's record."""
+        self._folder = folder
+        if self.received:
+            self._forward(self.received[-1])
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self.received.append(number)
+        self._forward(number)
+
+    def _forward(self, number: int) -> None:
+        # A script's background job ignores SIGINT, so each further Ctrl-C is firmer.
+        name = "SIGTERM" if number == signal.SIGTERM else _ESCALATION[min(self.received.count(number), 3) - 1]
+        if self._folder:
+            with contextlib.suppress(UserError):
+                record.ask(self._folder, f"stop-{name}")
