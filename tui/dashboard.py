@@ -15,7 +15,7 @@ from modeltop.tui.page import Page
 from modeltop.widgets import board, layout
 from modeltop.widgets.banner import draw_banner
 from modeltop.widgets.drawing.pen import Line
-from modeltop.widgets.header import draw_header
+from modeltop.widgets.header import draw_header, draw_stale_header
 from modeltop.widgets.layout import Part, Place, Zoom
 from modeltop.widgets.log_tail import draw_log_tail
 from modeltop.widgets.panels import SLOTS, panels_of
@@ -39,6 +39,7 @@ class Dashboard(Page[None]):
         self.step_at_row: dict[int, int] = {}  # by the row of the board that each is drawn in
         self.cursor: int | None = None
         self.tensor_cursor: int | None = None
+        self.why_stale: str | None = None
         self._last_drawn: dict[Part, object] = {}
 
     @property
@@ -63,7 +64,10 @@ class Dashboard(Page[None]):
 
     def draw(self, width: int, height: int) -> None:
         pen, snapshot = self.pen, self.snapshot
-        self.put("header", [draw_header(pen, snapshot, self.source.title, width)], width)
+        if self.why_stale:
+            self.put("header", [draw_stale_header(pen, self.why_stale, width)], width)
+        else:
+            self.put("header", [draw_header(pen, snapshot, self.source.title, width)], width)
         banner_room = 1 if self.zoomed else layout.banner_room(width, height + 1)
         banner = draw_banner(pen, snapshot, width, banner_room, self.can_arm)
         self.put("banner", banner, width, y=1)

@@ -1,5 +1,6 @@
 """A run's screen: it follows its source, and acts on the keys."""
 
+import contextlib
 import time
 from asyncio import TimerHandle
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -17,6 +18,7 @@ from modeltop.store.source import Source
 from modeltop.tui import tensor_cursor
 from modeltop.tui.announcer import Announcer
 from modeltop.tui.dashboard import Dashboard
+from modeltop.tui.freshness import Freshness
 from modeltop.tui.keys import bindings_of
 from modeltop.tui.run_keys import RUN_KEYS
 from modeltop.widgets.drawing import bars
@@ -58,17 +60,31 @@ class RunPage(Dashboard):
         self._announcer = Announcer(is_all_news=close_at_end)
         self._drawn_revision: object = None
         self._drawn_at = 0.0
-        self._trouble = ""
+        self._trouble, self._freshness = "", Freshness()
         self._next_poll: TimerHandle | None = None
 
     def on_mount(self) -> None:
         self._poll()
 
     def _poll(self) -> None:
+        """After a fault the screen stays for as long as the job does, or a script would go on to its next job."""
+        try:
+            self._take_in_news()
+        except Exception as error:
+            if isinstance(error, UserError) or not (self._folder and record.is_running(self._folder)):
+                raise
+            self.why_stale = self._freshness.why_stale_after(error)
+            with contextlib.suppress(Exception):  # the header comes first, and the rest may be what fails
+                self.redraw()
+            self._poll_in(1.0)
+
+    def _take_in_news(self) -> None:
         caught_up = self.source.poll(_BUDGET)
-        if self._is_due(caught_up):
+        if self._is_due(caught_up) or self.why_stale:
             self._drawn_revision, self._drawn_at = self.source.revision, time.monotonic()
+            self.why_stale = self._freshness.why_stale(self.source.revision, expects_news=self._folder is not None)
             self._update()
+            self._freshness.note_shown(self.source.revision)
             if caught_up and not isinstance(self.source, Replay):
                 self._announce()
         if caught_up and self._close_at_end and not self.snapshot.live:

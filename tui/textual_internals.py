@@ -76,9 +76,11 @@ class QuietApp(App[Any]):
         self.failure: Exception | None = None
 
     def _handle_exception(self, error: Exception) -> None:
-        self.failure = error
-        super()._handle_exception(error)
-        self._exit_renderables.clear()
+        """Textual's own imports a module to draw the traceback, and leaves the screen frozen where that fails too."""
+        if self.failure is None:
+            self.failure = self._exception = error
+            self._exception_event.set()
+        self._close_messages_no_wait()
 
     def call_in(self, seconds: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
         """Sets a timer on the event loop itself. One of Textual's costs several times as much for each tick."""

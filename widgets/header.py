@@ -36,6 +36,11 @@ def draw_header(pen: Pen, snapshot: Snapshot, title: str, width: int) -> Line:
     return pen.spread(left, right, width)
 
 
+def draw_stale_header(pen: Pen, why: str, width: int) -> Line:
+    """Stands in place of the header, whose state and clock could mislead."""
+    return pen.spread(pen.line((" STALE ", BAD.badge), (f" {one_line(why)}", BAD.bold)), [], width)
+
+
 def _state(pen: Pen, snapshot: Snapshot, room: int) -> Line:
     step = snapshot.step
     word = step.phase if step.verdict.outcome == "running" else None

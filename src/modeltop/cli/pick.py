@@ -53,7 +53,7 @@ def _go(onward: Onward, selection: Selection) -> int:
 
 def _choose(selection: Selection) -> list[Entry] | None:
     with contextlib.closing(Catalogue()) as catalogue:
-        chosen: list[Entry] | None = screens.show(lambda: Picker(lambda: catalogue.entries, selection))
+        chosen: list[Entry] | None = screens.show(lambda: Picker(catalogue.entries, selection))
     return chosen
 
 

@@ -1,6 +1,5 @@
 """What the board of all runs offers, and which processes are recorded already."""
 
-import contextlib
 import os
 import shlex
 import threading
@@ -54,15 +53,22 @@ def folder_recording(pid: int, recorded: dict[int, str]) -> str | None:
 
 
 class Catalogue:
-    """Keeps `entries` up to date on a thread of its own, since a record with no summary may take seconds to read."""
+    """Keeps its entries up to date on a thread of its own, since a record with no summary may take seconds to read."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self._entries: list[Entry] = []
+        self._fault: Exception | None = None
         self._runs: dict[str, Entry] = {}
         self._processes = _unrecorded_processes()
         self._closed = threading.Event()
         self._look(_FIRST_READ)
         threading.Thread(target=self._keep_looking, daemon=True).start()
+
+    def entries(self) -> list[Entry]:
+        """The same list for as long as nothing changes. Raises what has kept it from being up to date."""
+        if self._fault:
+            raise self._fault
+        return self._entries
 
     def close(self) -> None:
         """Ends its thread."""
@@ -70,11 +76,16 @@ class Catalogue:
 
     def _keep_looking(self) -> None:
         for looks in count(1):
-            with contextlib.suppress(UserError, OSError):  # a record may be removed while it is read
+            try:
                 while not self._look(_READ_AT_ONCE) and not self._closed.is_set():
                     pass
                 if looks % _LOOKS_TO_A_SCAN == 0:
                     self._processes = _unrecorded_processes()
+            except (UserError, OSError):  # a record may be removed while it is read
+                pass
+            except Exception as error:
+                self._fault = error
+                return
             if self._closed.wait(_LOOK_EVERY):
                 return
 
@@ -91,8 +102,8 @@ class Catalogue:
                 runs[folder] = _entry_of(listing.summary_of(folder))
         self._runs = runs
         entries = sorted((*runs.values(), *self._processes), key=lambda entry: _GROUPS.index(entry.group))
-        if entries != self.entries:
-            self.entries = entries
+        if entries != self._entries:
+            self._entries = entries
         return is_complete
 
 

@@ -1,0 +1,37 @@
+"""Knows when a live run's screen no longer shows the present."""
+
+import time
+
+from modeltop.core.errors import describe_fault
+from modeltop.core.units import duration
+
+_LONGEST_SILENCE = 25.0  # a recorder writes every few seconds, however quiet its job is
+
+
+class Freshness:
+    """Follows the polls of one screen."""
+
+    def __init__(self) -> None:
+        self._revision: object = None
+        self._news_at = time.monotonic()
+
+    def note_shown(self, revision: object) -> None:
+        """This revision of the source has been drawn."""
+        if revision != self._revision:
+            self._revision, self._news_at = revision, time.monotonic()
+
+    def why_stale(self, revision: object, expects_news: bool) -> str | None:
+        """Why the screen is stale, if it is, now that the source has this revision."""
+        is_silent = expects_news and revision == self._revision and self._age > _LONGEST_SILENCE
+        return self._notice("the recorder has written nothing since") if is_silent else None
+
+    def why_stale_after(self, error: Exception) -> str:
+        """The same, where reading or drawing has failed."""
+        return self._notice(describe_fault(error))
+
+    @property
+    def _age(self) -> float:
+        return time.monotonic() - self._news_at
+
+    def _notice(self, why: str) -> str:
+        return f"these figures are {duration(self._age)} old: {why}"
