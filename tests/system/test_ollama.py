@@ -90,6 +90,17 @@ def test_models_are_listed_by_name_and_an_unload_is_told_from_a_kill(modeltop, o
     assert (modeltop.record() / "output.log").read_text().count('"/api/ps"') <= 9
 
 
+def test_a_model_that_comes_and_goes_unseen_is_unloaded(modeltop, ollama):
+    ollama.create("tiny", "tiny.gguf")
+    recorder = psutil.Process(modeltop.report()["run"]["recorder_pid"])
+    recorder.suspend()
+    assert ollama.generate("tiny", keep_alive=0) == 200
+    until(lambda: not ollama.runners())
+    recorder.resume()
+    report = modeltop.report_when(lambda report: [one["state"] for one in report["serving"]["models"]] == ["unloaded"])
+    assert deaths(report) == []
+
+
 def install(ollama, name, model):
     """Puts a model in Ollama's store as `ollama create` would, but without hashing and copying it."""
     store = ollama.modeltop.folder / ".ollama/models"

@@ -118,6 +118,16 @@ def test_a_runner_has_died_only_where_something_shows_it(end, state):
     assert (run.step.serving.models[0].state_word, len(run.alerts("model_died"))) == (state, state == "died")
 
 
+@pytest.mark.parametrize(("seconds_ago", "state"), [(1.0, "unloaded"), (3.0, "died")])
+def test_only_an_error_that_follows_a_runners_end_shows_that_it_died(seconds_ago, state):
+    run = Simulation(("ollama", "serve"))
+    run.add(f.RunnersRead(PID, (Runner(4000, "blob", "tiny", 100),)))
+    run.say('[GIN] 2026/01/02 - 10:00:00 | 500 |  0.5s | 127.0.0.1 | POST     "/api/chat"\n')
+    run.memory(seconds=2)
+    run.add(f.RunnerEnded(PID, 4000, signal="SIGKILL", is_listed=False, seconds_ago=seconds_ago))
+    assert run.step.serving.models[0].state_word == state
+
+
 def test_ds4s_requests_are_known_by_their_prompts():
     lines = ["listening on http://127.0.0.1:8000", "chat ctx=16..5016:5000 TOOLS prompt start",
              "chat ctx=16..5016:5000 prefill chunk 4096/5000 (81.9%) chunk=340.00 t/s avg=340.00 t/s 12.047s",

@@ -344,7 +344,7 @@ class Step(State):
         real = [seen for seen in self.signs.failures if not seen.doubtful]
         if real:
             self.alerts.add(now, "error", f"the server reported an error: {real[0].what}")
-        elif self.signs.deaths:
+        elif self.signs.deaths and not self.task.holds_models:  # or else `model_died` tells, with its name
             signal = self.signs.deaths[0].signal or "a signal"
             self.alerts.add(now, "error", f"one of the server's processes died: {signal}")
 

@@ -255,6 +255,7 @@ class RunnerEnded(ProcessFact, frozen=True, tag="runner_ended"):
     code: int | None = None
     signal: str | None = None
     is_listed: bool | None = None
+    seconds_ago: float = 0.0  # since it was seen to end
 
 
 class CheckpointFound(ProcessFact, frozen=True, tag="checkpoint"):

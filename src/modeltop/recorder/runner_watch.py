@@ -21,6 +21,7 @@ from modeltop.recorder.tree import Member, Tree
 
 # By then the server has logged what it is going to, and has taken an unloaded model off its list.
 _TIME_TO_REACT = 0.8
+_TIME_TO_APPEAR = 2.0
 _MEASURE_EVERY = 10.0
 _MOST_LOOKUPS, _LOOK_UP_EVERY = 3, 2.0
 _BUSY_OVER, _BUSY_CORES = 0.9, 0.2  # a runner is busy if it has used so many cores over so many seconds
@@ -51,6 +52,7 @@ class RunnerWatch:
         self._pid, self._server, self._submit = pid, server, submit
         self._engine = engine_named(server.engine)
         self._runners: dict[int, _Watched] = {}
+        self._missed_at: dict[int, float] = {}  # by port
         self._told = f.RunnersRead(pid, ())
         self._measured_at = float("-inf")
         self._busy, self._busy_at = f.RunnersBusy(pid, ()), time.monotonic()
@@ -60,9 +62,26 @@ class RunnerWatch:
         """Each becomes readable when its runner ends."""
         return [runner.exit.handle for runner in self._runners.values()]
 
-    def look(self, tree: Tree, is_loading: bool) -> list[f.Fact]:
-        """What has changed about the runners. `is_loading` is whether the newest is."""
-        return [fact for fact in (self._read(tree, is_loading), self._read_busy()) if fact]
+    def look(self, tree: Tree, is_loading: bool, logged_ports: list[int]) -> list[f.Fact]:
+        """What has changed about the runners. `is_loading` is whether the newest is, and the log tells of the ports."""
+        changes: list[f.Fact] = [fact for fact in (self._read(tree, is_loading), self._read_busy()) if fact]
+        if self._list_path:
+            self._look_for_missed(logged_ports)
+        return changes
+
+    def _look_for_missed(self, logged_ports: list[int]) -> None:
+        """A runner may come and go between two looks, as with `keep_alive: 0`. Only its start is in the log."""
+        now, watched = time.monotonic(), {runner.port for runner in self._runners.values()}
+        self._missed_at = {port: self._missed_at.get(port, now) for port in logged_ports if port not in watched}
+        for port, since in self._missed_at.items():
+            if now - since >= _TIME_TO_APPEAR:
+                self._missed_at[port] = float("inf")
+                self._submit(partial(self._tell_if_gone, port))
+
+    def _tell_if_gone(self, port: int) -> Iterator[f.Fact]:
+        """A list that is longer than ours means a runner that we cannot see."""
+        if (listing := self._listing()) is not None and len(listing) <= len(self._runners):
+            yield f.RunnerEnded(self._pid, port, is_listed=False)
 
     def _read_busy(self) -> f.RunnersBusy | None:
         now = time.monotonic()
@@ -120,7 +139,7 @@ class RunnerWatch:
             elif runner.ended and time.monotonic() - runner.ended_at >= _TIME_TO_REACT:
                 del self._runners[pid]
                 is_back = any(other.path == runner.path for other in self._runners.values())
-                self._submit(partial(self._tell_end, runner.ended, [] if is_back else runner.names))
+                self._submit(partial(self._tell_end, runner.ended, runner.ended_at, [] if is_back else runner.names))
 
     def _end_of(self, runner: _Watched) -> f.RunnerEnded:
         if (status := runner.exit.wait_status()) is None:
@@ -129,11 +148,12 @@ class RunnerWatch:
             return f.RunnerEnded(self._pid, runner.port, signal=signal_name(os.WTERMSIG(status)))
         return f.RunnerEnded(self._pid, runner.port, code=os.WEXITSTATUS(status))
 
-    def _tell_end(self, end: f.RunnerEnded, names: list[str]) -> Iterator[f.Fact]:
+    def _tell_end(self, end: f.RunnerEnded, ended_at: float, names: list[str]) -> Iterator[f.Fact]:
         if not self._list_path:
             yield end
         elif (listing := self._listing()) is not None:  # or else the server itself is on its way out
-            yield replace(end, is_listed=any(name in listing for name in names))
+            is_listed = any(name in listing for name in names)
+            yield replace(end, is_listed=is_listed, seconds_ago=round(time.monotonic() - ended_at, 2))
 
     def _look_up_new(self, loaded: list[_Watched]) -> None:
         """A model is only listed a little after its load, so it gets more than one try."""

@@ -198,7 +198,8 @@ class StepWatch:
         """What has changed about the processes that it has for its models, if it is a server."""
         if not (self.runners and step):
             return []
-        return self.runners.look(tree, step.loading.under_way or step.service == "loading_again")
+        is_loading = step.loading.under_way or step.service == "loading_again"
+        return self.runners.look(tree, is_loading, step.task.model_ports)
 
     def look_at_disk(self) -> f.DiskRead | None:
         """The room where the job writes its output, or else in its folder, if that has changed enough to show."""

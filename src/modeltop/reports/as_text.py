@@ -188,7 +188,7 @@ def _products(step: StepSnapshot) -> Iterator[tuple[str, str]]:
         yield "quant", _joined(quantize.target, size(quantize.written), f"{quantize.bits_per_weight:.2f} BPW", fell)
     if step.traits.panel in ("tokens", "serving", "progress") and (speed.prompt or speed.generation):
         rates = speed.prompt and f"prompt {speed.prompt:g}", speed.generation and f"generation {speed.generation:g}"
-        yield "tokens/s", _joined(*rates)
+        yield "tokens/s", _joined(*rates) + " (as last timed)" * step.traits.serves
 
 
 def _serving(serving: Serving) -> Iterator[tuple[str, str]]:

@@ -79,6 +79,11 @@ class Task(State, tag_field="task"):
         return False
 
     @property
+    def model_ports(self) -> list[int]:
+        """Where those processes listen that are thought to run."""
+        return []
+
+    @property
     def bars(self) -> Bars | None:
         """The job's own tqdm bars, where those are what counts its work."""
         return None

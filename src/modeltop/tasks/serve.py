@@ -21,7 +21,7 @@ from modeltop.tasks.held_models import HeldModel, HeldModels
 from modeltop.tasks.requests import Requests
 
 _MOST_MISHAPS = 5
-_JUST_BEFORE = 4.0  # seconds
+_JUST_BEFORE = 0.3  # seconds by which the error that a runner's death causes may be read before that death is seen
 
 
 class Serve(Task, tag="serve"):
@@ -48,6 +48,10 @@ class Serve(Task, tag="serve"):
     @property
     def holds_models(self) -> bool:
         return self.is_a_host
+
+    @property
+    def model_ports(self) -> list[int]:
+        return [model.port for model in self.models.held if model.port]
 
     def gives_way_to(self, name: TaskName) -> bool:
         return name == "generate" and not self.address  # a chat program may have a server inside, which speaks first
@@ -183,7 +187,7 @@ class Serve(Task, tag="serve"):
             return True
         if end.is_listed is None:
             return not (end.signal or end.code or model.is_logged)
-        broke_a_request = self.broke_at is not None and now - self.broke_at < _JUST_BEFORE
+        broke_a_request = self.broke_at is not None and self.broke_at > now - end.seconds_ago - _JUST_BEFORE
         return not (end.is_listed or broke_a_request or end.code) and end.signal in (None, "SIGKILL")
 
     def _end(
