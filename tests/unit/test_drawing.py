@@ -272,8 +272,8 @@ def test_a_panel_is_drawn_again_when_only_the_phase_changes():
         pilot.app.exit([*screens, pilot.app.export_screenshot()])
 
     before, after = ModeltopApp(lambda: page).run(headless=True, auto_pilot=script, size=(200, 30))
-    assert "to&#160;be&#160;opened" in before and "Nothing&#160;tells" not in before
-    assert "Nothing&#160;tells" in after and "to&#160;be&#160;opened" not in after
+    assert "has&#160;been&#160;opened" in before and "Nothing&#160;tells" not in before
+    assert "Nothing&#160;tells" in after and "has&#160;been&#160;opened" not in after
 
 
 @settings(max_examples=400)

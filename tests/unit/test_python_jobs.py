@@ -3,7 +3,7 @@
 import pytest
 
 from modeltop.core import facts as f
-from simulation import Simulation
+from simulation import PID, Simulation
 from support import LOGS, ending, report_of
 
 LOADED = "\rLoading weights: 100%|██████████| 39/39 [00:00<00:00, 12549.13it/s]\n"
@@ -84,6 +84,8 @@ def test_a_bar_that_stands_still_is_a_stall_even_with_no_model_process():
     assert (run.step.phase, run.step.progress.eta, run.alerts("stalled")) == ("computing", 44, [])
     run.memory(seconds=20)
     assert "its progress bar has not moved for 40 s" in run.alerts("stalled")[0].text
+    run.memory(seconds=60)
+    assert ["for 100 s" in alert.text for alert in run.alerts("stalled")] == [True] and run.step.progress.eta is None
     run.say(bar(6, 50, "Scoring", 46))
     run.memory()
     assert not run.alerts("stalled")[0].active
@@ -137,6 +139,16 @@ def test_a_loss_that_is_printed_as_0_is_nan():
     report = report_of(trainer("nan"))
     assert ending(report) == ("failed", "non_finite") and "NaN by step 16" in report["verdict"]["summary"]
     assert [step for step, loss in points(report) if loss is None] == [16, 18, 20, 22, 24]
+
+
+def test_the_checkpoint_from_before_a_nan_is_named():
+    run = Simulation(("python", "train.py"))
+    run.say(trainer("nan").decode())
+    for number in (12, 24):
+        run.add(f.CheckpointFound(PID, f"out/checkpoint-{number}", number))
+    run.add(f.ProcessExited(PID, 0))
+    run.add(f.Ended("finished", 0))
+    assert "Its last checkpoint from before the NaN is out/checkpoint-12." in run.step.verdict.advice
 
 
 def test_a_run_that_raises_has_failed_at_its_step():

@@ -214,4 +214,4 @@ def _why_nothing(snapshot: Snapshot) -> str:
         return f"Its progress is unknown: {why}"
     if step.phase == "loading":
         return "Loading. Nothing tells yet how far it is." if snapshot.live else "Nothing tells how far the load got."
-    return "Waiting for a model to be opened." if snapshot.live else "No load was seen."
+    return "No model has been opened so far." if snapshot.live else "No load was seen."

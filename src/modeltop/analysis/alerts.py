@@ -18,9 +18,17 @@ class Alerts(State):
 
     def add(self, t: float | None, kind: AlertKind, text: str) -> None:
         """Raises an alert, unless one of this kind stands."""
-        if not any(alert.kind == kind and alert.active for alert in self.kept):
+        if not self.stands(kind):
             self.kept = [*self.kept[1 - MOST_ALERTS :], Alert(t, kind, text)]
             self.count += 1
+
+    def reword(self, kind: AlertKind, text: str) -> None:
+        """Brings the alert of this kind that stands up to date, without raising it again."""
+        self.kept = [replace(one, text=text) if one.active and one.kind == kind else one for one in self.kept]
+
+    def stands(self, kind: AlertKind) -> bool:
+        """Whether an alert of this kind has yet to pass."""
+        return any(alert.kind == kind and alert.active for alert in self.kept)
 
     def take_back(self, kind: AlertKind) -> None:
         """Forgets the alerts of this kind, which have turned out to be false."""

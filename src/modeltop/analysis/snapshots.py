@@ -244,6 +244,8 @@ class SnapshotBuilder:
         if not step.task.loads_model:
             layers, conversions = step.model.layers or 0, shown.quantize.conversions
             shown = shown._replace(tensors=tensor_map.of_conversions(tensors, conversions, layers, step.model.tensors))
+        if running and step.alerts.stands("stalled"):  # its pace so far says nothing of a job that stands still
+            return shown._replace(progress=shown.progress._replace(eta=None, seconds_each=None))
         if running:
             return shown
         # The first pass only stood in for the pace while there was work to come.

@@ -18,7 +18,9 @@ def watch(step: Step, t: float, reading: MemoryRead) -> None:
     activity.cpu.add(t, reading.usage.cpu, keep=6)
     activity.stopped_at = (activity.stopped_at or t) if reading.usage.state == "T" else None
     activity.busy_at = t if step.is_busy else activity.busy_at
-    step.set_alert("stalled", _stall(step, t, reading), t)
+    step.set_alert("stalled", text := _stall(step, t, reading), t)
+    if text:
+        step.alerts.reword("stalled", text)
 
 
 def _stall(step: Step, t: float, reading: MemoryRead) -> str | None:

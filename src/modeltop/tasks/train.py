@@ -5,6 +5,7 @@ import glob
 import math
 import os
 from collections.abc import Callable
+from itertools import takewhile
 
 from msgspec import field
 
@@ -66,13 +67,13 @@ class Train(Task, tag="train"):
             case w.Evaluated():
                 self._take_evaluation(step, event, found, now)
             case w.Checkpointed(path, number):
-                self.checkpoint, self.checkpoint_step = one_line(path, 1024), number or self._step_reached(step)
+                self._take_checkpoint(path, number or self._step_reached(step))
             case _:
                 super().take_event(step, found, now)
 
     def take_fact(self, step: StepAccess, fact: f.Fact, now: float) -> None:
         if isinstance(fact, f.CheckpointFound):
-            self.checkpoint, self.checkpoint_step = one_line(fact.path, 1024), fact.step
+            self._take_checkpoint(fact.path, fact.step)
 
     def _take_bar(self, bar: w.Bar, now: float | None) -> None:
         main = self.drawn.main
@@ -167,7 +168,22 @@ class Train(Task, tag="train"):
         return usual
 
     def resume_advice(self, step: StepAccess, cause: Cause | None) -> list[str]:
-        return [f"Its last checkpoint is {self.checkpoint}."] if self.checkpoint and cause != "non_finite" else []
+        if cause == "non_finite":
+            is_sound = self.checkpoint_step is not None and not self._is_past_a_nan(self.checkpoint_step)
+            return [f"Its last checkpoint from before the NaN is {self.checkpoint}."] if is_sound else []
+        return [f"Its last checkpoint is {self.checkpoint}."] if self.checkpoint else []
+
+    def _is_past_a_nan(self, step_number: int) -> bool:
+        """Whether the loss had gone to NaN by this step, or may have."""
+        if all(loss.value is not None for loss in self.losses):
+            return False
+        sound = [loss.step for loss in takewhile(lambda loss: loss.value is not None, self.losses) if loss.step]
+        return not (self.has_steps and sound and step_number <= sound[-1])
+
+    def _take_checkpoint(self, path: str, step_number: int | None) -> None:
+        """One from after a NaN is of no use, and must not hide the last that is."""
+        if self.checkpoint is None or step_number is None or not self._is_past_a_nan(step_number):
+            self.checkpoint, self.checkpoint_step = one_line(path, 1024), step_number
 
     def failed_at_named_place(self) -> bool:
         return any(loss.value is None for loss in self.losses)
