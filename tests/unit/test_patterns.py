@@ -4,6 +4,8 @@ from itertools import chain
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import fields
 
 from modeltop.engines import COMMON_PATTERNS, ENGINES, known_layouts
@@ -51,3 +53,25 @@ def test_a_sample_gives_what_is_stated(pattern):
     assert pattern in [one for one, _ in known_layouts().index.candidates(line)], "its key is not in its sample"
     assert pattern.compiled.search(pattern.sample), "its regex does not match its sample"
     assert [as_stated(found) for found in Scanner().feed(line + b"\n", known_layouts())] == STATED[pattern.sample]
+
+
+ODD_LINES = [
+    b"",
+    b">",
+    b"> 12.5 3.5 4.5 5.5",
+    b"\x1b[31mKil\x1b[0mled",
+    b"memory:",
+    b"memory: >>",
+    b"nothing",
+    b"x" * 200,
+]
+
+
+@given(st.lists(st.sampled_from([*ODD_LINES, *(pattern.sample.encode() for pattern in PATTERNS)]), max_size=8))
+def test_one_search_through_many_lines_misses_none(lines):
+    index = known_layouts().index
+    assert {line for line in lines if index.candidates(line)} <= set(index.worth_a_look(lines))
+
+
+def test_it_leaves_out_the_lines_that_hold_no_key():
+    assert known_layouts().index.worth_a_look([b"nothing", b"Killed", b"", b"a:", b"more"]) == [b"Killed", b"a:"]

@@ -6,7 +6,7 @@ Keys are looked for in a line's shape, which is the line less its digits, spaces
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ahocorasick_rs import BytesAhoCorasick
 
@@ -17,6 +17,7 @@ Candidate = tuple[Pattern, str | None]
 
 _NOT_SHAPE = b"0123456789| \t\xc2\xa0\0"
 _COLOURS = re.compile(rb"\x1b\[[;?]*[A-Za-z]")
+_QUOTE_MARKS_BEFORE, _QUOTE_MARKS_AFTER = re.compile(rb"\n>>*"), re.compile(rb">(?<!>>)>*\n")
 _TIES = re.compile(rb"^\^(?=.)(?!C$)|\$$")
 _ROW_OF_DOTS = b"." * 16
 _LONG_ROW_OF_DOTS = re.compile(re.escape(_ROW_OF_DOTS) + b"+")
@@ -47,6 +48,19 @@ class KeyIndex:
         if _may_have_lost_its_newlines(shape):  # its ends then mean nothing
             numbers.update(number for key, tied in self._tied if key in shape for number in tied)
         return [self._candidates[number] for number in sorted(numbers)]
+
+    def worth_a_look(self, lines: Sequence[bytes]) -> list[bytes]:
+        """Those that may have candidates. One search through them all is many times faster than one for each."""
+        # With two newlines between lines, a key that is tied to one's end leaves the next its start.
+        shapes = _COLOURS.sub(b"", (b"\n%b\n" % b"\n\n".join(lines)).translate(None, _NOT_SHAPE))
+        if b">" in shapes:
+            shapes = _QUOTE_MARKS_AFTER.sub(b"\n", _QUOTE_MARKS_BEFORE.sub(b"\n", shapes))
+        chosen = [line for line in lines if len(line) > _LONGEST_MESSAGE]
+        newlines = counted_to = 0
+        for _, start, _ in self._search.find_matches_as_indexes(shapes):
+            newlines, counted_to = newlines + shapes.count(b"\n", counted_to, start + 1), start + 1
+            chosen.append(lines[newlines // 2])
+        return list(dict.fromkeys(chosen))
 
     def _keys_in(self, shape: bytes) -> set[int]:
         """Searches a window at a time, so that a line full of keys takes little memory."""

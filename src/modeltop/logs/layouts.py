@@ -4,8 +4,8 @@ A line's outline is the line with each digit made a zero. A regex that names no 
 """
 
 from collections.abc import Iterable
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import pairwise, repeat
+from typing import NamedTuple, cast
 
 from modeltop.logs.cutting import piece_ends
 from modeltop.logs.index import Candidate, KeyIndex
@@ -44,16 +44,34 @@ class Layouts(dict[bytes, Layout]):
         self.index = KeyIndex(candidates)
         self._bytes_kept = 0
 
-    def __missing__(self, outline: bytes) -> Layout:
-        self._bytes_kept += len(outline) + _BYTES_AN_ENTRY
+    def of_lines(self, outlines: list[bytes]) -> list[Layout]:
+        """The layout of each. Those that are new are searched together."""
+        known = list(map(self.get, outlines))
+        if None not in known:
+            return cast("list[Layout]", known)
         if self._bytes_kept > _MOST_BYTES:
-            self.clear()
-            self._bytes_kept = 0
+            self._start_again()
+            return self.of_lines(outlines)
+        new = [outline for outline, layout in zip(outlines, known, strict=True) if layout is None]
+        self._bytes_kept += sum(map(len, new)) + _BYTES_AN_ENTRY * len(new)
+        worked_out = {outline: self._work_out(outline) for outline in self.index.worth_a_look(new)}
+        self.update(zip(new, repeat(NO_MESSAGE)))
+        self.update(worked_out)
+        return list(map(self.__getitem__, outlines))
+
+    def __missing__(self, outline: bytes) -> Layout:
+        if self._bytes_kept > _MOST_BYTES:
+            self._start_again()
+        self._bytes_kept += len(outline) + _BYTES_AN_ENTRY
         layout = self[outline] = self._work_out(outline)
         return layout
 
+    def _start_again(self) -> None:
+        self.clear()
+        self._bytes_kept = 0
+
     def _work_out(self, outline: bytes) -> Layout:
-        if not self.index.candidates(outline):
+        if not (of_whole_line := self.index.candidates(outline)):
             return NO_MESSAGE
         is_json = outline.startswith(b"{") or b"\\u" in outline
         if is_json or len(outline) > LONGEST_MESSAGE:
@@ -61,7 +79,7 @@ class Layouts(dict[bytes, Layout]):
         layout = []
         for start, end in pairwise((0, *piece_ends(outline, complete=True))):
             piece = outline[start:end]
-            candidates, text = self.index.candidates(piece), as_text(piece)
+            candidates, text = of_whole_line if piece == outline else self.index.candidates(piece), as_text(piece)
             if any(pattern.names_digits for pattern, _ in candidates):
                 return SEARCH
             if hits := locate(text, candidates):

@@ -61,7 +61,7 @@ class Scanner(State):
     def _scan_lines(self, block: bytes, layouts: Layouts) -> list[Found]:
         # Most lines say nothing, so no Python code runs for them: this is where a long log's time goes.
         outlines = outline_of(block).split(b"\n")
-        line_layouts = list(map(layouts.__getitem__, outlines))
+        line_layouts = layouts.of_lines(outlines)
         found: list[Found] = []
         if not any(line_layouts):
             return found

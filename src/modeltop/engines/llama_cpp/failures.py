@@ -83,7 +83,8 @@ FAILURES = (
             "Check the repository's name and quant, the network, and HF_TOKEN for a gated model."),
     failure("couldn't bind", "error", "its port is taken", "srv start: couldn't bind HTTP server socket, port: 8080",
             "Choose another port with --port.", regex=r"couldn't bind (?:HTTP|to) server socket"),
-    Pattern("llama_model_load:|llama_model_load_from|llama_load_model|llama_init_from|common_init_|llama_kv_cache|llama_context: failed"
+    Pattern("llama_model_load:|llama_model_load_from|llama_load_model|llama_init_from|common_init_|llama_context: failed"
+            "|llama_kv_cache_|llama_kv_cache: failed|llama_kv_cache: error"
             "|llama_new_context_with_model: failed|llama_model_quantize:|load_model: failed|/llama.cpp/|llama-|llama_quantize:"
             "|error: invalid argument: -", e.NAMED,
             "llama_model_load_from_file_impl: failed to read the model",

@@ -24,7 +24,7 @@ def _prompt_read(found: re.Match[str]) -> Events:
 _REQUESTS = (
     Pattern("new slot", lambda m: s.ContextSize(int(m[1])), "slot   load_model: id  0 | task -1 | new slot, n_ctx = 2048",
             rf"\| new slot,? n_ctx(?:_slot)? = ({COUNT})", "serve"),
-    Pattern("processing task", lambda m: s.RequestBegan(int(m[2]), int(m[1])),
+    Pattern("task 0 processing task", lambda m: s.RequestBegan(int(m[2]), int(m[1])),
             "slot launch_slot_: id  3 | task 143 | processing task, is_child = 0", rf"id ({COUNT}) {_TASK} processing task", "serve"),
     Pattern("new prompt, n_ctx_slot", lambda m: s.PromptCounted(int(m[1]), int(m[2])),
             "slot update_slots: id  3 | task 0 | new prompt, n_ctx_slot = 256, n_keep = 0, task.n_tokens = 34",
@@ -35,7 +35,7 @@ _REQUESTS = (
     Pattern("prompt processing progress", lambda m: s.PromptRead(int(m[1]), float(m[2])),
             "slot update_slots: id  0 | task 0 | prompt processing progress, n_past = 13, n_tokens = 13, progress = 1.000000",
             rf"{_TASK} prompt processing progress, .{{1,80}}? progress = ({NUMBER})", "serve"),
-    Pattern("n_decoded =|n_gen =", lambda m: s.Generated(int(m[1]), int(m[2]), float(m[3])),
+    Pattern(", tg =", lambda m: s.Generated(int(m[1]), int(m[2]), float(m[3])),
             "slot print_timing: id  3 | task 12 | n_decoded =    100, tg =   0.52 t/s",
             rf"{_TASK} n_(?:decoded|gen) = ({COUNT}), tg = ({NUMBER}) t/s", "serve"),
     Pattern("print_timing: id", lambda m: s.TimingsFollow(int(m[1])), "slot print_timing: id  2 | task 381 | ",
