@@ -1,11 +1,12 @@
 """Draws a run's screen: the header, the banner, the board of steps, the three panels, the vitals and the log's tail.
 
-It is redrawn every second, so it is drawn with a pen: Textual's own widgets cost several times the CPU.
+It is redrawn for hours, so it is drawn with a pen: Textual's own widgets cost several times the CPU.
 """
 
 from collections.abc import Sequence
 
 from modeltop.core.board import StepRow
+from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.core.snapshot import Snapshot
 from modeltop.store.log_excerpt import ShownLog
 from modeltop.store.source import Source
@@ -29,6 +30,7 @@ class Dashboard(Page[None]):
     """Shows `snapshot`. One panel may be `zoomed`, and the user may point at a chunk and at a tensor."""
 
     PARTS = ("header", "banner", "steps", *SLOTS, "vitals", "log")
+    IS_ALL_DRAWN = True
 
     def __init__(self, source: Source) -> None:
         super().__init__()
@@ -64,10 +66,7 @@ class Dashboard(Page[None]):
 
     def draw(self, width: int, height: int) -> None:
         pen, snapshot = self.pen, self.snapshot
-        if self.why_stale:
-            self.put("header", [draw_stale_header(pen, self.why_stale, width)], width)
-        else:
-            self.put("header", [draw_header(pen, snapshot, self.source.title, width)], width)
+        self.draw_header(width)
         banner_room = 1 if self.zoomed else layout.banner_room(width, height + 1)
         banner = draw_banner(pen, snapshot, width, banner_room, self.can_arm)
         self.put("banner", banner, width, y=1)
@@ -86,6 +85,16 @@ class Dashboard(Page[None]):
         (log, end), why_empty = self.source.shown_log(), snapshot.why_missing("log")
         if place := self._place_to_draw("log", places.get("log"), (self.source.step_number, end, evidence, why_empty)):
             self.put("log", self._log_tail(place, log, end, evidence, why_empty), place.width, place.x, place.y)
+
+    def draw_header(self, width: int, seconds_on: float = 0) -> None:
+        """Its clock is put forward by the seconds that have passed since the snapshot."""
+        snapshot, seconds = self.snapshot, self.snapshot.step.seconds
+        if seconds_on and seconds is not None and snapshot.step.verdict.outcome in LIVE_OUTCOMES:
+            snapshot = snapshot._replace(step=snapshot.step._replace(seconds=seconds + seconds_on))
+        if self.why_stale:
+            self.put("header", [draw_stale_header(self.pen, self.why_stale, width)], width)
+        else:
+            self.put("header", [draw_header(self.pen, snapshot, self.source.title, width)], width)
 
     def _draw_board(self, width: int, top: int, rows: int) -> int:
         """For a run of several steps. Returns the rows that it takes."""

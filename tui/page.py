@@ -23,6 +23,7 @@ class Page(Screen[Result], Generic[Result]):
 
     KEYS: ClassVar[tuple[Key, ...]]
     PARTS: ClassVar[tuple[str, ...]] = ()
+    IS_ALL_DRAWN: ClassVar[bool] = False  # none of Textual's widgets lies over its parts
     app: "ModeltopApp"
 
     def __init__(self) -> None:
@@ -57,7 +58,8 @@ class Page(Screen[Result], Generic[Result]):
     def put(self, part: str, lines: list[Line], width: int, x: int = 0, y: int = 0) -> None:
         """Shows one of its `PARTS` there. With no lines, the part is hidden."""
         self._parts[part].place(Region(x, y, width, len(lines)) if lines else None)
-        self._parts[part].show(lines, self.app.palette)
+        may_paint = self.IS_ALL_DRAWN and not self.app.is_headless and self.app.screen_stack[-1:] == [self]
+        self._parts[part].show(lines, self.app.palette, self.app.paint if may_paint else None)
 
     def redraw(self) -> None:
         """Brings the whole screen up to date."""

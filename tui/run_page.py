@@ -3,7 +3,7 @@
 import contextlib
 import time
 from asyncio import TimerHandle
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from textual import events
 
@@ -15,11 +15,12 @@ from modeltop.store.log_source import LogSource
 from modeltop.store.record_source import RecordSource
 from modeltop.store.replay import Replay
 from modeltop.store.source import Source
-from modeltop.tui import tensor_cursor
+from modeltop.tui import pacing, tensor_cursor
 from modeltop.tui.announcer import Announcer
 from modeltop.tui.dashboard import Dashboard
 from modeltop.tui.freshness import Freshness
 from modeltop.tui.keys import bindings_of
+from modeltop.tui.leaving import Leaving
 from modeltop.tui.run_keys import RUN_KEYS
 from modeltop.widgets.drawing import bars
 from modeltop.widgets.drawing.ink import ACCENT, BAD, TEXT
@@ -31,14 +32,6 @@ if TYPE_CHECKING:
     from modeltop.tui.log_page import LogPage
 
 _BUDGET = 0.03  # seconds of reading between two looks at the keys
-_QUICK_POLL = 0.125
-
-
-class Leaving(NamedTuple):
-    """How the user left the screen."""
-
-    interrupted: bool = False
-    to: Literal["shell", "board", "next_run", "resume"] = "shell"
 
 
 class RunPage(Dashboard):
@@ -89,8 +82,10 @@ class RunPage(Dashboard):
                 self._announce()
         if caught_up and self._close_at_end and not self.snapshot.live:
             self.action_leave()
+        elif caught_up:
+            self._poll_later()
         else:
-            self._poll_in(self._time_between_polls() if caught_up else 0.002)
+            self._poll_in(0.002)
 
     def _is_due(self, caught_up: bool) -> bool:
         """News is drawn at once, but less often while a long log is read. A clock that runs is drawn every second."""
@@ -99,14 +94,18 @@ class RunPage(Dashboard):
             return True
         return (self.snapshot.live or isinstance(self.source, Replay)) and waited > 0.99
 
-    def _time_between_polls(self) -> float:
-        snapshot, step = self.snapshot, self.snapshot.step
-        is_changing = snapshot.live and (step.phase in ("starting", "loading") or snapshot.stopping)
-        if is_changing or isinstance(self.source, Replay):
-            return _QUICK_POLL
-        # The recorder writes once a second, unless something is wrong.
-        is_steady = (step.seconds or 0) > 5 and not any(alert.active for alert in step.alerts)
-        return 1.0 if is_steady or not snapshot.live else 0.5
+    def _poll_later(self) -> None:
+        seconds = pacing.QUICK if isinstance(self.source, Replay) else pacing.time_between_polls(self.snapshot)
+        self._poll_in(seconds)
+        if seconds == pacing.STEADY:
+            self.app.call_in(1.0, self._tick_clock)
+
+    def _tick_clock(self) -> None:
+        """Between two polls only the clock moves, unless the run has ended."""
+        if isinstance(self.source, RecordSource) and not self.source.has_recorder:
+            self._poll_in(0)
+        elif not isinstance(self.source, Replay):
+            self.draw_header(max(self.app.size.width, 8), seconds_on=time.monotonic() - self._drawn_at)
 
     def _poll_in(self, seconds: float) -> None:
         if self._next_poll:
@@ -352,7 +351,7 @@ class RunPage(Dashboard):
         if isinstance(self.source, RecordSource | LogSource):
             self.source = Replay(self.source)
             self.source.seek(self.source.end)
-            self._poll_in(_QUICK_POLL)
+            self._poll_in(pacing.QUICK)
         return self.source if isinstance(self.source, Replay) else None
 
     def _show_replay(self, position: float, paused: bool) -> None:

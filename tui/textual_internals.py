@@ -17,6 +17,8 @@ from textual import constants
 from textual._xterm_parser import XTermParser
 from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
+from textual.geometry import Offset
+from textual.strip import Strip
 
 _TICK = 0.05
 _LAST_REPORTS = 0.1  # mouse reports may be on their way still, and must not reach the shell
@@ -74,6 +76,7 @@ class QuietApp(App[Any]):
     def __init__(self, ansi_color: bool | None = None) -> None:
         super().__init__(driver_class=QuietDriver, ansi_color=ansi_color)
         self.failure: Exception | None = None
+        self._painted: list[str] = []
 
     def _handle_exception(self, error: Exception) -> None:
         """Textual's own imports a module to draw the traceback, and leaves the screen frozen where that fails too."""
@@ -93,6 +96,21 @@ class QuietApp(App[Any]):
                 self._handle_exception(error)
 
         return asyncio.get_running_loop().call_later(seconds, guarded)
+
+    def paint(self, at: Offset, cells: Strip) -> None:
+        """Writes cells straight to the terminal. Through Textual's compositor, a frame costs half as much again."""
+        if at.y < self.size.height and at.x < self.size.width:
+            if not self._painted:
+                asyncio.get_running_loop().call_soon(self._send_painted)
+            visible = cells.crop(0, self.size.width - at.x)
+            self._painted.append(f"\x1b[{at.y + 1};{at.x + 1}H{visible.render(self.console)}")
+
+    def _send_painted(self) -> None:
+        codes, self._painted = "".join(self._painted), []
+        if self.is_running and not self._exit:
+            self._begin_update()
+            self.send_to_terminal(codes)
+            self._end_update()
 
     def send_to_terminal(self, codes: str) -> None:
         """Writes escape codes between two frames."""

@@ -287,3 +287,18 @@ def test_compare_overlays_curves(tmux):
     tmux.shows("Running PPL", "15.6921")
     tmux.press("d")
     tmux.shows("in percent")
+
+
+def test_cells_that_were_painted_one_by_one_make_the_same_screen_as_a_full_redraw(tmux):
+    tmux.open("modeltop demo --speed 30")
+    tmux.shows("succeeded")
+    tmux.press("?")
+    tmux.shows("Help")
+    tmux.press("Escape")
+    tmux.shows("Perplexity")
+    tmux.press("Left")
+    painted = until(lambda: (screen := tmux.shows("‖", "computing")) == tmux.screen() and screen)
+    tmux.press("?")
+    tmux.shows("Help")
+    tmux.press("Escape")
+    until(lambda: tmux.screen() == painted, tmux.screen)

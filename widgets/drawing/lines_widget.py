@@ -1,15 +1,18 @@
 """The widget that everything is drawn on. It repaints only the cells that changed."""
 
+from collections.abc import Callable
+
 from rich.segment import Segment
-from textual.geometry import Region
+from textual.geometry import Offset, Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from modeltop.widgets.drawing.ink import (
-    TEXT,
-)
+from modeltop.widgets.drawing.ink import TEXT
 from modeltop.widgets.drawing.palette import Palette
 from modeltop.widgets.drawing.pen import Line, width_of
+
+# Puts cells at a place on the screen.
+Paint = Callable[[Offset, Strip], None]
 
 
 class Drawn(Widget):
@@ -32,17 +35,20 @@ class Drawn(Widget):
             if region is not None:
                 self.styles.offset, self.styles.width, self.styles.height = region.offset, region.width, region.height
 
-    def show(self, lines: list[Line], palette: Palette) -> None:
-        """Shows these lines from now on."""
+    def show(self, lines: list[Line], palette: Palette, paint: Paint | None = None) -> None:
+        """Shows these lines from now on. With `paint`, small changes go through that, and not through Textual."""
         before, self.lines = self.lines, lines
         if palette is not self._palette or len(before) != len(lines):
             self._palette, self._strips = palette, {}
             self.refresh()
-        elif changed := [
-            _changed(old, new, y) for y, (old, new) in enumerate(zip(before, lines, strict=True)) if old != new
-        ]:
+            return
+        changed = [_changed(old, new, y) for y, (old, new) in enumerate(zip(before, lines, strict=True)) if old != new]
+        for region in changed:
+            self._strips.pop(region.y, None)
+        if paint and self._place:
             for region in changed:
-                self._strips.pop(region.y, None)
+                paint(self._place.offset + region.offset, self.render_line(region.y).crop(region.x, region.right))
+        elif changed:
             self.refresh(*changed)
 
     def render_line(self, y: int) -> Strip:

@@ -13,11 +13,11 @@ from modeltop.cli.shared.onward import Onward
 from modeltop.core.snapshot import Snapshot
 from modeltop.store import lookup, record
 from modeltop.store.record_source import RecordSource
+from modeltop.tui.leaving import Leaving
 
 if TYPE_CHECKING:
     from textual.screen import Screen
 
-    from modeltop.tui.run_page import Leaving
     from modeltop.widgets.drawing.pen import Line
 
 _FIRST_READ = 0.15
@@ -68,14 +68,14 @@ def _print_panels(snapshot: Snapshot) -> None:
     print_lines(final_panels(Pen(terminal.ascii_only()), snapshot, max(width, 8)), width)
 
 
-def _go_on(leaving: "Leaving", source: RecordSource) -> None:
+def _go_on(leaving: Leaving, source: RecordSource) -> None:
     if leaving.to != "shell":
         raise Onward(leaving.to, source.folder, source.step_number)
 
 
 def watch(folder: str, owns: bool, hold: bool, piped: bool = False) -> int:
     """Shows a live run for `run` and `attach`, and returns the exit status."""
-    from modeltop.tui.run_page import Leaving, RunPage
+    from modeltop.tui.run_page import RunPage
 
     source = RecordSource(folder, revive=True)
     source.poll(_FIRST_READ)
@@ -111,7 +111,7 @@ def view(target: lookup.Target, speed: float | None = None, from_picker: bool = 
         return
     from modeltop.store.log_source import LogSource
     from modeltop.store.replay import Replay
-    from modeltop.tui.run_page import Leaving, RunPage
+    from modeltop.tui.run_page import RunPage
 
     source = (
         RecordSource(target.path, target.step, revive=True)
