@@ -1,6 +1,7 @@
 """A real llama-server, alone and as a router, with a client that counts what it is given."""
 
 import http.client
+import itertools
 import json
 import os
 import shutil
@@ -13,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from support import ending, free_port, post, until
+from support import ending, free_port, post, server, until
 
 # A model of random weights would otherwise write bytes that are no text.
 LETTERS = {"grammar": "root ::= [a-z]+", "ignore_eos": True}
@@ -175,3 +176,17 @@ def test_a_download_is_a_phase_with_its_bytes(modeltop, llama):
         report = modeltop.report_when(lambda report: report["download"]["finished"] and report["phase"] == "serving")
         assert report["download"]["bytes"] == len(content) and report["download"]["bytes_per_second"]
         source.shutdown()
+
+
+def test_the_recorder_dozes_beside_an_idle_server_and_still_sees_its_requests(modeltop, llama):
+    port = free_port()
+    modeltop.detached(*server(port))
+    modeltop("wait", "last", "--until", "ready")
+
+    def longest_gap():
+        times = [sample["t"] for sample in modeltop.samples("memory")]
+        return max(later - earlier for earlier, later in itertools.pairwise(times))
+
+    until(lambda: longest_gap() > 10, "it never dozed", seconds=90)
+    assert complete(port, "hello", 5)[0] == 200
+    modeltop.report_when(lambda report: report["serving"]["requests"] == 1)

@@ -24,7 +24,7 @@ _PARSE_BUDGET = 0.1
 _LONGEST_BACKLOG = 8.0  # seconds of reading
 _TIME_TO_PASS_ON = 0.5  # what --plain gets, to copy output before it is dropped
 _LAST_WORDS = 2**16
-_SUMMARY_EVERY = 3.9
+_SUMMARY_EVERY = 5.9
 _SYNC_EVERY = 5.0
 _CHECKPOINT_SAMPLES, _CHECKPOINT_BYTES, _CHECKPOINT_GAP = 400, MIB, 20.0
 _LOW_DISK, _FULL_DISK = 64 * MIB, 64 * 1024
@@ -97,7 +97,7 @@ class Journal:
             self._samples.sync_soon()
             self._watch_disk()
         with contextlib.suppress(OSError):  # a full disk: caches can wait
-            if changed or self._summary_due or now - self._summary_at >= min(self.now() / 4, _SUMMARY_EVERY):
+            if changed or self._summary_due or now - self._summary_at >= min(self.now() / 2, _SUMMARY_EVERY):
                 self._summary_at, self._summary_due = now, False
                 summary_cache.write(self.folder, summarize(self.builder().snapshot()), self._samples.size)
         with contextlib.suppress(OSError):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import queue
-import select
 import signal
 import subprocess
 import time
@@ -64,8 +63,6 @@ class Recorder:
         self._journal = journal
         self._tees, self._launched = tees, launched  # kept, so that subprocess does not reap them
         self._told: queue.SimpleQueue[f.Fact] = queue.SimpleQueue()
-        self._wake, self._waker = os.pipe()
-        os.set_blocking(self._waker, False)
         known = [(one.pid, one.birth) for one in analysis.live_processes]
         self._tree = Tree(run.id, [(run.pid, run.birth), *known], None if run.attached else run.pid, bool(launched))
         self._tree.helpers.update(tee.process.pid for tee in tees)
@@ -73,6 +70,7 @@ class Recorder:
         self._lookout, self._finder, self._sampler = lookout, Finder(self._tree, lookout), Sampler(self._tree)
         self._inspector, self._outputs = Inspector(self._tell), Outputs(journal, self._tell)
         self.copier = self._outputs.copier
+        self._sleeper = pacing.Sleeper(journal, self._tree, self.copier)
         self._guard = Guard(self._sampler.host, self._tree, self._tell)
         self._downloads = DownloadWatch(self._tree)
         self._hooks = Hooks(journal, self._tree.helpers)
@@ -96,7 +94,7 @@ class Recorder:
         """Hands a fact over from another thread, and wakes the loop."""
         self._told.put(fact)
         with contextlib.suppress(BlockingIOError):
-            os.write(self._waker, b"\0")
+            os.write(self._sleeper.waker, b"\0")
 
     def _first_look(self, launched: tuple[str, ...]) -> None:
         run = self._journal.run
@@ -146,7 +144,7 @@ class Recorder:
         """Runs until the job has ended, the recording is detached, or the recorder is told to terminate."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # thousands of orphans must not each wake the loop
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._sleeper.waker, warn_on_full_buffer=False)
         while not (self._detaching or self._is_over()):
             self._sleep()
             try:
@@ -336,11 +334,7 @@ class Recorder:
             seconds = 0.1 if log.size == self._log_size else 0.9  # a flood gets a tenth of a core
         handles = [self._lookout.handle, self._endings.root_handle, *(job.exit.handle for job in self._jobs.values())]
         handles += (handle for job in self._jobs.values() if job.runners for handle in job.runners.handles)
-        waiter = select.poll()
-        for descriptor in (self._wake, *(handle for handle in handles if handle is not None)):
-            waiter.register(descriptor, select.POLLIN)
-        if any(descriptor == self._wake for descriptor, _ in waiter.poll(seconds * 1000)):
-            os.read(self._wake, 4096)
+        self._sleeper.sleep(seconds, handles)
 
     def _is_over(self) -> bool:
         if not self._endings.root_has_ended or self._jobs or self._lookout.has_arrivals:

@@ -1,6 +1,20 @@
-"""How long the recorder sleeps. An exit, a new job and a request each wake it at once."""
+"""How long the recorder sleeps. Waking is most of its cost, and an exit, a new job or a request wakes it at once."""
+
+import os
+import select
+import time
+from collections.abc import Iterable
 
 from modeltop.analysis.run import Analysis
+from modeltop.probes import process
+from modeltop.recorder.journal import Journal
+from modeltop.recorder.output.copier import Copier
+from modeltop.recorder.tree import Tree
+
+_STEADY, _SERVING, _HURRIED = 2.0, 1.0, 0.2  # seconds
+_QUIET_TO_DOZE = 8.0
+_SLEEPS_IN_A_DOZE = 8
+_CPU_THAT_STIRS = 0.1  # seconds, between two looks
 
 
 def sleep_for(analysis: Analysis, *, has_a_job: bool, since_job: float, since_exit: float, is_urgent: bool) -> float:
@@ -10,4 +24,46 @@ def sleep_for(analysis: Analysis, *, has_a_job: bool, since_job: float, since_ex
     if not has_a_job:  # the lookout does not know every program
         quiet = min(since_exit, since_job)
         return 0.04 if quiet < 3 else 0.2 if quiet < 30 else 0.5
-    return 0.2 if is_urgent or since_job < 3 or analysis.stop is not None else 1.0
+    if is_urgent or since_job < 3 or analysis.stop is not None:
+        return _HURRIED
+    return _SERVING if analysis.current.task.serves else _STEADY
+
+
+class Sleeper:
+    """Beside an idle server it dozes: it then only looks whether the log or the CPU time has moved."""
+
+    def __init__(self, journal: Journal, tree: Tree, copier: Copier) -> None:
+        self._journal, self._tree, self._copier = journal, tree, copier
+        self._alarm, self.waker = os.pipe()  # a byte in `waker` ends any sleep
+        os.set_blocking(self.waker, False)
+        self._stirred_at, self._log_size, self._cpu = time.monotonic(), 0, 0.0
+
+    def sleep(self, seconds: float, handles: Iterable[int | None]) -> None:
+        """Sleeps for so long, or until one of the `handles` becomes readable."""
+        waiter = select.poll()
+        for descriptor in (self._alarm, *(handle for handle in handles if handle is not None)):
+            waiter.register(descriptor, select.POLLIN)
+        is_idle = seconds == _SERVING and self._is_an_idle_server
+        for _ in range(_SLEEPS_IN_A_DOZE):
+            woken = [descriptor for descriptor, _ in waiter.poll(seconds * 1000)]
+            if self._alarm in woken:
+                os.read(self._alarm, 4096)
+            if woken or not is_idle or self._has_stirred():
+                self._stirred_at = time.monotonic()
+            if time.monotonic() - self._stirred_at < _QUIET_TO_DOZE:
+                return
+            seconds = _STEADY
+
+    @property
+    def _is_an_idle_server(self) -> bool:
+        """Whether the run is nothing but that. A script around it might start other work."""
+        step = self._journal.analysis.current
+        is_the_whole_run = step.process is not None and step.process.pid == self._journal.run.pid
+        return is_the_whole_run and step.ready and not step.is_busy and not step.downloading.under_way
+
+    def _has_stirred(self) -> bool:
+        self._copier.copy()
+        log_size, cpu = self._log_size, self._cpu
+        self._log_size = self._journal.log.size
+        self._cpu = sum(found.cpu for found in map(process.stat, self._tree.members) if found)
+        return self._log_size != log_size or self._cpu - cpu > _CPU_THAT_STIRS
