@@ -28,15 +28,22 @@ def repeated_log(names: list[str], size: int, path: Path) -> Path:
     return path
 
 
-def with_new_words(name: str, size: int, path: Path) -> Path:
-    """The worst case for a reader that remembers lines: each generated token is a word that it has not met."""
-    chance, text = random.Random(1), (LOGS / name).read_text()
-
-    def new_word(found: re.Match[str]) -> str:
-        return found[0] + "".join(chance.choices(string.ascii_lowercase, k=6))
-
+def with_no_line_twice(name: str, size: int, path: Path) -> Path:
+    """The worst case for a reader that remembers lines: the log is repeated, and each line ends in a new word."""
+    chance, lines = random.Random(1), (LOGS / name).read_text().splitlines()
     with path.open("w") as file:
-        file.writelines(re.sub(r"next token: +\d+ '|\"content\":\"", new_word, text) for _ in range(size // len(text)))
+        while file.tell() < size:
+            file.writelines(f"{line} {''.join(chance.choices(string.ascii_lowercase, k=6))}\n" for line in lines)
+    return path
+
+
+def single_imatrix(size: int, path: Path) -> Path:
+    """One job, whose `collect_imatrix` lines are repeated to about `size` bytes. Its chunks' scores are not."""
+    lines = (LOGS / "imatrix-v5.pipe.log").read_bytes().splitlines(keepends=True)
+    places = [number for number, line in enumerate(lines) if re.match(rb"[\d.]+ D collect_imatrix\[", line)]
+    flood = b"".join(lines[number] for number in places)
+    with path.open("wb") as file:
+        file.writelines([*lines[: places[0]], *[flood] * (size // len(flood)), *lines[places[0] :]])
     return path
 
 

@@ -1,6 +1,6 @@
 """Measures modeltop beside its peers, in one run, and prints the table of docs/performance.md.
 
-python benchmarks/run.py [screen] [records] [logs] [slowdown] [flood]
+python benchmarks/run.py [screen] [idle] [records] [logs] [slowdown] [flood]
 """
 
 import compileall
@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -20,18 +21,13 @@ from pathlib import Path
 
 import inputs
 import psutil
-from slowdown import pairs_of_blocks
+from slowdown import MODEL, pairs_of_blocks
 
 import modeltop
 
 HERE = Path(__file__).resolve().parent
 WORK = Path(tempfile.mkdtemp(prefix="modeltop-bench"))
 SECONDS = 90
-ONE_REGEX = """
-import re, sys
-search = re.compile(r"\\[(\\d+)\\]([\\d.]+),|buffer size = +([\\d.]+) MiB").search
-for line in open(sys.argv[1], errors="replace"): search(line)
-"""
 Row = tuple[str, str, str, str, bool | None]
 
 
@@ -55,8 +51,8 @@ def on_terminal(ready: str, *command: object, seconds: float = SECONDS) -> dict[
         seconds,
         "--ready",
         ready,
-        "--skip",
-        "stream",
+        "--skip=stream",
+        "--skip=llama-imatrix",
         "--",
         *command,
     ]
@@ -103,22 +99,62 @@ def cpu_percent(pid: int) -> float:
     return (used() - before) / SECONDS * 100
 
 
-def screen() -> Iterator[Row]:
-    """The rows for the screen and the recorder, beside nvitop and btop."""
+def recorder_of(*job: object) -> tuple[str, psutil.Process]:
+    """Starts a job under modeltop. Gives the run's id and its recorder."""
+    command = ["modeltop", "run", "--detach", "--", *map(str, job)]
+    run = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True).strip()
+    report = json.loads(subprocess.check_output(["modeltop", "report", run, "--json"]))
+    return run, psutil.Process(report["run"]["recorder_pid"])
+
+
+def use_nvml_stand_in() -> None:
+    """So that modeltop and nvitop both have a card to read."""
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", WORK / "libnvidia-ml.so.1", HERE.parent / "tests/tools/nvml_stand_in.c"],
         check=True,
     )
     os.environ["LD_LIBRARY_PATH"] = str(WORK)
+
+
+def first_seconds_of_an_imatrix() -> Iterator[Row]:
+    """Five rounds of 20 s. In each, the three programs run at the same time."""
+    job = ["llama-imatrix", "-m", MODEL / "smol-f16.gguf", "-f", MODEL / "calibration.txt", "-o", WORK / "i.gguf"]
+    programs = (
+        ("Memory", "modeltop", "run", "--", *job, "-c", 128, "-b", 128, "-t", 1),
+        ("%", "nvitop"),
+        ("%", "env", f"XDG_CONFIG_HOME={WORK}", "btop"),
+    )
+    with ThreadPoolExecutor() as pool:
+        rounds = [list(pool.map(lambda program: on_terminal(*program, seconds=20), programs)) for _ in range(5)]
+    ours, nvitop, btop = (statistics.fmean(one["cpu_percent"] for one in costs) for costs in zip(*rounds, strict=True))
+    what = "CPU, screen and recorder, first 20 s of a real imatrix"
+    yield ratio(what, ours, nvitop, "%", "nvitop", 1)
+    yield "the same", f"{ours:.3g} %", f"btop {btop:.3g} %", f"{ours / btop:.2f} × (none)", None
+
+
+def idle() -> Iterator[Row]:
+    """The row for the recorder of a real llama-server that gets no request."""
+    use_nvml_stand_in()
+    run, recorder = recorder_of("llama-server", "-m", MODEL / "smol-f16.gguf", "--port", 0, "-c", 512)
+    subprocess.run(["modeltop", "wait", run, "--until", "ready"], capture_output=True, check=True)
+    time.sleep(10)
+    with ThreadPoolExecutor() as pool:
+        nvitop = pool.submit(on_terminal, "%", "nvitop")
+        time.sleep(4)
+        ours = cpu_percent(recorder.pid)
+    subprocess.run(["modeltop", "stop", run], capture_output=True, check=True)
+    yield ratio("CPU, recorder of an idle server", ours, nvitop.result()["cpu_percent"], "%", "nvitop", 0.1)
+    del os.environ["LD_LIBRARY_PATH"]
+
+
+def screen() -> Iterator[Row]:
+    """The rows for the screen and the recorder, beside nvitop and btop."""
+    use_nvml_stand_in()
+    yield from first_seconds_of_an_imatrix()
     job = ["bash", "-c", f"exec -a stream {sys.executable} {HERE / 'inputs.py'}"]
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # under another name, Python does not find its environment
     floor_command = [sys.executable, HERE / "floor.py"]
-    run = subprocess.check_output(
-        ["modeltop", "run", "--detach", "--", *job], stdin=subprocess.DEVNULL, text=True
-    ).strip()
-    recorder = psutil.Process(
-        json.loads(subprocess.check_output(["modeltop", "report", run, "--json"]))["run"]["recorder_pid"]
-    )
+    run, recorder = recorder_of(*job)
     with ThreadPoolExecutor() as pool:  # at the same time, so that all meet the same noise
         measured = [
             pool.submit(on_terminal, "%", "nvitop"),
@@ -128,7 +164,7 @@ def screen() -> Iterator[Row]:
         time.sleep(6)
         alone = cpu_percent(recorder.pid)
     nvitop, btop, both = (future.result() for future in measured)
-    yield ratio("CPU, viewer and recorder", both["cpu_percent"], nvitop["cpu_percent"], "%", "nvitop", 1.5)
+    yield ratio("CPU, screen and recorder, steady", both["cpu_percent"], nvitop["cpu_percent"], "%", "nvitop", 1)
     yield ratio("CPU, recorder alone", alone, nvitop["cpu_percent"], "%", "nvitop", 0.25)
     sent = (program["terminal_bytes_per_s"] / 1000 for program in (both, btop))
     yield ratio("terminal traffic", *sent, "kB/s", "btop", 0.5)
@@ -211,21 +247,36 @@ def growth(what: str, small: tuple[object, ...], large: tuple[object, ...]) -> I
     )
 
 
-def beside_one_regex(log: Path) -> tuple[float, float]:
-    """The pair with the median ratio. Best times would favour the shorter, which more often meets no noise."""
-    pairs = [(timed("modeltop", "report", log), timed(sys.executable, "-c", ONE_REGEX, log)) for _ in range(15)]
-    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+def cpu_seconds(*command: object) -> float:
+    """The CPU time that a command takes, on all its threads."""
+
+    def used() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = used()
+    timed(*command)
+    return used() - before
 
 
 def logs() -> Iterator[Row]:
-    """The rows for large logs."""
+    """The rows for large logs. Every round takes each in turn, so that all meet the same noise."""
     imatrix, server = "imatrix-v5.pipe.log", "server-v5.pipe.log"
-    for what, names in (("imatrix", [imatrix]), ("server", [server]), ("imatrix and server", [imatrix, server])):
-        large = inputs.repeated_log(names, 10**8, WORK / "large.log")
-        yield ratio(f"`report`, 100 MB of verbose {what}", *beside_one_regex(large), "s", "one-regex loop", 2)
-    ours, loop = beside_one_regex(inputs.with_new_words(server, 10**8, WORK / "new.log"))
-    what = "`report`, 100 MB of server, no token twice"
-    yield what, f"{ours:.3g} s", f"one-regex loop {loop:.3g} s", f"{ours / loop:.2f} × (none)", None
+    usual = {
+        "one imatrix job": inputs.single_imatrix(10**8, WORK / "one.log"),
+        "775 server runs": inputs.repeated_log([server], 10**8, WORK / "servers.log"),
+        "2,400 imatrix jobs": inputs.repeated_log([imatrix], 10**8, WORK / "jobs.log"),
+    }
+    unique = inputs.with_no_line_twice(server, 10**8, WORK / "unique.log")
+    lnav = ("env", f"HOME={WORK}", "lnav", "-n", "-q", "-c", ":goto 1")
+    commands = [(*program, log) for log in usual.values() for program in (("modeltop", "report"), lnav)]
+    rounds = [[cpu_seconds(*command) for command in (*commands, ("modeltop", "report", unique))] for _ in range(9)]
+    *times, of_unique = map(statistics.median, zip(*rounds, strict=True))
+    for what, ours, theirs in zip(usual, times[::2], times[1::2], strict=True):
+        yield ratio(f"CPU time of `report`, 100 MB of {what}", ours, theirs, "s", "lnav", 1)
+    yield ratio("the server runs, with no line twice", of_unique, times[2], "s", "as they were", 1.5)
+
+    names = [imatrix, server]
+    large = inputs.repeated_log(names, 10**8, WORK / "large.log")
     small = inputs.repeated_log(names, 10**7, WORK / "small.log")
     yield from growth("log", ("modeltop", "report", small), ("modeltop", "report", large))
     for path, count in ((small, 10**6), (large, 10**7)):
@@ -266,7 +317,7 @@ def main(names: list[str]) -> None:
         compileall.compile_dir(folder, quiet=1)  # as pip does for an install, and did for the peers
     print("| measure | modeltop | beside | ratio (target) | met |\n|---|---|---|---|---|")
     try:
-        for part in (screen, records, logs, slowdown, flood):
+        for part in (screen, idle, records, logs, slowdown, flood):
             for *cells, met in part() if part.__name__ in names or not names else ():
                 print(f"| {' | '.join(cells)} | {'' if met is None else 'yes' if met else '**no**'} |", flush=True)
     finally:
