@@ -80,3 +80,10 @@ def test_the_flags_that_size_a_job_in_each_spelling(command, variables, expected
 def test_a_value_that_llama_cpp_misreads_is_warned_of(flags, said):
     (oddity,) = identify(["llama-server", *flags.split()]).oddities
     assert said in oddity
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_asked_for"), [("", False), ("-ngl 20", True), ("-ngl 0", False), ("-dev CUDA0", True)]
+)
+def test_llama_benchs_own_default_is_no_request_for_a_gpu(flags, is_asked_for):
+    assert identify(["llama-bench", "-m", "m.gguf", *flags.split()]).offload.is_asked_for is is_asked_for

@@ -120,11 +120,14 @@ class Offload(NamedTuple):
     only_gpu: int | None = None  # the one that takes them all
     by_rows: bool = False  # each matrix is shared out, and not each layer
     overrides: tuple[tuple[str, str], ...] = ()  # a regex for tensors' names, and their device; the first counts
+    is_a_default: bool = False  # the command does not give `layers`, which is what its program then takes
 
     @property
     def is_asked_for(self) -> bool:
         """Whether the user has asked for a GPU in so many words."""
-        return self.devices != () and bool(self.layers or (self.devices and self.layers is None))
+        if self.layers is None or self.is_a_default:
+            return bool(self.devices)
+        return self.devices != () and self.layers != 0
 
 
 class Endpoints(NamedTuple):

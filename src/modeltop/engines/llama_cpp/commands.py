@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from modeltop.core.invocation import Address, Buffers, CommandLine, Continuation, Endpoints, Invocation, without_flags
+from modeltop.core.invocation import (
+    Address,
+    Buffers,
+    CommandLine,
+    Continuation,
+    Endpoints,
+    Invocation,
+    Offload,
+    without_flags,
+)
 from modeltop.core.names import TaskName
 from modeltop.core.text import file_name
 from modeltop.engines.llama_cpp import buffers
@@ -59,9 +68,11 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
         if tool not in _TOOLS or (tool == line.program and not any(word.endswith(".gguf") for word in line.arguments)):
             return None
     line = line._replace(arguments=tuple(map(buffers.with_hyphens, line.arguments)))
+    offloads_by_default = tool == "bench" and not line.has(*LAYER_FLAGS)
     line = _at_its_largest(line) if tool == "bench" else line
     task = "kld" if tool == "perplexity" and line.has("--kl-divergence") else _TOOLS[tool]
-    invocation = _with_common_flags(Invocation(line, engine, task))
+    offload = read_offload(line)._replace(is_a_default=offloads_by_default)
+    invocation = _with_common_flags(Invocation(line, engine, task), offload)
     if task == "quantize":
         return _with_quantize_flags(invocation)
     if task == "generate":
@@ -72,8 +83,8 @@ def read_command(line: CommandLine, engine: str | None) -> Invocation | None:
     return _with_scoring_flags(invocation) if task in _SCORING_TASKS else invocation
 
 
-def _with_common_flags(invocation: Invocation) -> Invocation:
-    line, offload = invocation.line, read_offload(invocation.line)
+def _with_common_flags(invocation: Invocation, offload: Offload) -> Invocation:
+    line = invocation.line
     return with_models(invocation, offload)._replace(
         maps_model=buffers.what_turns_mapping_off(line) is None,
         uses_gpu=offload.layers != 0 and offload.devices != (),
