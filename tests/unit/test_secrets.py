@@ -39,6 +39,11 @@ from modeltop.engines import kept_variables
         ("Command '['serve', '--api-key', 'hunter2']' died", "Command '['serve', '--api-key', '***']' died"),
         ('api_key = "hun ter2"', "api_key = ***"),
         ("bad key sk-proj-hunter2hunter2hunter2.", "bad key ***"),
+        ('os.environ["HF_TOKEN"] = "hunter2"; go()', 'os.environ["HF_TOKEN"] = "***"; go()'),
+        ('serve "--api-key" "hunter2" -c 8', 'serve "--api-key" *** -c 8'),
+        ('{"api_keys": ["hun]ter2", "hunter3"], "n": 1}', '{"api_keys": [***], "n": 1}'),
+        ("curl -ume:hunter2 --oauth2-bearer hunter2 url", "curl -ume:*** --oauth2-bearer *** url"),
+        ("curl -u me:hunter2; echo next", "curl -u me:***; echo next"),
         ("login hf_hunter2hunter2hunter2", "login ***"),
     ],
 )
@@ -59,6 +64,7 @@ def test_a_secret_in_text(text, masked):
         "serve --use-auth-token --port 1",
         "ssh://git@example.org/a http://127.0.0.1:8080/a?mail=me@example.org",
         "['token', 'other']",
+        "train --text-key text --sort_key name -ub 512",
     ],
 )
 def test_what_only_looks_like_a_secret_is_kept(text):
@@ -70,6 +76,8 @@ def test_what_only_looks_like_a_secret_is_kept(text):
     ("command", "masked"),
     [
         (["x", "--api-key", "a b&c", "-m", "m"], ["x", "--api-key", "***", "-m", "m"]),
+        (["x", "--api-key", "a", "b", "--port", "1"], ["x", "--api-key", "***", "***", "--port", "1"]),
+        (["x", "--api-key", "a", "m.gguf", "b"], ["x", "--api-key", "***", "m.gguf", "b"]),
         (["x", "--password=a b;c"], ["x", "--password=***"]),
         (["x", "--token", "-9hunter"], ["x", "--token", "***"]),
         (["env", "PGPASSWORD=a b", "x"], ["env", "PGPASSWORD=***", "x"]),

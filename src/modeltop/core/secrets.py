@@ -16,30 +16,49 @@ _SURE_NAME = re.compile(
     "|(?:api|access|account|admin|auth|client|license|master|private|session|signing|subscription)key"
     "|(?:api|access|auth|bearer|hf|hub|private|refresh|security|session)token(?!s|iz)"
 )
-_LIKELY_LAST_WORDS = {"key", "keys", "credential", "credentials", "signature", "sig", "auth", "pass", "pwd", "pat"}
+_LIKELY_LAST_WORDS = {
+    "key",
+    "keys",
+    "credential",
+    "credentials",
+    "signature",
+    "sig",
+    "auth",
+    "bearer",
+    "pass",
+    "pwd",
+    "pat",
+}
 # Such a name gives the place of a secret, or is that of an error.
 _HARMLESS_LAST_WORDS = {"file", "path", "dir", "stdin", "env", "error", "exception", "warning"}
 _VOCABULARY_TOKENS = re.compile("(?:bos|eos|eot|eom|pad|unk|sep|cls|mask|stop|start|end|image|special|per|next)token$")
+_KEYS_OF_DATA = re.compile("(?:sort|text|prompt|label|input|output|column|metric)keys?$")
 
 _BLANK = r"(?:\s|\\\r?\n)"
 _NAMED_VALUE = re.compile(
     rf"""(?<![\w.-])(?P<name>-{{0,2}}[A-Za-z][\w.-]{{0,80}})(?:
-        (?P<quoted>\\*["']\s*[:,]\s*(?=\\*["'\d]))  # JSON, or a command as Python prints a list
+        (?P<quoted>\\*["']\s*[:,]\s*(?=\\*["'\d\[]))  # JSON, or a command as Python prints a list
+        |(?P<subscript>\\*["']\]\s*=\s*(?=\\*["']))  # as in os.environ["NAME"] = "value"
         |(?P<equals>=(?:\\\r?\n)*)
         |(?P<spaced_equals>[ ]+=[ ]*)
         |(?P<colon>:(?!//)[ \t]*)
-        |(?P<blank>{_BLANK}+)
+        |(?P<blank>["']?{_BLANK}+)
     )""",
     re.VERBOSE,
 )
 _SHELL_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+|["']\S+""", re.DOTALL)
 _STRING_OR_NUMBER = re.compile(r"""(\\*["'])(?P<value>(?:(?!\1)(?:\\.|.))*)|\d+""")
+_LIST = re.compile(r"""\[((?:"(?:\\.|[^"\\])*"|'[^']*'|[^\]])*)""")
 _QUERY_VALUE = re.compile(r"""(?:(?!&[\w.-]+=)[^\s"'])+""")
 _HEADER_VALUE = re.compile(r"(?i)(?:(?:basic|bearer|token)\s+)?\S+")
 _REST_OF_LINE = re.compile(r"[^\n]+")
 _A_FLAG = re.compile(r"--[a-z][\w-]*(?:=.*)?|-[a-z]{1,4}", re.DOTALL)
 _TAKES_A_SCRIPT = re.compile("-[a-z]*c")
 _TAKES_A_LOGIN = ("-u", "--user", "--proxy-user")
+
+_JOINED_LOGIN = re.compile(r"""(?<!\S)(?P<flag>-u)(?P<login>[\w.@]+:[^\s"';]+)""")
+_TAKES_SEVERAL = re.compile("--api[-_]keys?")
+_NO_FILE = re.compile(r"[^-./][^./]*")
 
 _URL_LOGIN = re.compile(r"""(?P<scheme>\w{1,20}://)(?P<user>[^\s/:@"']{0,512})(?P<password>:[^\s"']{0,512})?@""")
 _LONGEST_USER_NAME = 15
@@ -59,13 +78,25 @@ def mask_secrets(text: str) -> str:
     if not _MAY_HOLD_SECRET.search(text.lower()):
         return text
     text = _URL_LOGIN.sub(_masked_login, text)
+    text = _JOINED_LOGIN.sub(
+        lambda found: found["flag"] + (_masked_user_and_password(found["login"]) or found["login"]), text
+    )
     text = _mask_named_values(text)
     return _KNOWN_SHAPES.sub(lambda found: (found["before"] or "") + MASK, text)
 
 
 def mask_command(command: Sequence[str]) -> tuple[str, ...]:
     """The command, with `***` for each secret, whether it is a word of its own or part of one."""
-    return tuple(_mask_word(word, previous) for previous, word in zip(("", *command), command, strict=False))
+    masked, is_among_keys = [], False
+    for previous, word in zip(("", *command), command, strict=False):
+        is_among_keys = (is_among_keys and bool(_NO_FILE.fullmatch(word))) or _starts_a_list_of_keys(word, previous)
+        masked.append(MASK if is_among_keys else _mask_word(word, previous))
+    return tuple(masked)
+
+
+def _starts_a_list_of_keys(word: str, previous: str) -> bool:
+    """vLLM takes several after one flag."""
+    return bool(_TAKES_SEVERAL.fullmatch(previous)) and not _A_FLAG.fullmatch(word)
 
 
 def _mask_word(word: str, previous: str) -> str:
@@ -88,6 +119,8 @@ def _kind_of(name: str) -> _Kind | None:
     joined = "".join(words)
     if _SURE_NAME.search(joined) or name == "-hft":
         return "sure"
+    if _KEYS_OF_DATA.search(joined):
+        return None
     is_a_token = joined.endswith("token") and not _VOCABULARY_TOKENS.search(joined)
     return "likely" if is_a_token or words[-1] in _LIKELY_LAST_WORDS else None
 
@@ -106,13 +139,13 @@ def _secret_after(named: re.Match[str]) -> tuple[int, int] | None:
     text, name, start = named.string, named["name"], named.end()
     is_flag = name.startswith("-")
     if name in _TAKES_A_LOGIN and (word := _SHELL_WORD.match(text, start)) and _masked_user_and_password(word[0]):
-        return text.index(":", start) + 1, word.end() - word[0].endswith(("'", '"'))
+        return text.index(":", start) + 1, start + len(word[0].rstrip(";&|").removesuffix("'").removesuffix('"'))
     if (kind := _kind_of(name)) is None:
         return None
     before = text[named.start() - 1] if named.start() else ""
-    if named["quoted"]:
-        value = _STRING_OR_NUMBER.match(text, start) if is_flag or ":" in named["quoted"] else None
-        return value and value.span("value" if value[1] else 0)
+    if named["quoted"] or named["subscript"]:
+        is_only_the_next_item = "," in (named["quoted"] or "") and not is_flag
+        return None if is_only_the_next_item else _literal_at(text, start)
     if named["colon"] and (kind != "sure" or before == "/" or "." in name):  # a sentence, or a file's name
         return None
     if (named["spaced_equals"] and kind != "sure") or (named["blank"] and not is_flag):
@@ -126,6 +159,14 @@ def _secret_after(named: re.Match[str]) -> tuple[int, int] | None:
     if value is None or (named["blank"] and _A_FLAG.fullmatch(value[0])):
         return None
     return start, start + len(value[0].rstrip(";&|,"))
+
+
+def _literal_at(text: str, start: int) -> tuple[int, int] | None:
+    """Where the inside of a list or a string lies, or a number."""
+    if items := _LIST.match(text, start):
+        return items.span(1)
+    value = _STRING_OR_NUMBER.match(text, start)
+    return value and value.span("value" if value[1] else 0)
 
 
 def _masked_user_and_password(word: str) -> str | None:
