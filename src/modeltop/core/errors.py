@@ -18,4 +18,6 @@ def describe_fault(error: Exception) -> str:
     """An error that was not expected, for the user."""
     if isinstance(error, ImportError):
         return f"a part of modeltop cannot be loaded, as happens during a reinstall or when memory is short: {error}"
+    if isinstance(error, RuntimeError) and "start new thread" in str(error):
+        return "modeltop cannot start a thread: memory or processes may be limited (see `ulimit -a`)"
     return f"internal error: {error!r} (MODELTOP_DEBUG=1 shows where)"
