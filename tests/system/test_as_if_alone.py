@@ -97,3 +97,23 @@ def test_split_streams_wait_for_a_slow_reader(modeltop):
     until((modeltop.folder / "printed").exists)
     assert len(viewer.stdout.read()) == 120_011 and viewer.wait() == 0
     assert (modeltop.record() / "output.log").read_text().endswith("last words\n")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("flag", ["--plain", "--split-streams"])
+@pytest.mark.parametrize(("job", "status"), [("echo result", 125), ("echo result; exit 7", 7), ("true", 0)])
+def test_output_that_cannot_be_written_is_no_success(modeltop, flag, job, status):
+    done = shell(modeltop, f"modeltop run {flag} -- sh -c '{job}' >/dev/full")
+    assert done.returncode == status
+    assert ("cannot print the job's output: no space left on device" in done.stderr) is (status != 0)
+
+
+def test_a_limit_on_file_size_that_cuts_our_own_output_is_named(modeltop):
+    done = shell(modeltop, "ulimit -f 100; modeltop run -- seq 100000 >numbers")
+    assert done.returncode == 125 and "cannot print the job's output: file too large" in done.stderr
+    assert "SIGPIPE" not in done.stderr
+
+
+def test_a_reader_that_leaves_early_is_no_failure(modeltop):
+    done = shell(modeltop, "modeltop run --split-streams -- seq 100000 | head -1; echo ${PIPESTATUS[0]}")
+    assert done.stdout.split() == ["1", "0"] and "cannot print" not in done.stderr

@@ -78,11 +78,12 @@ def _outlets(folder: str, orders: Orders) -> list[_Outlet]:
     """One for both of the job's streams, or one for its standard output and one for its errors."""
     if orders.terminal is not None and orders.stdin is not None:
         return [_Outlet(os.dup(orders.terminal), os.ttyname(orders.terminal), start_tee(folder, os.dup(orders.stdin)))]
-    outlets = []
+    outlets: list[_Outlet] = []
     for echo in orders.echo or (None,):
         reading_end, writing_end = os.pipe()
         name = f"pipe:[{os.fstat(writing_end).st_ino}]"
-        outlets.append(_Outlet(writing_end, name, start_tee(folder, reading_end, echo)))
+        errors = None if outlets else orders.tee_errors
+        outlets.append(_Outlet(writing_end, name, start_tee(folder, reading_end, echo, errors)))
     return outlets
 
 

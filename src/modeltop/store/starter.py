@@ -41,6 +41,7 @@ class Orders(Struct, frozen=True):
     folder: str | None = None
     enters_folder: bool = False  # or else the job inherits ours, which works even where its path is closed to us
     echo: tuple[int, ...] = ()  # descriptors that get the job's output too: one for all, or for stdout and stderr
+    tee_errors: int | None = None  # gets the complaints of the `tee` that writes to the first of those
     name: str | None = None
     min_free: str | None = None
     on_event: str | None = None
@@ -51,7 +52,8 @@ class Orders(Struct, frozen=True):
     @property
     def descriptors(self) -> tuple[int, ...]:
         """The open files that go with these orders."""
-        return (*self.inherited, *self.echo, *(one for one in (self.stdin, self.terminal) if one is not None))
+        optional = (self.stdin, self.terminal, self.tee_errors)
+        return (*self.inherited, *self.echo, *(one for one in optional if one is not None))
 
 
 class Starting:

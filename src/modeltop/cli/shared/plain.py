@@ -5,31 +5,36 @@ import signal
 import time
 
 from modeltop.cli.shared import terminal
+from modeltop.cli.shared.echo import Echo
 from modeltop.cli.shared.signals import Forwarder
-from modeltop.cli.shared.waiting import LEFT_RUNNING, exit_status
+from modeltop.cli.shared.waiting import exit_status
 from modeltop.core.errors import reason
 from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.reports.as_text import verdict_text
 from modeltop.store import record
 from modeltop.store.record_source import RecordSource
 
+_OUTPUT_LOST = 125
+
 
 class _Passage:
     """Copies the log to standard output, and keeps our own lines from landing in the middle of the job's."""
 
-    def __init__(self, source: RecordSource, is_echoed: bool) -> None:
-        self._source, self._is_echoed, self.position = source, is_echoed, 0
+    def __init__(self, source: RecordSource, echo: Echo | None) -> None:
+        self._source, self._echo, self.position = source, echo, 0
+        self.has_failed = False
         self._in_mid_line = False
         self._told: set[object] = set()
 
     def copy(self) -> bool:
         """Copies what is new, and returns whether there was any."""
         start, data = self._source.log.read(self.position, 2**20)
-        if start > self.position and not self._is_echoed:
+        if start > self.position and not self._echo:
             self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be printed")
         self.position = start + len(data)
-        if not self._is_echoed:
-            terminal.write_all(1, data)
+        if not self.has_failed and (failure := self._echo.new_failure() if self._echo else _print(data)):
+            self.has_failed = True
+            self.tell(f"cannot print the job's output: {failure}; `modeltop view {self._source.run.id}` has its log")
         self._in_mid_line = not data.endswith(b"\n") if data else self._in_mid_line
         return bool(data)
 
@@ -56,23 +61,32 @@ class _Passage:
         self._told |= news.keys()
 
 
-def follow(folder: str, forwarder: Forwarder | None, is_echoed: bool) -> int:
-    """Passes a run's output on until it ends, unless that `is_echoed` to us already. Returns the exit status."""
+def _print(data: bytes) -> str | None:
+    """Returns why it failed, if it did. A pipe that was closed is no failure, and raises."""
+    try:
+        terminal.write_all(1, data)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return reason(error)
+    return None
+
+
+def follow(folder: str, forwarder: Forwarder | None, echo: Echo | None) -> int:
+    """Passes a run's output on until it ends, unless an `echo` does that already. Returns the exit status."""
     source = RecordSource(folder, revive=True)
-    passage = _Passage(source, is_echoed)
+    passage = _Passage(source, echo)
     try:
         _pass_through(source, passage)
-    except OSError as error:
-        if not isinstance(error, BrokenPipeError):
-            terminal.note(f"cannot print the job's output: {reason(error)}; the job continues as {source.run.id}")
+    except BrokenPipeError:
         source.poll()
-        return exit_status(source) if not source.snapshot().live else LEFT_RUNNING
+        return exit_status(source)
     passage.end_line()
     terminal.say(verdict_text(source.snapshot().step.verdict, source.board()), to_stderr=True)
     record.wait_for_recorder_to_leave(folder)
     if forwarder and signal.SIGINT in forwarder.received:
         terminal.die_by(signal.SIGINT)
-    return exit_status(source)
+    return exit_status(source) or (_OUTPUT_LOST if passage.has_failed else 0)
 
 
 def _pass_through(source: RecordSource, passage: _Passage) -> None:
@@ -88,7 +102,7 @@ def _pass_through(source: RecordSource, passage: _Passage) -> None:
                 passage.tell_news()
             if caught_up and (source.has_ended or not source.has_recorder) and not source.snapshot().live:
                 end = source.log.size
-                while passage.position < end and passage.copy():
+                while passage.copy() and passage.position < end:
                     pass
                 return passage.tell_news()
         if caught_up and not busy:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import click
-from msgspec.structs import replace
 
 from modeltop.cli.shared import launch, terminal
+from modeltop.cli.shared.echo import Echo
 from modeltop.cli.shared.signals import Forwarder
 from modeltop.core.text import one_line
 from modeltop.core.units import parse_size
@@ -57,8 +57,9 @@ def _shows_screen(options: Options) -> bool:
 def start(orders: starter.Orders, options: Options, findings: Sequence[str] = ()) -> int:
     """Starts a recorder and follows its run. `findings` are warnings to show first. Returns the exit status."""
     piped, shows_screen = orders.stdin is not None, _shows_screen(options)
-    if orders.command and not (shows_screen or options.detach):
-        orders = replace(orders, echo=_echo_for(options))
+    echo = _echo_for(options) if orders.command and not (shows_screen or options.detach) else None
+    if echo:
+        orders = echo.add_to(orders)
 
     def get_ready() -> None:
         if piped:
@@ -70,28 +71,28 @@ def start(orders: starter.Orders, options: Options, findings: Sequence[str] = ()
     with launch.telling_on_failure(folder):
         for warning in (*findings, *warnings) if options.detach or shows_screen else ():
             terminal.note(f"warning: {warning}")
-        return follow(folder, options, forwarder, piped, is_echoed=bool(orders.echo))
+        return follow(folder, options, forwarder, piped, echo)
 
 
-def _echo_for(options: Options) -> tuple[int, ...]:
-    """Where the job's output must go straight, since output.log cannot carry it as it is."""
+def _echo_for(options: Options) -> Echo | None:
+    """output.log cannot keep two streams apart, nor hold more than `ulimit -f` allows."""
     if options.split_streams:
-        return os.dup(1), os.dup(2)
-    return (os.dup(1),) if system.largest_file() is not None else ()
+        return Echo(1, 2)
+    return Echo(1) if system.largest_file() is not None else None
 
 
 def follow(
-    folder: str, options: Options, forwarder: Forwarder | None = None, piped: bool = False, is_echoed: bool = False
+    folder: str, options: Options, forwarder: Forwarder | None = None, piped: bool = False, echo: Echo | None = None
 ) -> int:
     """Shows a live run in the way that was asked for. A job that we launched has a `forwarder`."""
     is_stopping = forwarder is not None and bool(forwarder.received)
     if options.detach and not is_stopping:
         terminal.say(os.path.basename(folder))
         return 0
-    if not is_stopping and not is_echoed and _shows_screen(options):
+    if not is_stopping and not echo and _shows_screen(options):
         from modeltop.cli.shared import screens
 
         return screens.watch(folder, forwarder is not None, options.hold, piped)
     from modeltop.cli.shared import plain
 
-    return plain.follow(folder, forwarder, is_echoed)
+    return plain.follow(folder, forwarder, echo)

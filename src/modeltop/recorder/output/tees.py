@@ -17,15 +17,17 @@ class Tee(NamedTuple):
     echoes: bool
 
 
-def start_tee(folder: str, source: int, echo: int | None = None) -> Tee:
+def start_tee(folder: str, source: int, echo: int | None = None, errors: int | None = None) -> Tee:
     """Starts one that reads `source`, and closes our copy of that."""
     null = subprocess.DEVNULL
     search = os.pathsep.join(("/usr/bin", "/bin", os.environ.get("PATH", "")))
     try:
-        # With SIGPIPE and SIGXFSZ ignored, as Python has them, tee goes on draining when it cannot write.
+        # With SIGPIPE and SIGXFSZ ignored, as Python has them, tee goes on draining while any of its outputs works.
+        files = [home.OUTPUT] if echo is None else [home.OUTPUT, os.devnull]
         process = subprocess.Popen(
-            ["tee", "-a", home.OUTPUT], stdin=source, stdout=null if echo is None else echo, stderr=null, cwd=folder,
-            env={"PATH": search}, start_new_session=True, restore_signals=False,
+            ["tee", "-a", *files], stdin=source, stdout=null if echo is None else echo,
+            stderr=null if errors is None else errors, cwd=folder, env={"PATH": search}, start_new_session=True,
+            restore_signals=False,
         )  # fmt: skip
     except OSError as error:
         raise UserError(f"cannot start tee: {reason(error)}") from None
