@@ -4,8 +4,7 @@ import time
 
 from modeltop.core.errors import describe_fault
 from modeltop.core.units import duration
-
-_LONGEST_SILENCE = 25.0  # a recorder writes every few seconds, however quiet its job is
+from modeltop.store.home import LONGEST_SILENCE
 
 
 class Freshness:
@@ -22,7 +21,7 @@ class Freshness:
 
     def why_stale(self, revision: object, expects_news: bool) -> str | None:
         """Why the screen is stale, if it is, now that the source has this revision."""
-        is_silent = expects_news and revision == self._revision and self._age > _LONGEST_SILENCE
+        is_silent = expects_news and revision == self._revision and self._age > LONGEST_SILENCE
         return self._notice("the recorder has written nothing since") if is_silent else None
 
     def why_stale_after(self, error: Exception) -> str:

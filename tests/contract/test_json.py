@@ -85,7 +85,7 @@ def test_the_entries_of_each_list(modeltop, source, path, keys):
 def test_list(modeltop):
     modeltop("run", "--", "true")
     (run,) = json.loads(modeltop("list", "--json").stdout)
-    assert run.keys() == RUN | {"outcome", "cause", "seconds", "disk_bytes", "error"}
+    assert run.keys() == RUN | {"outcome", "cause", "seconds", "disk_bytes", "error", "stale"}
 
 
 def test_check(modeltop):

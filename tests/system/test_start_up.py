@@ -139,15 +139,30 @@ def test_a_suspended_screen_does_not_keep_the_terminal(modeltop, tmux):
     modeltop.go()
 
 
-def test_a_screen_whose_recorder_hangs_says_that_it_is_stale(modeltop, tmux):
+def test_a_run_whose_recorder_hangs_is_shown_as_stale(modeltop, tmux):
     modeltop.detached("sh", "-c", UNTIL_GO)
     tmux.open("modeltop view last")
     tmux.shows("leave running")
     recorder = psutil.Process(modeltop.report()["run"]["recorder_pid"])
     recorder.suspend()
     tmux.shows("STALE", "the recorder has written nothing since")
+    until(lambda: modeltop("status").stdout.startswith("STALE "))
+    assert "running (stale" in modeltop("list").stdout
+    assert "these figures are stale" in modeltop("report").stderr
     recorder.resume()
     until(lambda: "STALE" not in tmux.screen(), tmux.screen)
+    until(lambda: "STALE" not in modeltop("status").stdout)
+    assert modeltop("report").stderr == ""
+
+
+def test_stop_says_that_the_recorder_hangs_and_its_advice_works(modeltop):
+    modeltop.detached("sh", "-c", UNTIL_GO)
+    recorder = psutil.Process(modeltop.report()["run"]["recorder_pid"])
+    recorder.suspend()
+    stop = modeltop.start("modeltop", "stop", "--force", "last", stderr=subprocess.PIPE)
+    assert f"has not been signalled. After `kill -9 {recorder.pid}`" in stop.stderr.readline().decode()
+    recorder.kill()
+    assert stop.wait(60) == 0 and modeltop.report()["verdict"]["outcome"] == "interrupted"
 
 
 BREAKABLE = """

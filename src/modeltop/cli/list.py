@@ -37,7 +37,7 @@ def command(as_json: bool, hosts: tuple[str, ...]) -> int:
 def _own_runs() -> list[dict[str, Any]]:
     return [
         {key: summary[key] for key in _PUBLIC}
-        | {"disk_bytes": listing.disk_use(summary["id"]), "error": summary.get("error")}
+        | {"disk_bytes": listing.disk_use(summary["id"]), "error": summary.get("error"), "stale": "stale" in summary}
         for summary in listing.summaries()
     ]
 
@@ -64,6 +64,8 @@ def _table(runs: list[dict[str, Any]], with_host: bool) -> list[str]:
             outcome = f"unreadable: {run['error'].replace(os.sep + run['id'], '')}"
         elif run["outcome"] in LIVE_OUTCOMES and run["recorder_pid"] is None:
             outcome += " (its recorder has stopped)"
+        elif run.get("stale"):
+            outcome += " (stale: its recorder has stopped writing)"
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"])) if run["started"] else "?"
         took = "?" if run["seconds"] is None else clock(run["seconds"])
         cells = [

@@ -30,13 +30,19 @@ def command(run: str, force: bool, after_save: bool) -> None:
         if not before.step.traits.can_stop_after_save:
             raise UserError(f"--after-save is for llama-imatrix, and {run} is not running it")
         note("waiting for the next save")
-    record.ask(source.folder, "stop-after_save" if after_save else "stop-SIGKILL" if force else "stop-SIGTERM")
+    request = "stop-after_save" if after_save else "stop-SIGKILL" if force else "stop-SIGTERM"
+    record.ask(source.folder, request)
 
     def was_refused(snapshot: Snapshot) -> bool:
         return snapshot.refused_stop != before.refused_stop
 
     if not wait_for(source, was_refused, _SLOW_TO_STOP):
-        if not force and not after_save:
+        if record.is_waiting(source.folder, request):
+            note(
+                "the run's recorder does not answer, so the job has not been signalled. "
+                f"After `kill -9 {source.analysis.recorder_pid}`, a new recorder takes over and does that"
+            )
+        elif not force and not after_save:
             note(f"it has not ended yet: `modeltop stop --force {source.run.id}` kills it")
         wait_for(source, was_refused)
     after = source.snapshot()

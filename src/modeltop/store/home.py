@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import re
+import time
 from collections.abc import Iterable
 
 from modeltop.core.errors import UserError
@@ -17,6 +18,7 @@ CHECKPOINT = "checkpoint.json"
 HOOK = "on-event"
 TERMINAL_LOCK = "terminal.lock"  # in the state folder
 DEBUG_LOG = "recorder.log"  # in the state folder, since a run that fails to start leaves no folder of its own
+LONGEST_SILENCE = 25.0  # seconds: a recorder writes more often than this, however quiet its job is
 _AN_ID = re.compile(r"\d{8}-\d{6}-\d{3}")
 
 
@@ -88,6 +90,15 @@ def has_recorder(folder: str) -> bool:
             return is_held(lock.fileno())
     except OSError:
         return False
+
+
+def is_stale(folder: str) -> bool:
+    """Whether its recorder is there, but has stopped writing."""
+    try:
+        silence = time.time() - os.path.getmtime(os.path.join(folder, SUMMARY))
+    except OSError:
+        return False
+    return silence > LONGEST_SILENCE and has_recorder(folder)
 
 
 def private(path: str, flags: int) -> int:

@@ -8,14 +8,21 @@ from modeltop.store.summary_cache import Summary
 
 
 def summary_of(folder: str) -> Summary:
-    """The run's summary. A record that cannot be opened has the outcome `unknown`, and an `error`."""
-    name = os.path.basename(folder)
+    """The run's summary. One that cannot be opened has an `error`, and one whose recorder hangs is `stale`."""
+    summary: Summary = _cached_or_worked_out(folder) | {"id": os.path.basename(folder)}
+    if summary["live"] and home.is_stale(folder):
+        figures, pools = summary["status_parts"]
+        summary |= {"stale": True, "status": f"STALE {summary['status']}", "status_parts": [f"STALE {figures}", pools]}
+    return summary
+
+
+def _cached_or_worked_out(folder: str) -> Summary:
     if (summary := summary_cache.read(folder)) is not None:
-        return summary | {"id": name}
+        return summary
     from modeltop.store.record_source import summarize_record
 
     try:
-        return summarize_record(folder) | {"id": name}
+        return summarize_record(folder)
     except (UserError, OSError) as error:
         return _unreadable(folder, str(error))
     except Exception as error:  # whatever is wrong with one record, the others are still listed

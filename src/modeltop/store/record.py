@@ -99,6 +99,11 @@ def ask(folder: str, request: str) -> None:
             process.send_signal(int(pid), float(birth), signal.SIGUSR1)
 
 
+def is_waiting(folder: str, request: str) -> bool:
+    """Whether the recorder has yet to take this request."""
+    return os.path.exists(os.path.join(folder, _REQUEST + request))
+
+
 def add_hook(folder: str, command: str | None) -> None:
     """Adds a command to those that the run's recorder calls at each event, unless it is there already."""
     commands = dict.fromkeys([*hooks_of(folder), command or ""])

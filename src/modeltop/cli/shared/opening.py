@@ -1,8 +1,8 @@
 """Opens what a command was given, and prints its report."""
 
-from modeltop.cli.shared.terminal import say
+from modeltop.cli.shared.terminal import note, say
 from modeltop.reports import as_json, as_text
-from modeltop.store import lookup
+from modeltop.store import home, lookup
 from modeltop.store.log_source import LogSource
 from modeltop.store.source import Source
 
@@ -13,6 +13,8 @@ def read(target: lookup.Target, revive: bool = False) -> Source:
         from modeltop.store.record_source import RecordSource
 
         source: Source = RecordSource(target.path, target.step, revive)
+        if home.is_stale(target.path):
+            note("warning: these figures are stale, since the run's recorder has stopped writing")
     else:
         source = LogSource(target.path, step_number=target.step)
     source.poll()
