@@ -256,3 +256,14 @@ def test_a_failed_run_names_the_bad_model_and_whose_figures_it_shows():
     report = as_text.report(run.snapshot, [row_of(*numbered) for numbered in enumerate(run.steps, 1)])
     assert "1     perplexity  1.gguf  failed" in report and "figures  of step 2" in report
     assert status_line(run.snapshot) == "perplexity failed (non_finite)"
+
+
+def test_statistics_that_arrive_after_the_exit_are_kept_beside_a_newer_job():
+    run = Script()
+    run.start(1, 0, flags=["--kl-divergence"])
+    run.start(2, 7)
+    run.say(KLD[: KLD.index("======")])
+    run.add(f.ProcessExited(1, 0))
+    run.say(KLD[KLD.index("======") :])
+    statistics = run.analysis.steps[0].task.statistics
+    assert (statistics["kld_999"], statistics["same_top"]) == ((0.329695, None), (88.889, 2.292))

@@ -20,7 +20,7 @@ def reader_of(steps: Sequence[Step], stream: int, found: e.Found, now: float | N
     if stream in newest.transcript.streams:
         return _beside_a_server(steps, newest, stream, found, now)
     writer = next((step for step in reversed(steps) if stream in step.transcript.streams), None)
-    if stream != MAIN_STREAM or (writer and _may_still_write(writer, now)):
+    if stream != MAIN_STREAM or (writer and (_may_still_write(writer, now) or _is_its_statistic(writer, found, now))):
         return writer
     # The newest job has a log of its own, so this is the script speaking: of that job, if no other ran beside it.
     is_scripts_word = found.engine is None and isinstance(found.event, _SCRIPTS_EVENTS)
@@ -72,6 +72,15 @@ def _may_still_write(step: Step, now: float | None) -> bool:
         return False
     if step.exit is None:  # it is known by its lines alone
         return not step.signs.show_trouble
+    return _has_just_ended(step, now)
+
+
+def _is_its_statistic(step: Step, found: e.Found, now: float | None) -> bool:
+    """These follow the line that shows a job to have finished."""
+    return isinstance(found.event, e.Figure) and _has_just_ended(step, now)
+
+
+def _has_just_ended(step: Step, now: float | None) -> bool:
     return (now or 0) - (step.timing.ended_at or 0) < LATEST_OUTPUT
 
 
