@@ -2,6 +2,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,9 @@ def pytest_configure():
     for name in ("NO_COLOR", "COLORFGBG", "PYTHONUNBUFFERED", "XDG_RUNTIME_DIR"):
         os.environ.pop(name, None)
     os.environ["LANG"] = "C.UTF-8"
+    # Under `nohup` or `&` these are ignored, and every process of a test would inherit that.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
