@@ -181,10 +181,10 @@ def test_a_servers_runners_are_followed_with_its_log_piped_to_the_screen(modelto
         router = ["llama-server", "--models-dir", "models", "--models-max", 1, "--port", port, "-c", 256, "-t", 1]
         job = modeltop.start(*router, stdout=log, stderr=log, env={"HOME": str(llama)})
     tmux.open(f"tail -n +1 -f service.log | modeltop attach {job.pid} --log -; echo status=$?")
-    tmux.shows("● ready", "no PPL: this is a server")
-    for name, size in (("tiny", "2.02 MiB"), ("moe", "49.4 MiB")):
+    tmux.shows("● ready", "no model is loaded")
+    for name, weights in (("tiny", "2.01 MiB"), ("moe", "49.4 MiB")):
         urllib.request.urlopen(f"http://127.0.0.1:{port}/models/load", f'{{"model": "{name}"}}'.encode())
-        tmux.shows("✔ loaded", size, "● ready")
+        tmux.shows(f"● {name} ", "idle", weights, "● ready")
     assert len(modeltop.report()["steps"]) == 1 and modeltop.report()["model"]["path"].endswith("moe.gguf")
     tmux.press("s")
     tmux.shows("Stop the job?")

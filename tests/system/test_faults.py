@@ -201,7 +201,7 @@ def test_one_damaged_or_newer_record_does_not_break_list(modeltop):
         path.write_bytes(b"\0" * 50)
     (runs[1] / "run.json").write_text('{"format": 99}')
     (runs[1] / "snapshot.json").unlink()
-    (modeltop.home / "runs/empty").mkdir()
+    (modeltop.home / "runs/29990101-000000-000").mkdir()
     assert [run["outcome"] for run in json.loads(modeltop("list", "--json").stdout)] == [
         "unknown",
         "succeeded",
@@ -310,7 +310,7 @@ def test_five_viewers_on_one_run(modeltop, llama, tmux):
 
 def test_the_keys_answer_while_the_job_floods_the_log(modeltop, tmux):
     tmux.open("modeltop run --max-log 4M -- timeout 200 yes '[1]5.0000, a line of output'", 100, 30)
-    tmux.shows("Memory", "a line of output")
+    tmux.shows("Memory", "5.0000")
     until(lambda: any("faster than it could be read" in one["text"] for one in modeltop.samples("trouble")))
     tmux.press("?")
     tmux.shows("Help")
