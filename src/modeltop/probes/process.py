@@ -132,6 +132,11 @@ def is_readable(pid: int) -> bool:
     return folder(pid) is not None
 
 
+def is_our_own(pid: int) -> bool:
+    """Whether our own user started it, and it runs as that user."""
+    return _ask_psutil(pid, lambda one: set(one.uids())) == {os.geteuid()}
+
+
 def root_of(pid: int) -> str:
     """What to put before a path of this process's, where it sees other files than we do."""
     theirs = read_link(f"/proc/{pid}/ns/mnt")

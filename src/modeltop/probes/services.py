@@ -79,15 +79,11 @@ def _podman_options(lineage: list[int]) -> list[str]:
     """Where podman keeps the container. Its monitor, conmon, knows, since it has to clean up there."""
     for pid in lineage:
         command = process.command(pid)
-        if command and file_name(command[0]) == "conmon" and _is_our_own(pid):
+        # Options that another user chose must not reach a command of ours.
+        if command and file_name(command[0]) == "conmon" and process.is_our_own(pid):
             words = [command[n + 1] for n, word in enumerate(command[:-1]) if word == "--exit-command-arg"]
             return [part for n, word in enumerate(words[:-1]) if word in _STORE_OPTIONS for part in words[n : n + 2]]
     return []
-
-
-def _is_our_own(pid: int) -> bool:
-    """Options that another user chose must not reach a command of ours."""
-    return os.path.exists(f"/proc/{pid}") and os.stat(f"/proc/{pid}").st_uid == os.geteuid()
 
 
 def unit_of(cgroups: str) -> Service | None:

@@ -50,7 +50,7 @@ class PaneFeed(Feed):
 
     def _text_then_pipe(self) -> str | None:
         # Another user's tmux cannot open our descriptor.
-        if self._pane.has_pipe() or os.stat(f"/proc/{self._pid}").st_uid != os.geteuid():
+        if self._pane.has_pipe() or not process.is_our_own(self._pid):
             return self._pane.text()
         self._pipe = os.pipe()
         return self._pane.text(then_pipe_to=f"exec >/proc/{os.getpid()}/fd/{self._pipe[1]}; echo; exec cat")
