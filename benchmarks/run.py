@@ -70,7 +70,8 @@ def first_frames(*programs: tuple[str, list[object]]) -> list[float]:
 def cost(*command: object) -> tuple[float, float]:
     """Seconds, and peak memory in MiB."""
     began = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    null = subprocess.DEVNULL
+    process = subprocess.Popen(list(map(str, command)), stdin=null, stdout=null, stderr=null)
     peak = 0
     while process.poll() is None:  # ru_maxrss would start from this process's own size
         with contextlib.suppress(OSError, IndexError):
