@@ -9,6 +9,7 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from modeltop.analysis.run import Analysis
 from modeltop.core import facts as f
@@ -127,3 +128,23 @@ def test_a_checkpoint_at_any_moment_changes_nothing(tmp_path, moment):
     source.advance(moment, float("inf"))
     checkpoint.save(str(folder), source.analysis)
     assert checkpoint.load(str(folder), False) == source.analysis != Analysis() and read(folder) == whole
+
+
+def test_a_drop_in_the_middle_of_a_viewers_read_loses_nothing(tmp_path, monkeypatch):
+    run, folder = Simulation(("llama-perplexity", "-m", "m.gguf")), tmp_path / "run"
+    run.run = replace(run.run, max_log=MIB)
+    run.say("a line of noise\n" * 150_000 + "Final estimate: PPL = 5.0000 +/- 0.10000\n")
+    run.write(folder)
+    viewer = RecordSource(str(folder))
+    read_block = viewer.log.read
+
+    def drop_and_read(position, most):
+        if position and not viewer.log.gap.end:
+            checkpoint.save(str(folder), run.analysis)
+            with contextlib.closing(LogFile.of_record(str(folder), MIB, os.O_RDWR)) as recorders:
+                recorders.drop_until(2 * MIB)
+        return read_block(position, most)
+
+    monkeypatch.setattr(viewer.log, "read", drop_and_read)
+    viewer.poll()
+    assert viewer.log.gap.end and viewer.analysis.gaps == [] and viewer.snapshot().step.ppl.final == 5

@@ -99,14 +99,19 @@ class RecordSource(Source):
             self._next = sample
             if sample.t > until:
                 break
-            if self._fell_behind(sample):
+            position = self.analysis.position
+            if self._fell_behind(position, sample):
                 continue
             before, self.analysis.now = self.analysis.now, sample.t
             if isinstance(sample.fact, LogSkipped):
                 self.analysis.skip_to(sample.log)
-            elif not read_log(self.analysis, self.log, sample.log, deadline, self._if_dropped):
-                self.analysis.now = before
-                return False
+            else:
+                is_read = read_log(self.analysis, self.log, sample.log, deadline, self._if_dropped)
+                if self._fell_behind(position, sample):  # the drop came while it was reading
+                    continue
+                if not is_read:
+                    self.analysis.now = before
+                    return False
             self.analysis.take(sample)
             self._next = None
             if time.monotonic() > deadline:
@@ -115,9 +120,8 @@ class RecordSource(Source):
             self.analysis.note_gap("some samples are damaged, and were left out")
         return True
 
-    def _fell_behind(self, sample: Sample) -> bool:
-        """Where the log to be read next has been dropped, the checkpoint has what it said."""
-        position = self.analysis.position
+    def _fell_behind(self, position: int, sample: Sample) -> bool:
+        """Whether the log from there to the sample has been dropped. It then goes on from the checkpoint instead."""
         if (
             self._from_start
             or sample.log <= position
