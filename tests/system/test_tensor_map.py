@@ -69,12 +69,13 @@ def bytes_read(pid):
 
 
 def tensors_in_memory(pid, tensors):
-    """How many have their last page there, with one look for each."""
+    """How many there are up to the furthest whose last page is there. The kernel may have taken back earlier ones."""
     maps = re.findall(r"(?m)^(\w+)-\w+ \S+ 0+ .* (/.*gguf)$", Path(f"/proc/{pid}/maps").read_text())
     starts = {Path(path): int(start, 16) for start, path in maps}
     with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
         pages = [(starts[t.shard] + t.offset + t.size - 1) // mmap.PAGESIZE for t in tensors if t.shard in starts]
-        return sum(os.pread(pagemap.fileno(), 8, page * 8)[7] >> 7 for page in pages)
+        present = [number for number, page in enumerate(pages, 1) if os.pread(pagemap.fileno(), 8, page * 8)[7] >> 7]
+        return max(present, default=0)
 
 
 def started_job(modeltop, command, env=None):
