@@ -3,6 +3,7 @@
 import pytest
 
 from modeltop.engines import identify
+from modeltop.engines.llama_cpp.fit_params import FitParams
 
 
 @pytest.mark.parametrize(
@@ -87,3 +88,12 @@ def test_a_value_that_llama_cpp_misreads_is_warned_of(flags, said):
 )
 def test_llama_benchs_own_default_is_no_request_for_a_gpu(flags, is_asked_for):
     assert identify(["llama-bench", "-m", "m.gguf", *flags.split()]).offload.is_asked_for is is_asked_for
+
+
+@pytest.mark.parametrize(
+    ("flags", "refusal"),
+    [("-ctv q8_0 -fa off", "V cache quantization requires flash_attn"), ("-ctv q8_0", None), ("-fa off", None)],
+)
+def test_a_refusal_whose_reason_was_lost_in_the_abort(flags, refusal):
+    errors = "  what():  failed to create llama_context from model\n"
+    assert FitParams().read_refusal(errors, identify(["llama-server", "-m", "m.gguf", *flags.split()])) == refusal

@@ -62,7 +62,7 @@ class FitTool(Protocol):
     def read_sizes(self, answer: str) -> dict[str, Parts]:
         """By each device's label."""
 
-    def read_refusal(self, errors: str) -> str | None:
+    def read_refusal(self, errors: str, invocation: Invocation) -> str | None:
         """Its own words, where it has refused a setting that the job has too."""
 
 

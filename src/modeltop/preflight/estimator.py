@@ -57,7 +57,8 @@ class Estimator:
         labels = [HOST, *(gpu.label for gpu in self.machine.gpus)]
         if answer.problem or HOST not in told or not told.keys() <= set(labels):
             why = f"{self._tool.program} {answer.problem or 'gave no figures'}"
-            return Estimate(plan_for(job, self.machine), "header", why, self._tool.read_refusal(answer.errors))
+            refusal = self._tool.read_refusal(answer.errors, bare.invocation)
+            return Estimate(plan_for(job, self.machine), "header", why, refusal)
         whole, seen = (demand_of(one, self.machine.gpus, self.machine.ram) for one in (settled, bare))
         return Estimate(
             plan_of(_corrected(whole, seen, [told.get(one, Parts()) for one in labels]), self.machine), "engine"

@@ -15,6 +15,7 @@ from modeltop.engines.llama_cpp.offload import EVERY_LAYER, read_offload
 _DEVICE = re.compile(r"(?m)^ +(?!CPU|BLAS)([A-Z]\w{1,20}): (\S.{0,100}?) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)")
 _SIZES = re.compile(r"(?m)^([A-Z]\S{1,40}) (\d{1,12}) (\d{1,12}) (\d{1,12}) *$")
 _REFUSAL = re.compile(r"((?:error while handling argument|invalid value for main_gpu|V cache quantization requires).*)")
+_UNQUANTIZED = (None, "f32", "f16", "bf16")  # None is the default, f16
 _CHOICE = re.compile(r"(?m)^-c \d+ -ngl -?\d+.*")
 
 
@@ -72,10 +73,16 @@ class FitParams:
             for label, *amounts in _SIZES.findall(answer)
         }
 
-    def read_refusal(self, errors: str) -> str | None:
+    def read_refusal(self, errors: str, invocation: Invocation) -> str | None:
         """Not a flag that it does not know, since the job's own program may."""
-        found = _REFUSAL.search(errors)
-        return found[1].strip() if found else None
+        if found := _REFUSAL.search(errors):
+            return found[1].strip()
+        # Its log is written by a thread, so on a busy machine an abort can come before the line with the reason.
+        buffers = invocation.buffers
+        needs_flash_attention = buffers and not buffers.flash_attention and buffers.cache_types[1] not in _UNQUANTIZED
+        if needs_flash_attention and "failed to create llama_context" in errors:
+            return "V cache quantization requires flash_attn"
+        return None
 
 
 def _flags(model: str, invocation: Invocation) -> list[str]:
