@@ -15,7 +15,7 @@ import pytest
 from modeltop.core.units import MIB
 from modeltop.probes import process
 from modeltop.store import home
-from support import LOGS, UNTIL_GO, ending, is_running, replaying, require_root, scoring, tree, until
+from support import LOGS, UNTIL_GO, ending, is_running, replaying, require, require_root, scoring, tree, until
 
 
 def kill_recorder(modeltop, number=signal.SIGKILL):
@@ -249,6 +249,7 @@ def test_the_whole_state_folder_is_removed_under_a_plain_run(modeltop):
 
 def test_the_state_disk_fills(modeltop):
     require_root()
+    require("unshare", "mount")
     modeltop.home.mkdir()
     job = (
         'until grep -q disk_low "$MODELTOP_HOME"/runs/*/samples.jsonl; do sleep 0.05; done; seq 2000000; touch finished'

@@ -7,7 +7,7 @@ import pytest
 
 from modeltop.core.units import GIB, MIB
 from modeltop.probes.system import shares_pids_with_kernel
-from support import UNTIL_GO, ending, require_root, tree, until
+from support import UNTIL_GO, ending, require, require_root, tree, until
 
 
 def on_gpu(modeltop, nvml, amount=5 * GIB, **variables):
@@ -146,6 +146,7 @@ def test_the_guard_kills_a_job_that_ignores_it_while_it_floods_the_log(modeltop)
 
 def test_a_run_is_still_this_machines_after_the_host_is_renamed(modeltop):
     require_root()
+    require("unshare", "hostname")
     script = "hostname before; modeltop run --detach -- sleep 600; hostname after; modeltop stop last"
     done = modeltop.start("unshare", "--uts", "sh", "-c", script)
     assert done.wait() == 0 and ending(modeltop.report()) == ("interrupted", None)

@@ -11,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 
-from support import LOGS, UNTIL_GO, ending, is_running, replaying, scoring, until
+from support import LOGS, UNTIL_GO, ending, is_running, replaying, require, scoring, until
 
 
 def test_plain_passes_the_bytes_and_the_status_through(modeltop):
@@ -60,6 +60,8 @@ every_wrapper = pytest.mark.parametrize(
 
 @every_wrapper
 def test_wrappers_are_seen_through_to_a_replayed_job(modeltop, replayed, script):
+    if script.startswith("setsid"):
+        require("setsid")
     job = replaying(LOGS / "perplexity.pipe.log", hold_at="[3]")
     run = modeltop.detached("bash", "-c", script.format(job=shlex.join(job)))
     report = modeltop.report_when(lambda report: report["progress"]["done"] == 2 and report["model"]["name"])

@@ -12,7 +12,7 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from support import LOGS, UNTIL_GO, ending, is_running, scoring, until
+from support import LOGS, UNTIL_GO, ending, is_running, require, scoring, until
 
 SIDE_BY_SIDE = re.compile(r"Memory .* Load .* Perplexity")
 
@@ -158,6 +158,7 @@ def test_a_byte_that_is_no_utf8_and_a_lone_escape(modeltop, tmux):
 
 
 def test_a_terminal_that_stops_reading_leaves_no_gap(modeltop):
+    require("setsid")
     ours, theirs = pty.openpty()
     chatty = "while [ ! -e go ]; do date +%N; sleep 0.2; done"
     viewer = modeltop.start("setsid", "-w", "-c", "modeltop", "run", "--", "sh", "-c", chatty,
