@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from modeltop.cli.shared import recording, terminal
 from modeltop.cli.shared.options import recording_options
-from modeltop.core.errors import UserError, reason
+from modeltop.core.errors import OWN_FAILURE, UserError, reason
 from modeltop.core.secrets import mask_command
 from modeltop.core.text import one_line
 from modeltop.core.units import parse_size
@@ -92,5 +92,5 @@ def _pid_of(target: str) -> int:
         terminal.note(f"{len(candidates)} processes are named {target}: give the pid of one of them")
         for one in candidates:
             terminal.say(f"  {one.pid:>7}  {one_line(shlex.join(mask_command(one.command)), 160)}", to_stderr=True)
-        sys.exit(125)
+        sys.exit(OWN_FAILURE)
     return candidates[0].pid

@@ -12,10 +12,9 @@ from modeltop import __version__
 from modeltop.cli.shared import terminal
 from modeltop.cli.shared.onward import Onward
 from modeltop.cli.shared.options import ascii_option
-from modeltop.core.errors import UserError, describe_fault, reason
+from modeltop.core.errors import OWN_FAILURE, UserError, describe_fault, reason
 from modeltop.store import home
 
-_OWN_FAILURE = 125
 _EXITS_AS_THE_JOB = ("run", "attach", "resume", "wait")
 
 
@@ -106,7 +105,7 @@ def _dispatch(hosts: list[str], words: list[str]) -> int:
 def main() -> NoReturn:
     """Runs the command line."""
     hosts, words = _split_hosts(sys.argv[1:])
-    failure = _OWN_FAILURE if next((w for w in words if not w.startswith("-")), None) in _EXITS_AS_THE_JOB else 1
+    failure = OWN_FAILURE if next((w for w in words if not w.startswith("-")), None) in _EXITS_AS_THE_JOB else 1
     terminal.prepare_streams()
     try:
         status = _dispatch(hosts, words)

@@ -1,5 +1,7 @@
 """The one error that is shown to users, as a single line."""
 
+OWN_FAILURE = 125  # the exit status where modeltop has failed, and not the job
+
 
 class UserError(Exception):
     """An error whose text names the cause. `status` overrides the command's usual exit status for errors."""

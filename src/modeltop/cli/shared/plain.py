@@ -8,13 +8,11 @@ from modeltop.cli.shared import terminal
 from modeltop.cli.shared.echo import Echo
 from modeltop.cli.shared.signals import Forwarder
 from modeltop.cli.shared.waiting import exit_status
-from modeltop.core.errors import reason
+from modeltop.core.errors import OWN_FAILURE, reason
 from modeltop.core.names import LIVE_OUTCOMES
 from modeltop.reports.as_text import verdict_text
 from modeltop.store import record
 from modeltop.store.record_source import RecordSource
-
-_OUTPUT_LOST = 125
 
 
 class _Passage:
@@ -32,11 +30,17 @@ class _Passage:
         if start > self.position and not self._echo:
             self.tell(f"{start - self.position} bytes were dropped by --max-log before they could be printed")
         self.position = start + len(data)
-        if not self.has_failed and (failure := self._echo.new_failure() if self._echo else _print(data)):
-            self.has_failed = True
-            self.tell(f"cannot print the job's output: {failure}; `modeltop view {self._source.run.id}` has its log")
+        if not self.has_failed:
+            self._pass_on(data)
         self._in_mid_line = not data.endswith(b"\n") if data else self._in_mid_line
         return bool(data)
+
+    def _pass_on(self, data: bytes) -> None:
+        """An echo has printed it already, so only its failure is looked for."""
+        failure = self._echo.new_failure() if self._echo else _print(data)
+        if failure:
+            self.has_failed = True
+            self.tell(f"cannot print the job's output: {failure}; `modeltop view {self._source.run.id}` has its log")
 
     def end_line(self) -> None:
         """Ends the line under way: the PPL stream has no newline of its own."""
@@ -86,7 +90,7 @@ def follow(folder: str, forwarder: Forwarder | None, echo: Echo | None) -> int:
     record.wait_for_recorder_to_leave(folder)
     if forwarder and signal.SIGINT in forwarder.received:
         terminal.die_by(signal.SIGINT)
-    return exit_status(source) or (_OUTPUT_LOST if passage.has_failed else 0)
+    return exit_status(source) or (OWN_FAILURE if passage.has_failed else 0)
 
 
 def _pass_through(source: RecordSource, passage: _Passage) -> None:
@@ -102,7 +106,7 @@ def _pass_through(source: RecordSource, passage: _Passage) -> None:
                 passage.tell_news()
             if caught_up and (source.has_ended or not source.has_recorder) and not source.snapshot().live:
                 end = source.log.size
-                while passage.copy() and passage.position < end:
+                while passage.copy() and passage.position < end:  # at least once, for an echo's last complaint
                     pass
                 return passage.tell_news()
         if caught_up and not busy:
