@@ -3,9 +3,10 @@ BIN := .venv/bin
 LLAMA := .cache/llama.cpp
 OLLAMA := .cache/ollama
 TRAINING := .cache/training
+DISTILGPT2 := .cache/distilgpt2.gguf
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/$(LLAMA)/bin:$(CURDIR)/$(OLLAMA)/bin"
 
-.PHONY: demo test test-unit lint test-oom test-faults test-training bench screenshots llama ollama smollm2
+.PHONY: demo test test-unit lint test-oom test-faults test-training bench screenshots llama ollama distilgpt2 smollm2
 
 demo: .venv/installed
 	$(BIN)/modeltop demo
@@ -44,6 +45,8 @@ llama: $(LLAMA)/bin/llama-imatrix
 
 ollama: $(OLLAMA)/bin/ollama
 
+distilgpt2: $(DISTILGPT2)
+
 smollm2: .venv/installed-dev
 	$(BIN)/python scripts/smollm2.py .cache/smollm2
 
@@ -52,6 +55,9 @@ $(LLAMA)/bin/llama-imatrix:
 
 $(OLLAMA)/bin/ollama:
 	micromamba create -y -q -p $(CURDIR)/$(OLLAMA) -c conda-forge 'ollama=0.24.0=cpu*'
+
+$(DISTILGPT2): | .venv/installed-dev
+	$(BIN)/python scripts/distilgpt2.py $@
 
 $(TRAINING)/installed:
 	$(PYTHON) -m venv $(TRAINING)

@@ -35,18 +35,16 @@ def tensors_of(path):
 
 
 @pytest.fixture
-def smol(llama):
-    """SmolLM2, for what a model of random weights cannot show."""
-    source = ROOT / ".cache/smollm2"
-    if not (source / "smol-f16.gguf").exists():
-        lacking("SmolLM2, which `make smollm2` downloads")
-    for name in ("smol-f16.gguf", "calibration.txt"):
-        (llama / name).symlink_to(source / name)
-    return ["llama-imatrix", "-m", "smol-f16.gguf", "-f", "calibration.txt", "-t", "2"]
+def trained(llama):
+    """An imatrix of distilgpt2, for what a model of random weights cannot show."""
+    model = ROOT / ".cache/distilgpt2.gguf"
+    if not model.exists():
+        lacking("distilgpt2, which `make distilgpt2` downloads")
+    return ["llama-imatrix", "-m", str(model), "-f", "text.txt", "-t", "2"]
 
 
-def test_a_chunks_own_ppl_is_that_of_the_chunk_alone(modeltop, smol):
-    small = [*smol, "-c", "64", "-b", "64"]
+def test_a_chunks_own_ppl_is_that_of_the_chunk_alone(modeltop, trained):
+    small = [*trained, "-c", "64", "-b", "64"]
     points = report_of(modeltop("run", "--", *small, "--chunks", 7).stdout)["ppl"]["points"]
     for point in (points[3], points[6]):
         alone = llama_cpp(modeltop.folder, *small, "--chunk", point["chunk"] - 1, "--chunks", 1).stdout
@@ -251,8 +249,8 @@ def test_run_warns_and_starts_all_the_same(modeltop, llama):
 
 
 @pytest.mark.parametrize("batch", [128, 1024])
-def test_the_memory_estimate_is_within_a_fifth_of_the_peak(modeltop, smol, batch):
-    command = [*smol, "-c", "128", "-b", str(batch), "--chunks", str(batch // 128)]
+def test_the_memory_estimate_is_within_a_fifth_of_the_peak(modeltop, trained, batch):
+    command = [*trained, "-c", "128", "-b", str(batch), "--chunks", str(batch // 128)]
     job = modeltop.start(*command)
     peak = os.wait4(job.pid, 0)[2].ru_maxrss * 1024
     estimate = checked(modeltop, *command)["memory"]["needed_bytes"]
